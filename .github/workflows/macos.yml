@@ -24,7 +24,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - name: Install
-        run: make .venv/installed
+        run: make install
       - name: Require the GPU
         run: .venv/bin/python -c "import mlx.core as mx; assert mx.default_device() == mx.gpu"
       - name: Hold the GPU against NumPy
