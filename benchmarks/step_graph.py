@@ -4,7 +4,7 @@
 
 A small model on a GPU is bound by kernel launches, so the count matters there. Nothing is
 evaluated. Without a GPU, MLX spells its fused ops out in plain ones, so the second count puts one
-node in the place of each fused op, and one in the place of its gradient.
+node in the place of each op that Metal fuses, and one in the place of its gradient.
 """
 
 import io
@@ -23,6 +23,7 @@ import numpy as np
 from mlx.utils import tree_flatten, tree_map
 
 from mlxgpt.backend.forms import FORMS, use_form
+from mlxgpt.backend.fused import VECTOR_KERNEL_QUERIES
 from mlxgpt.config import ModelConfig, TrainConfig
 from mlxgpt.corpus import window_batches
 from mlxgpt.model.build import new_model, weights_of
@@ -35,6 +36,7 @@ from mlxgpt.training.team import Team
 # These share their input's memory and launch nothing.
 VIEWS = {"Broadcast", "CustomTransforms", "ExpandDims", "Flatten", "Reshape", "Slice", "Split"}
 VIEWS |= {"Squeeze", "StopGradient", "Transpose", "Unflatten"}
+FUSED_HEAD_WIDTHS = (64, 72, 80, 96, 128)  # Metal spells out attention for any other.
 
 
 def one_step(config: ModelConfig, training: TrainConfig) -> tuple[Step, dict[str, mx.array]]:
@@ -88,16 +90,22 @@ def launches(config: ModelConfig, training: TrainConfig) -> int:
     return sum(name not in VIEWS for name, _ in step_nodes(config, training))
 
 
-def main() -> None:
+def metal_launches(config: ModelConfig, training: TrainConfig) -> int:
     stand_ins = {name: as_one_node(lambda x: x) for name in FORMS["fused"]}
     stand_ins["cross_entropy"] = as_one_node(lambda logits: logits[..., 0])
+    if config.head_width not in FUSED_HEAD_WIDTHS or config.context <= VECTOR_KERNEL_QUERIES:
+        del stand_ins["attend"]
+    with patch.dict(FORMS["fused"], stand_ins):
+        return launches(config, training)
+
+
+def main() -> None:
+    mx.set_default_device(mx.cpu)  # so that the count is the same on every machine
     for name in sys.argv[1:] or ["mini", "modern"]:
         for optimizer in ("adamw", "muon"):
             config, training = PRESETS[name].model, TrainConfig(optimizer=optimizer)
-            traced = launches(config, training)
-            with patch.dict(FORMS["fused"], stand_ins):
-                fused = launches(config, training)
-            print(f"{name}, {optimizer}: {traced} as traced here, {fused} with fused ops as one")
+            traced, metal = launches(config, training), metal_launches(config, training)
+            print(f"{name}, {optimizer}: {traced} as traced here, {metal} as Metal fuses them")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from mlxgpt.backend.linux import tune
+from mlxgpt.backend.missing import explaining_missing_mlx
 from mlxgpt.errors import MlxgptError
 from mlxgpt.version import __version__
 
@@ -66,7 +67,8 @@ _WORKFLOWS = {
 def __getattr__(name: str) -> Any:
     for module, names in _WORKFLOWS.items():
         if name in names:
-            return getattr(importlib.import_module(f"mlxgpt.workflows.{module}"), name)
+            with explaining_missing_mlx():
+                return getattr(importlib.import_module(f"mlxgpt.workflows.{module}"), name)
     raise AttributeError(f"module 'mlxgpt' has no attribute {name!r}")
 
 

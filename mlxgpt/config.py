@@ -1,8 +1,9 @@
 """Settings: what a model is made of, how it is trained, and how it is sampled."""
 
 import math
+import sys
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 from mlxgpt.errors import MlxgptError
 
@@ -41,15 +42,22 @@ FAMILIES = GPT_FAMILIES | {
 }
 NORM_EPSILON = {"layer": 1e-5, "rms": 1e-6}
 ROTARY_BASE = 10_000.0
+MOST_DIGITS = 30  # in a whole number, so that arithmetic on it cannot overflow a float
+LARGEST_SIZE = 1_000_000  # of any dimension of a model
 
 
 def require(name: str, value: object, low: float, high: float = math.inf, kind: type = int) -> None:
-    """Refuse a setting that is not a finite number of this kind from `low` to `high`."""
-    numeric = isinstance(value, int | float) and type(value) in (int, kind)
-    if not (numeric and low <= value <= high and value != math.inf):  # type: ignore[operator]
-        number = "a whole number" if kind is int else "a number"
-        bounds = f"of {low:,} or more" if high == math.inf else f"from {low:,} to {high:,}"
-        raise MlxgptError(f"{name.replace('_', '-')} is {value!r}. Give {number} {bounds}.")
+    """Refuse a setting that is not a number of this kind from `low` to `high`."""
+    shown, bounds = "", f"of {low:,} or more" if high == math.inf else f"from {low:,} to {high:,}"
+    if type(value) is int and abs(value) >= 10**MOST_DIGITS:
+        shown = f"over {MOST_DIGITS} digits long"
+        bounds += f", with {MOST_DIGITS} digits at most" * (high == math.inf)
+    elif type(value) in (int, kind) and low <= cast(float, value) <= high and value != math.inf:
+        return
+    number = "a whole number" if kind is int else "a number"
+    raise MlxgptError(
+        f"{name.replace('_', '-')} is {shown or repr(value)}. Give {number} {bounds}."
+    )
 
 
 def require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
@@ -74,7 +82,7 @@ class ModelConfig:
     def __post_init__(self) -> None:
         require_choice("family", self.family, tuple(FAMILIES))
         for name in ("vocab_size", "context", "width", "heads", "mlp_width"):
-            require(name, getattr(self, name), 1, 1_000_000)
+            require(name, getattr(self, name), 1, LARGEST_SIZE)
         require("layers", self.layers, 1, 1000)
         require("classes", self.classes, 0, 100_000)
         if self.family == "mlp":
@@ -141,7 +149,7 @@ class SampleConfig:
     stop: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        require("max_tokens", self.max_tokens, 0)
+        require("max_tokens", self.max_tokens, 0, sys.maxsize)
         require("temperature", self.temperature, 0, kind=float)
         require("top_p", self.top_p, 0, 1, kind=float)
         if self.top_k is not None:

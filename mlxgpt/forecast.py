@@ -9,7 +9,12 @@ from functools import partial
 from mlxgpt.config import ModelConfig, TrainConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.presets import PRESETS
-from mlxgpt.sizes import count_parameters, count_sublayers, parameters_by_part
+from mlxgpt.sizes import (
+    count_parameters,
+    count_sublayers,
+    parameters_by_part,
+    training_flops_per_token,
+)
 from mlxgpt.units import size_in_words
 
 GB = 1e9
@@ -23,7 +28,7 @@ ROOM = 1.3
 # one that is running, unless a memory limit holds it back.
 UPDATE_COPIES = {"muon": 5.5, "adamw": 4}
 HELD_BACK_COPIES = 3
-KEPT_CHECKPOINTS = 4  # the newest two, the best, and one being written
+KEPT_CHECKPOINTS = 5  # the newest two, the best, the last that was scored, and one being written
 # What `mlxgpt train` offers. The rest are for `mlxgpt translate`.
 TEXT_PRESETS = [name for name, preset in PRESETS.items() if preset.model.family != "transformer"]
 
@@ -54,6 +59,17 @@ def optimizer_numbers(config: ModelConfig, training: TrainConfig) -> int:
 
 def checkpoint_bytes(config: ModelConfig, training: TrainConfig) -> int:
     return FLOAT * (count_parameters(config) + optimizer_numbers(config, training))
+
+
+def step_flops(config: ModelConfig, training: TrainConfig, rows: int, recompute: bool) -> float:
+    """Of the matrix products in a step on this many rows."""
+    parts = parameters_by_part(config)
+    by_muon = (parts.get("attention", 0) + parts.get("MLP", 0)) * (training.optimizer == "muon")
+    # Five Newton-Schulz rounds. Each costs a weight 4 × width, and about 0.7 × width for the Gram
+    # matrix's square, since the shorter side of every matrix is the width.
+    update = 5 * 4.7 * config.width * by_muon
+    passes = 4 / 3 if recompute else 1
+    return rows * config.context * training_flops_per_token(config) * passes + update
 
 
 def activation_bytes(config: ModelConfig, training: TrainConfig, recompute: bool) -> float:

@@ -9,11 +9,27 @@ import pytest
 
 import mlxgpt  # noqa: F401  (it has to come before MLX)
 
+# An M5 or an NVIDIA GPU would otherwise round its float32 products to about 11 bits.
+os.environ["MLX_ENABLE_TF32"] = "0"
+
 # A background job ignores Ctrl-C, and nohup a closed terminal. The processes that tests start
 # would inherit that, but they do not inherit a handler.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
+
+
+@pytest.fixture(scope="module")
+def on_cpu():
+    """Use the CPU, here and in child processes. A GPU adds up in another order each time."""
+    import mlx.core as mx
+
+    before = mx.default_device()
+    mx.set_default_device(mx.cpu)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLXGPT_DEVICE", "cpu")
+        yield
+    mx.set_default_device(before)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Make and compare runs that take a moment, here or in processes of their own."""
 
+import ctypes
 import json
 import math
 import os
@@ -8,6 +9,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 import tiny
@@ -99,6 +101,7 @@ def steps_saved(folder):
 
 def final_bits(folder):
     """The newest checkpoint's name, weights and optimiser state."""
+    assert os.environ.get("MLXGPT_DEVICE") == "cpu", "only a CPU repeats its bits: use on_cpu"
     newest = Run(folder).checkpoints()[0]
     return newest.name, [path.read_bytes() for path in sorted(newest.glob("*.safetensors"))]
 
@@ -110,6 +113,22 @@ def contents(folder):
 
 def copy(run, folder):
     return shutil.copytree(run, folder / "copy")
+
+
+def as_a_user():
+    """For `preexec_fn`: give up root's power to ignore permissions, where the tests run as root."""
+    if os.geteuid() == 0:
+        drop, override, read_search = 24, 1, 2  # from Linux's prctl.h and capability.h
+        for capability in (override, read_search):
+            ctypes.CDLL(None).prctl(drop, capability, 0, 0, 0)
+
+
+def ended(*arguments, **how):
+    """Run `mlxgpt` in a process of its own, which must not end in a traceback."""
+    running = process(*arguments, **how)
+    out, errors = running.communicate(timeout=PATIENCE)
+    assert "Traceback" not in errors, errors
+    return SimpleNamespace(status=running.returncode, out=out, errors=errors)
 
 
 @contextmanager

@@ -14,6 +14,8 @@ from mlxgpt.corpus.bpe_dropout import respelled, with_bpe_dropout
 from mlxgpt.recipes import automatic_preset
 from tokenizer import Tokenizer
 
+pytestmark = pytest.mark.usefixtures("on_cpu")
+
 TOKENIZER = Tokenizer.train(tiny.text(200), 330)
 PLAIN = window_batches(np.array(TOKENIZER.encode(tiny.text(200))), 13, 5, seed=0)
 

@@ -122,12 +122,12 @@ def test_a_full_disk_leaves_nothing(out, monkeypatch):
 
         return fail
 
+    full = OSError(errno.ENOSPC, "No space left on device")
     if out == "out":
-        monkeypatch.setattr(mx, "save_safetensors", failing(RuntimeError("Unable to write")))
+        monkeypatch.setattr(mx, "save_safetensors", failing(full))
     else:
-        full = OSError(errno.ENOSPC, "No space left on device")
         monkeypatch.setattr(needs.module("gguf").GGUFWriter, "write_tensors_to_file", failing(full))
-    with pytest.raises(mlxgpt.MlxgptError, match=f"^{out} could not be written"):
+    with pytest.raises(mlxgpt.MlxgptError, match=f"^Cannot write {out}: No space.*Make room"):
         export(exported.model("modern"), out)
     assert not list(Path().iterdir())
 

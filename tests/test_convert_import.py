@@ -240,6 +240,7 @@ def fetched(monkeypatch):
     home = Path("cache/models--owner--name")
 
     def snapshot_download(name, allow_patterns):
+        assert hub.utils.are_progress_bars_disabled()  # Here, standard error is no terminal.
         for folder in ("refs", "snapshots/abc"):
             (home / folder).mkdir(parents=True, exist_ok=True)
         (home / "refs/main").write_text("abc")
@@ -273,6 +274,18 @@ def test_a_model_is_refused_before_its_weights_are_fetched(fetched, change):
     assert next(iter(change)) in refusal("owner/name")
     assert len(fetched) == 1
     assert "model.safetensors" not in fetched[0]
+
+
+def test_messages_name_a_hub_model_as_it_was_typed(fetched):
+    saved()
+    model = mlxgpt.load("owner/name")
+    assert not needs.module("huggingface_hub.utils").are_progress_bars_disabled()
+    with pytest.raises(mlxgpt.MlxgptError, match=r"^owner/name has not learned any labels"):
+        mlxgpt.classify(model, "a text")
+    (model.source / "model.safetensors").write_bytes(b"torn")
+    assert refusal("owner/name").startswith("owner/name/model.safetensors is damaged")
+    (model.source / "config.json").write_text("[")
+    assert refusal("owner/name").startswith("owner/name/config.json is not valid JSON")
 
 
 def test_a_download_that_stopped_short_of_the_label_head_goes_on(fetched):

@@ -2,10 +2,13 @@
 
 import hashlib
 import socket
+import ssl
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
+import needs
 import pytest
 
 from mlxgpt.corpus import default, default_text, scan
@@ -31,7 +34,7 @@ def site(tmp_path, monkeypatch):
         def log_message(self, *arguments):
             pass
 
-    server = HTTPServer(("127.0.0.1", 0), Handler)
+    server = site.server = HTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}/input.txt"
     monkeypatch.setenv("MLXGPT_DATA_URL", address)
@@ -50,6 +53,25 @@ def test_it_is_downloaded_once(tmp_path, site):
     assert default_text(print) == default_text(print) == tmp_path / "data" / default.NAME
     assert [path.read_bytes() for path in (tmp_path / "data").iterdir()] == [PLAY]
     assert site.requests == 1
+
+
+@pytest.mark.parametrize("vouched_for", [True, False])
+def test_https_needs_no_certificates_of_the_systems(tmp_path, site, monkeypatch, vouched_for):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=127.0.0.1"]
+    request += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run([needs.program("openssl"), *request], check=True, capture_output=True)
+    secure = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    secure.load_cert_chain(certificate, key)
+    site.server.socket = secure.wrap_socket(site.server.socket, server_side=True)
+    monkeypatch.setenv("MLXGPT_DATA_URL", default.ADDRESS.replace("http", "https"))
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "absent"))
+    if vouched_for:
+        monkeypatch.setattr("certifi.where", lambda: str(certificate))
+    notes = []
+    assert (default_text(notes.append).read_bytes() == PLAY) == vouched_for
+    assert vouched_for or "CERTIFICATE_VERIFY_FAILED" in notes[-1]
 
 
 def test_the_named_folder_comes_first(tmp_path, site):

@@ -31,6 +31,7 @@ from small_runs import (
 )
 
 import mlxgpt
+from mlxgpt.store import checkpoint as checkpoint_files
 from mlxgpt.store.checkpoint import Checkpoint
 from mlxgpt.store.run import Run
 from mlxgpt.workflows import fit
@@ -66,7 +67,7 @@ DEATHS = [
     r"os.remove .*optimizer\.safetensors",  # in the midst of pruning
     r"os.rename .*step-9'",  # in the last save
 ]
-pytestmark = pytest.mark.usefixtures("unhurried")
+pytestmark = pytest.mark.usefixtures("on_cpu", "unhurried")
 
 
 @pytest.fixture(scope="module")
@@ -179,10 +180,61 @@ def test_ctrl_c_within_a_save_lets_it_finish(runs, tmp_path):
     require_whole(run)
 
 
-def test_ctrl_c_before_training_leaves_nothing_behind(runs, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_while_tokenizing_leaves_nothing_behind(runs, tmp_path, number):
     run, pattern = tmp_path / "run", r"open .*train\.ids"
-    status, _ = doomed(signal.SIGINT, pattern, "train", runs.text, *SHORT, "--out", run)
+    status, _ = doomed(number, pattern, "train", runs.text, *SHORT, "--out", run)
     assert status != 0 and not run.exists()
+
+
+def test_a_kill_while_tokenizing_leaves_a_name_that_can_be_used_again(runs, tmp_path):
+    run, pattern = tmp_path / "run", r"open .*held_out\.ids"
+    doomed(signal.SIGKILL, pattern, "train", runs.text, *SHORT, "--seed=5", "--out", run)
+    assert (run / "tokens/train.ids").exists()
+    report("train", runs.text, *SHORT, "--out", run)
+    assert final_bits(run) == final_bits(runs.whole)
+
+
+@pytest.mark.parametrize("moved", ["a", "parent"])
+def test_training_follows_a_folder_that_is_moved(runs, tmp_path, moved):
+    old = tmp_path / "parent/a"
+    source, new = (old, tmp_path / "b") if moved == "a" else (old.parent, tmp_path / "b/a")
+
+    def move(event):
+        if isinstance(event, mlxgpt.Stepped) and event.step == 3:
+            source.rename(tmp_path / "b")
+            old.mkdir(parents=True)  # Somebody else takes the name.
+
+    result = train(runs.text, old, steps=9, dropout=0.2, save_every=2, on_event=move)
+    assert result.run.samefile(new) and result.best_checkpoint.is_dir() and not [*old.iterdir()]
+    assert final_bits(new) == final_bits(runs.whole) and Run(new).history()[-1]["step"] == 9
+
+
+@pytest.mark.parametrize("moment", ["describe", "write_record"])
+def test_a_move_in_the_midst_of_a_save_loses_nothing(runs, tmp_path, monkeypatch, moment):
+    run, work = copy(runs.stopped, tmp_path), getattr(checkpoint_files, moment)
+
+    def moving(path, *rest):
+        if ".partial-" in str(path) and run.exists():
+            run.rename(tmp_path / "b")
+        return work(path, *rest)
+
+    monkeypatch.setattr(checkpoint_files, moment, moving)
+    report("train", "--resume", "--out", run)
+    assert not run.exists() and final_bits(tmp_path / "b") == final_bits(runs.whole)
+
+
+def test_a_move_to_another_disk_stops_the_run_and_the_copy_resumes(runs, tmp_path):
+    def move(event):
+        if isinstance(event, mlxgpt.Stepped) and event.step == 3:
+            copy(tmp_path / "a", tmp_path)
+            shutil.rmtree(tmp_path / "a")
+
+    with pytest.raises(mlxgpt.MlxgptError, match="deleted or moved to another disk"):
+        train(runs.text, tmp_path / "a", steps=9, dropout=0.2, save_every=2, on_event=move)
+    assert not (tmp_path / "a").exists()
+    report("train", "--resume", "--out", tmp_path / "copy")
+    assert final_bits(tmp_path / "copy") == final_bits(runs.whole)
 
 
 def test_a_closed_pipe_ends_the_run_with_a_save(runs, tmp_path):
@@ -231,7 +283,9 @@ def test_a_full_disk_keeps_the_last_checkpoint(runs, tmp_path):
 def test_a_disk_that_is_full_from_the_start_leaves_the_name_free(runs, tmp_path):
     with no_file_over(5000):
         message = refusal("train", runs.text, *SHORT, "--out", tmp_path / "run")
-    assert "Step 1 could not be saved" in message and not (tmp_path / "run").exists()
+    assert f"Cannot write {tmp_path}/run/checkpoints/step-1: File too large" in message
+    report("train", runs.text, *SHORT, "--out", tmp_path / "run")
+    assert final_bits(tmp_path / "run") == final_bits(runs.whole)
 
 
 def test_a_nan_stops_the_run_at_once_and_names_the_step(runs, tmp_path, monkeypatch):
@@ -265,4 +319,22 @@ def test_weights_that_the_last_step_broke_are_not_saved(runs, tmp_path):
     flags = [*FLAGS, "--steps=1", "--learning-rate=1e30", "--out", tmp_path / "run"]
     message = refusal("train", runs.text, *flags)
     assert "diverged at step 1" in message and "checkpoint" not in message
-    assert not (tmp_path / "run").exists()
+    assert not steps_saved(tmp_path / "run")
+
+
+@pytest.mark.parametrize("rate", ["1e6", "1e30"])
+def test_after_divergence_the_advised_rate_trains_on_the_tokens_that_were_kept(
+    runs, tmp_path, rate
+):
+    flags = [runs.text, *FLAGS, "--steps=9", "--out", tmp_path / "run"]
+    message = refusal("train", *flags, f"--learning-rate={rate}")
+    advice = message.partition("such as ")[2].strip(".\n").split()
+    result = report("train", *flags, *advice)
+    assert "Learning a vocabulary" not in result["notes"]
+    assert final_bits(tmp_path / "run") == final_bits(runs.whole)
+
+
+def test_a_run_that_failed_gives_up_its_name_to_other_settings_too(runs, tmp_path):
+    flags = [runs.text, *FLAGS, "--steps=1", "--out", tmp_path / "run"]
+    refusal("train", *flags, "--learning-rate=1e30")
+    assert report("train", *flags, "--vocab-size=270")["vocab_size"] == 270

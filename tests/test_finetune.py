@@ -17,6 +17,8 @@ from mlxgpt.workflows.classify import classify
 from mlxgpt.workflows.events import Stepped
 from mlxgpt.workflows.finetune import finetune
 
+pytestmark = pytest.mark.usefixtures("on_cpu")
+
 LINES = [line.partition(" on day")[0] for line in tiny.text(300, seed=1).splitlines()]
 QUICK = dict(batch_size=8, learning_rate=0.01, dropout=0.0)
 

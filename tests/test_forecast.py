@@ -16,6 +16,7 @@ from mlxgpt import forecast
 from mlxgpt.config import TrainConfig
 from mlxgpt.model.build import new_model, weights_of
 from mlxgpt.presets import PRESETS
+from mlxgpt.store.run import Run
 from mlxgpt.training.optimizer import Optimizer
 from mlxgpt.training.step import Step
 from mlxgpt.workflows import clock, dry_run, job, pretrain_settings
@@ -25,6 +26,7 @@ from mlxgpt.workflows import clock, dry_run, job, pretrain_settings
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(dry_run, "TIMED_SECONDS", 0.02)
+    monkeypatch.setattr(dry_run, "matmul_peak", lambda precision: 1e15)
 
 
 @pytest.mark.parametrize("optimizer", ["muon", "adamw"])
@@ -101,9 +103,35 @@ def test_a_dry_run_writes_nothing_and_foretells_the_real_run(tmp_path):
     assert "window 3" in foretold["notes"] and foretold["steps"] == real["step"]
     for name in ("parameters", "vocab_size", "forecast_memory"):
         assert foretold[name] == real[name]
-    sizes = [len(data) for name, data in contents(Path("run")).items() if "step-3" in name]
-    assert foretold["disk"] == pytest.approx(forecast.KEPT_CHECKPOINTS * sum(sizes), rel=0.05)
     assert "Leave out --dry-run" in command("train", *flags, "--dry-run").stdout
+
+
+def test_the_disk_forecast_is_the_most_that_a_run_holds(tmp_path, monkeypatch):
+    """The best and the last scored checkpoints are both older than the newest two."""
+    flags = [write_text(tmp_path), *tiny.FLAGS, "--width=64", "--steps=8"]
+    forecast, sizes, prune = report("train", *flags, "--dry-run"), [], Run.prune
+    reasons = {1: "evaluate", 2: "evaluate", 8: "end"}
+    monkeypatch.setattr(clock.Clock, "reason_to_pause", lambda _, n, done: reasons.get(n, "save"))
+
+    def measured(run):
+        sizes.append(sum(map(len, contents(run.folder).values())))
+        prune(run)
+
+    monkeypatch.setattr(Run, "prune", measured)
+    report("train", *flags, "--learning-rate=3")  # so that step 2 is worse than step 1
+    assert forecast["disk"] == pytest.approx(max(sizes), rel=0.03)
+
+
+def test_a_dry_run_takes_no_step_of_a_model_that_is_slow_here(tmp_path, monkeypatch):
+    monkeypatch.setattr(dry_run, "matmul_peak", lambda precision: 1e10)
+    monkeypatch.setattr(Step, "__call__", None)
+    text = write_text(tmp_path, tiny.text(900))
+    mx.reset_peak_memory()
+    found = report("train", text, "--preset=gpt2", "--optimizer=adamw", "--memory=64", "--dry-run")
+    assert "estimated from a matrix product" in found["notes"]
+    assert mx.get_peak_memory() < mx.get_active_memory() + 1e6
+    flops = 6 * (found["parameters"] - 1024 * 768) + 12 * 12 * 1024 * 768
+    assert found["tokens_per_second"] == pytest.approx(0.8 * 1e10 / flops)
 
 
 def test_a_dry_run_refuses_what_the_run_would(tmp_path):

@@ -18,6 +18,8 @@ from mlxgpt.workflows.train_translator import train_translator
 from mlxgpt.workflows.translate import translate
 from tokenizer import Tokenizer
 
+pytestmark = pytest.mark.usefixtures("on_cpu")
+
 FIXTURES = Path(__file__).with_name("fixtures")
 CHECKPOINTS, RUNS, TOKENIZERS = (
     json.loads((FIXTURES / folder / "expected.json").read_text())

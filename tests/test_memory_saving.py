@@ -6,7 +6,6 @@ import pytest
 import tiny
 from small_runs import refusal, report, write_text
 
-from mlxgpt.backend import device
 from mlxgpt.backend.forms import use_form
 from mlxgpt.config import GPT_FAMILIES, TrainConfig
 from mlxgpt.forecast import GB, ROOM, best_plan, least_memory
@@ -15,6 +14,8 @@ from mlxgpt.model.loss import next_token_loss
 from mlxgpt.training.optimizer import Optimizer
 from mlxgpt.training.step import Step
 from mlxgpt.training.team import Team
+
+pytestmark = pytest.mark.usefixtures("on_cpu")
 
 
 def batch_for(config, rows=5):
@@ -142,20 +143,3 @@ def test_metals_aborts_become_advice_and_the_command_that_resumes(
     message = refusal("train", write_text(tmp_path), *flags)
     assert advice in message and f"mlxgpt train --resume --out {run}" in message
     assert report("train", "--resume", "--out", run, "--memory=1")["step"] == 4
-
-
-def test_an_unknown_failure_is_not_explained_away():
-    assert device.advice_for("[matmul] Last dimension of first input must match") is None
-
-
-def test_on_an_8_gb_mac_the_budget_and_limits_follow_the_working_set(monkeypatch):
-    limits, working_set = {}, 5_726_633_984
-    info = {"memory_size": 8 << 30, "max_recommended_working_set_size": working_set}
-    monkeypatch.setattr(mx, "device_info", lambda: info)
-    monkeypatch.setattr(mx.metal, "is_available", lambda: True)
-    monkeypatch.setattr(device, "on_gpu", lambda: True)
-    for kind in ("memory", "cache", "wired"):
-        monkeypatch.setattr(mx, f"set_{kind}_limit", lambda n, kind=kind: limits.update({kind: n}))
-    assert device.memory_budget() == working_set
-    device.set_limits(7e9, 3e8, roomy=True)  # Metal raises if asked to wire more than that.
-    assert limits == {"memory": 7e9, "cache": 3e8, "wired": working_set}

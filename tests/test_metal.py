@@ -8,11 +8,14 @@ import tiny
 
 from mlxgpt import sampling
 from mlxgpt.backend.forms import use_form
+from mlxgpt.backend.lanes import in_lanes
 from mlxgpt.config import GPT_FAMILIES, SampleConfig, TrainConfig
 from mlxgpt.model.build import checked_ids, weights_of
 from mlxgpt.model.cache import FixedCache
 from mlxgpt.model.loss import next_token_loss
 from mlxgpt.model.tap import no_tap
+
+pytestmark = pytest.mark.usefixtures("on_cpu")
 
 MOST_BUFFERS = 28  # Metal takes 31, and a kernel needs some for shapes and strides
 EVERYTHING = dict(batch_size=3, dropout=0.1, precision="bfloat16")
@@ -108,3 +111,23 @@ def test_sampling_traces_a_fixed_few_shapes_however_long_it_runs(monkeypatch):
     model, _ = tiny.random_model(tiny.config("mini", layers=1))
     assert len([*sampling.generate(model, [1, 2, 3], SampleConfig(60, temperature=0))]) == 60
     assert lengths == [3, 1, 9]  # the prompt, one token, and a window that has slid
+
+
+@pytest.mark.parametrize(("heads", "fused"), [(2, True), (8, False), (4, False)])
+def test_attention_counts_as_one_node_only_where_metal_fuses_it(monkeypatch, heads, fused):
+    spelled_out, attention = [], mx.fast.scaled_dot_product_attention
+    monkeypatch.setattr(
+        mx.fast,
+        "scaled_dot_product_attention",
+        lambda *arrays, **options: spelled_out.append(1) or attention(*arrays, **options),
+    )
+    config, training = tiny.config("mini", width=128, heads=heads), TrainConfig(batch_size=3)
+    step_graph.metal_launches(config, training)
+    assert len(spelled_out) == (0 if fused else config.layers)
+
+
+def test_the_first_lane_is_the_current_stream_whichever_was_used_before():
+    for stream in (mx.default_stream(mx.cpu), mx.new_stream(mx.cpu)):
+        with mx.stream(stream):
+            first, second = in_lanes(lambda _: mx.default_stream(mx.cpu), range(2), 2)
+        assert first == stream != second

@@ -21,6 +21,8 @@ from small_runs import PATIENCE, TEXT, process, refusal, report, steps_saved, wr
 from mlxgpt.cli.workers import free_ports
 from mlxgpt.store.run import Run
 
+pytestmark = pytest.mark.usefixtures("on_cpu")
+
 # Five rows do not divide among the ranks.
 FLAGS = [*tiny.FLAGS, "--batch-size=5", "--dropout=0.2", "--learning-rate=0.02"]
 ENDLESS = [*FLAGS, "--steps=100000", "--save-every=2"]
@@ -157,11 +159,10 @@ def test_the_leaders_clock_ends_a_timed_run_for_all(machines):
 def test_a_failed_save_ends_every_rank(machines, tmp_path):
     ranks, run = machines(*ENDLESS), tmp_path / "machine-0/run"
     wait_for_a_checkpoint(run, ranks[0])
-    run.rename(tmp_path / "unplugged")
-    while not run.is_file():  # Nothing can be saved below a file.
-        shutil.rmtree(run, ignore_errors=True)
+    while not (run / "checkpoints").is_file():  # Nothing can be saved below a file.
+        shutil.rmtree(run / "checkpoints", ignore_errors=True)
         with suppress(OSError):
-            run.write_text("")
+            (run / "checkpoints").write_text("")
     first, second = map(ending, ranks)
     assert (first.status, second.status, second.errors) == (1, 1, "")
     assert "Error: " in first.errors and "lost its connection" not in first.errors

@@ -31,7 +31,7 @@ from mlxgpt.workflows import interrupts
 from mlxgpt.workflows.events import Note, Stepped
 
 OPTIONS = dict(steps=12, dropout=0.2, save_every=3)
-pytestmark = pytest.mark.usefixtures("unhurried")
+pytestmark = pytest.mark.usefixtures("on_cpu", "unhurried")
 
 
 @pytest.fixture(scope="module")

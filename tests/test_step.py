@@ -12,7 +12,7 @@ from mlxgpt.model.build import new_model, weights_of
 from mlxgpt.model.loss import next_token_loss
 from mlxgpt.training.dropout import dropout
 from mlxgpt.training.loop import pace, train
-from mlxgpt.training.optimizer import MUON_RATE_RATIO, Optimizer, orthogonalise
+from mlxgpt.training.optimizer import Optimizer, orthogonalise
 from mlxgpt.training.step import Step
 from mlxgpt.training.team import Team
 
@@ -66,50 +66,37 @@ def test_a_step_is_started_before_the_last_one_is_read():
     assert order == ["start", "start", 1, "start", 2, 3]
 
 
-def newton_schulz(matrix):
-    """What the iteration should do, by its effect on each singular value."""
-    left, values, right = np.linalg.svd(matrix / np.linalg.norm(matrix), full_matrices=False)
-    for _ in range(5):
-        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
-    return left * values @ right
-
-
 @pytest.mark.parametrize("shape", [(3, 5, 9), (2, 9, 5)])
 def test_each_matrix_of_a_stack_is_orthogonalised_alone(shape):
     stack = np.random.default_rng(0).normal(size=shape) * np.arange(1, shape[0] + 1)[:, None, None]
     found = np.array(orthogonalise(mx.array(stack)))
-    np.testing.assert_allclose(found, [newton_schulz(matrix) for matrix in stack], atol=1e-4)
+    np.testing.assert_allclose(
+        found, [reference.newton_schulz(matrix) for matrix in stack], atol=1e-4
+    )
     assert np.abs(np.linalg.svdvals(found) - 1).max() < 0.35
 
 
 @pytest.mark.parametrize("rule", ["muon", "adamw"])
 def test_updates_match_numpy(rule):
     rng, rate, decay, count = np.random.default_rng(0), 0.01, 0.3, 5
-    shapes = {"tokens.weight": (7, 3), "a.weight": (6, 3), "b.weight": (6, 3), "norm.weight": (3,)}
+    shapes = {"tokens.weight": (7, 3), "norm.weight": (3,)}
+    shapes |= {"blocks.0.weight": (6, 3), "blocks.1.weight": (6, 3)}
     expected = {name: rng.normal(size=shape) for name, shape in shapes.items()}
     weights = {name: mx.array(weight) for name, weight in expected.items()}
-    optimizer = Optimizer(weights, TrainConfig(optimizer=rule, weight_decay=decay))
-    first, second = dict.fromkeys(shapes, 0), dict.fromkeys(shapes, 0)
+    config = TrainConfig(optimizer=rule, weight_decay=decay)
+    optimizer, oracle = Optimizer(weights, config), reference.Optimizer(config)
 
-    for step, size in enumerate([0.1, 9, 0.3], 1):  # The second is large enough to be clipped.
+    for size in [0.1, 9, 0.3]:  # The second is large enough to be clipped.
         sums = {name: rng.normal(0, size, shape) for name, shape in shapes.items()}
         given = {name: mx.array(gradient) for name, gradient in sums.items()}
         weights, norm = optimizer.apply(weights, given, mx.array(count), mx.array(rate), 1)
 
         length = np.sqrt(sum((gradient**2).sum() for gradient in sums.values())) / count
         assert float(norm) == pytest.approx(length, rel=1e-5)
-        for name, weight in expected.items():
-            gradient = sums[name] / count / max(length, 1)
-            first[name] = 0.9 * first[name] + 0.1 * gradient
-            second[name] = 0.99 * second[name] + 0.01 * gradient**2
-            if rule == "muon" and name[0] in "ab":
-                way = newton_schulz(0.9 * first[name] + 0.1 * gradient) * np.sqrt(6 / 3)
-                weight -= rate * MUON_RATE_RATIO * (way + decay * weight)
-            else:
-                spread = np.sqrt(second[name] / (1 - 0.99**step)) + 1e-8
-                way = first[name] / (1 - 0.9**step) / spread
-                weight -= rate * (way + decay * weight * (weight.ndim == 2))
-            np.testing.assert_allclose(weights[name], weight, atol=1e-5, err_msg=name)
+        means = {name: gradient / count for name, gradient in sums.items()}
+        for name, change in oracle.changes(expected, means, rate).items():
+            expected[name] += change
+            np.testing.assert_allclose(weights[name], expected[name], atol=1e-5, err_msg=name)
 
 
 def test_the_rate_rises_holds_and_falls_to_zero():

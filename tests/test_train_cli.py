@@ -9,6 +9,7 @@ import random
 import re
 import shutil
 import socket
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from small_runs import TEXT, command, final_bits, process, refusal, report, writ
 
 from mlxgpt.corpus import Tokens, default
 from mlxgpt.store.run import Run
+
+pytestmark = pytest.mark.usefixtures("on_cpu")
 
 BRIEF = [*tiny.FLAGS, "--steps=2"]
 
@@ -93,7 +96,10 @@ def test_tiny_text_trains_with_a_smaller_vocabulary(tmp_path):
         (None, ["text.txt does not exist", "Name a text file"]),
         (b"", ["no text in", "text.txt"]),
         (b"x", ["has 0 tokens", "at least 13"]),
-        (b"Too short.", ["has 9 tokens", "at least 13", "--context"]),
+        (
+            b"Too short.",
+            ["has 9 tokens", "10% is held out", "at least 13", "--context or --held-out"],
+        ),
         (TEXT.encode("cp932"), ["text.txt", "--encoding"]),
     ],
     ids=["missing", "empty", "one byte", "short", "not UTF-8"],
@@ -113,9 +119,22 @@ def test_a_bad_number_is_named(tmp_path, option):
     assert message.startswith(option.partition("=")[0])
 
 
-@pytest.mark.parametrize("arguments", [["sample"], ["eval"], ["info"], ["train", "--resume"]])
-def test_with_no_model_yet_the_remedy_is_to_train(arguments):
-    assert "`mlxgpt train`" in refusal(*arguments)
+@pytest.mark.parametrize(
+    ("words", "remedy"),
+    [
+        *((words, "train") for words in ("sample", "eval", "info", "train --resume")),
+        *((words, "finetune") for words in ("classify --text=a", "finetune --resume")),
+        *((words, "translate train") for words in ("translate a", "translate train --resume")),
+    ],
+)
+def test_with_no_model_yet_the_remedy_is_the_command_that_makes_one(words, remedy):
+    assert f"`mlxgpt {remedy}`" in refusal(*words.split())
+
+
+def test_a_python_without_lzma_loses_the_baseline_only(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lzma", None)
+    result = report("train", write_text(tmp_path), *BRIEF)
+    assert result["text"] and "bits_per_byte" in result and "xz_bits_per_byte" not in result
 
 
 def test_with_no_network_it_trains_on_the_python_manual(tmp_path, monkeypatch):

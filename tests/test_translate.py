@@ -15,6 +15,8 @@ from mlxgpt.corpus.pairs import hold_out, read_pairs, read_sources, start_and_en
 from mlxgpt.model.build import weights_of
 from mlxgpt.workflows import translate as translating
 
+pytestmark = pytest.mark.usefixtures("on_cpu")
+
 NOUNS = {"猫": "cat", "犬": "dog", "鳥": "bird", "王": "king", "馬": "horse", "熊": "bear"}
 VERBS = {"見る": "sees", "追う": "follows", "描く": "paints"}
 # The verb comes last in one language and second in the other.

@@ -4,7 +4,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -171,13 +170,13 @@ class Tokenizer:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write JSON, or the merges alone if the name ends in .bin. A failure changes nothing."""
-        files.write(Path(path), self._definition)
+        files.write(files.path_of(path), self._definition)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a file that `save` wrote."""
         try:
-            return cls(**files.read(Path(path))._asdict())
+            return cls(**files.read(files.path_of(path))._asdict())
         except TokenizerError as error:
             raise TokenizerError(f"Cannot use {path} as a tokenizer. {error}") from None
 

@@ -23,6 +23,10 @@ class Definition(NamedTuple):
     merges: tuple[Pair, ...]
 
 
+def path_of(name: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
 def write(path: Path, definition: Definition) -> None:
     """Replace the file in one step, so that a failure leaves what was there."""
     data = to_binary(definition) if is_binary(path) else to_json(definition)

@@ -2,17 +2,28 @@
 
 import ctypes
 import os
+import re
 import resource
+import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 import mlx.core as mx
 
 from mlxgpt.backend.linux import tune
+from mlxgpt.config import require_choice
 
 # The share of its memory that Metal recommends on an 8 GB Mac, used where nobody recommends one.
 USABLE_SHARE = 2 / 3
 CPU_CACHE = 16e6
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
+# glibc cannot report its settings. These are its defaults, once it has seen large allocations.
+MALLOC_DEFAULTS = {M_MMAP_MAX: 65_536, M_MMAP_THRESHOLD: 32 << 20, M_TRIM_THRESHOLD: 64 << 20}
+
+if _chosen := os.environ.get("MLXGPT_DEVICE", "").lower():
+    require_choice("MLXGPT_DEVICE", _chosen, ("cpu",))
+    mx.set_default_device(mx.cpu)
 
 
 def on_gpu() -> bool:
@@ -27,10 +38,16 @@ def device_name() -> str:
     return f"{name} (CPU, {cores} {'core' if cores == 1 else 'cores'})"
 
 
-def slow_note() -> str | None:
-    """One line for a user who is not getting the tuned path."""
-    why = None if on_gpu() else tune().why_slow
-    return why and f"MLX will be many times slower than it can be on this CPU, because {why}."
+def speed_warnings(precision: str = "float32") -> list[str]:
+    """Why this device will be slower than it could be."""
+    lines = []
+    if not on_gpu() and (why := tune().why_slow):
+        lines.append(f"MLX will be many times slower than it can be on this CPU, because {why}.")
+    if precision == "bfloat16" and not on_gpu():
+        lines.append("A CPU has no fast bfloat16 products: float32 is much quicker here.")
+    elif precision == "bfloat16" and re.match(r"Apple M[12]\b", device_name()):
+        lines.append("An M1 or M2 has no native bfloat16: it saves memory, but may be slower.")
+    return lines
 
 
 def memory_budget() -> float:
@@ -40,34 +57,45 @@ def memory_budget() -> float:
     return float(info.get("max_recommended_working_set_size") or USABLE_SHARE * int(installed))
 
 
-def set_limits(arrays: float, cache: float, roomy: bool) -> None:
+@contextmanager
+def memory_limits(arrays: float, cache: float, roomy: bool) -> Iterator[None]:
     """Hold MLX to `arrays` bytes, of which a GPU may keep up to `cache` as freed buffers.
 
     The limit refuses nothing. Past it, MLX empties its cache and finishes the work under way
     before it allocates more. `roomy` says that the budget has memory to spare.
     """
-    mx.set_memory_limit(int(arrays))
-    mx.set_cache_limit(int(cache if on_gpu() else CPU_CACHE))
-    if on_gpu() and mx.metal.is_available():
-        # Wired memory is never swapped out. Metal refuses to wire more than it recommends.
-        mx.set_wired_limit(int(min(arrays, memory_budget())))
-    elif sys.platform == "linux":
-        # MLX's cache reuses a buffer only for an array of its size. The C library's heap reuses
-        # it for any, and saves faulting it in again, but its gaps can add a third to the arrays.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_MAX, 0 if roomy else 65_536)
-        mallopt(M_MMAP_THRESHOLD, 1 << 20)
-        mallopt(M_TRIM_THRESHOLD, -1)
+    with ExitStack() as undo:
+        # Each setter returns the value that it replaces.
+        undo.callback(mx.set_memory_limit, mx.set_memory_limit(int(arrays)))
+        undo.callback(mx.set_cache_limit, mx.set_cache_limit(int(cache if on_gpu() else CPU_CACHE)))
+        if on_gpu() and mx.metal.is_available():
+            # Opt-in, because wired memory is never swapped out and is reported to have caused
+            # kernel panics. Metal refuses to wire more than it recommends.
+            if os.environ.get("MLXGPT_WIRED") == "1":
+                wired = int(min(arrays, memory_budget()))
+                undo.callback(mx.set_wired_limit, mx.set_wired_limit(wired))
+        elif sys.platform == "linux":
+            # MLX's cache reuses a buffer only for an array of its size. The C library's heap
+            # reuses it for any, without page faults, but its gaps can add a third to the arrays.
+            libc = ctypes.CDLL(None)
+            undo.callback(libc.malloc_trim, 0)
+            tuned = {M_MMAP_THRESHOLD: 1 << 20, M_TRIM_THRESHOLD: -1}
+            for name, value in (tuned | {M_MMAP_MAX: 0} if roomy else tuned).items():
+                libc.mallopt(name, value)
+                undo.callback(libc.mallopt, name, MALLOC_DEFAULTS[name])
+        undo.callback(mx.clear_cache)
+        yield
 
 
-def release_memory() -> None:
-    """After training, lift the limit and hand what was kept for the next step to the system."""
-    mx.set_memory_limit(int(memory_budget()))
-    mx.clear_cache()
-    if on_gpu() and mx.metal.is_available():
-        mx.set_wired_limit(0)
-    elif sys.platform == "linux":
-        ctypes.CDLL(None).malloc_trim(0)
+@contextmanager
+def kept_awake() -> Iterator[None]:
+    """Keep a Mac from idle sleep. With -w, caffeinate ends even if this process is killed."""
+    with ExitStack() as undo:
+        if sys.platform == "darwin":
+            with suppress(OSError):
+                command = ["caffeinate", "-i", "-w", str(os.getpid())]
+                undo.callback(undo.enter_context(subprocess.Popen(command)).terminate)
+        yield
 
 
 def peak_memory() -> int:

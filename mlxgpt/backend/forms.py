@@ -9,6 +9,7 @@ from typing import ParamSpec, TypeVar
 import mlx.core as mx
 
 from mlxgpt.backend import cpu, fused, one_token
+from mlxgpt.backend.device import on_gpu
 from mlxgpt.backend.linux import tune
 
 Arguments = ParamSpec("Arguments")
@@ -25,7 +26,7 @@ _chosen: ContextVar[str | None] = ContextVar("form", default=None)
 
 
 def current_form() -> str:
-    if mx.default_device() == mx.gpu:
+    if on_gpu():
         return _chosen.get() or "fused"
     return _chosen.get() or ("written" if tune().why_slow else "cpu")
 

@@ -3,6 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from itertools import pairwise
 from typing import TypeVar
 
@@ -42,16 +43,17 @@ def share_cores_for_sampling(config: ModelConfig) -> None:
 
 
 @functools.cache
-def _stream(thread: threading.Thread, lane: int) -> mx.Stream:
+def _extra_stream(thread: threading.Thread, lane: int) -> mx.Stream:
     """Streams belong to the thread that made them, and are never freed."""
-    return mx.new_stream(mx.cpu) if lane else mx.default_stream(mx.default_device())
+    return mx.new_stream(mx.cpu)
 
 
 def in_lanes(work: Callable[[Item], Result], items: Sequence[Item], lanes: int) -> list[Result]:
     """`[work(item) for item in items]`, with the lanes taking turns."""
     results = []
     for index, item in enumerate(items):
-        with mx.stream(_stream(threading.current_thread(), index % lanes)):
+        lane, thread = index % lanes, threading.current_thread()
+        with mx.stream(_extra_stream(thread, lane)) if lane else nullcontext():
             results.append(work(item))
     return results
 

@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).parent
+PYTHON = os.path.realpath(sys.executable)  # so that `python` and `python3` share their kernels
 # Ctrl-C reaches the compiler too, but the step that waits for its kernel has to finish.
 WRAPPER = """#!/bin/sh
 case "$*" in *"$MLX_CPU_CACHE_DIR"*) trap '' INT TERM ;; esac
@@ -44,7 +45,7 @@ def tune() -> Tuning:
     if "mlx.core" in sys.modules:
         return Tuning("MLX was imported before mlxgpt; import mlxgpt first")
     # A parent process may have put our own g++ on the PATH.
-    folders = [folder for folder in os.get_exec_path() if not Path(folder, "blas.so").exists()]
+    folders = [folder for folder in os.get_exec_path() if not os.access(f"{folder}/blas.so", 0)]
     compiler = shutil.which("g++", path=os.pathsep.join(folders))
     if compiler is None:
         return Tuning("there is no C++ compiler; install g++")
@@ -53,7 +54,7 @@ def tune() -> Tuning:
         # Importing it loads OpenBLAS for the whole process, where blas.so finds it.
         openblas = importlib.import_module("scipy_openblas32").dll
         ctypes.CDLL(str(tools / "blas.so"), ctypes.RTLD_GLOBAL)
-    except (ImportError, OSError, subprocess.CalledProcessError) as error:
+    except (ImportError, OSError, RuntimeError, subprocess.CalledProcessError) as error:
         return Tuning(f"OpenBLAS could not be set up ({error})")
     os.environ["PATH"] = os.pathsep.join([str(tools), *folders])
     os.environ["MLX_CPU_CACHE_DIR"] = str(tools / "kernels")
@@ -73,7 +74,7 @@ def build_tools(compiler: str) -> Path:
         tools.mkdir(parents=True, exist_ok=True)
         # Each file appears by a rename, because several processes may start at once.
         draft = tools / f"draft-{os.getpid()}"
-        wrapper = [sys.executable, "-IS", str(HERE / "kernel_compiler.py"), compiler, str(tools)]
+        wrapper = [PYTHON, "-IS", str(HERE / "kernel_compiler.py"), compiler, str(tools)]
         draft.write_text(WRAPPER.format(shlex.join(wrapper)))
         draft.chmod(0o755)
         draft.replace(tools / "g++")
@@ -92,5 +93,5 @@ def fingerprint(compiler: str) -> str:
     programs = [
         (path, Path(path).stat().st_mtime) for path in (compiler, mlx and mlx.origin) if path
     ]
-    facts = (chip, sources, programs, sys.executable, HERE)
+    facts = (chip, sources, programs, PYTHON, HERE)
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

@@ -1,11 +1,14 @@
 """The `mlxgpt` command: finds subcommands, and turns expected failures into plain messages."""
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
-from mlxgpt.cli.terminal import printable
+from mlxgpt.backend.missing import explaining_missing_mlx
+from mlxgpt.cli.terminal import prepare_streams, printable
 from mlxgpt.errors import MlxgptError
 from mlxgpt.version import __version__
 from tokenizer import TokenizerError
@@ -37,13 +40,33 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         return importlib.import_module(f"mlxgpt.cli.{name}").command if name in COMMANDS else None
 
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        prepare_streams()
+        return super().main(*args, **kwargs)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with plain_messages():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with plain_messages(), explaining_missing_mlx():
             return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # The reader has left, as `head` does. click ends quietly.
-        except (MlxgptError, TokenizerError, OSError) as error:
-            raise click.ClickException(printable(str(error))) from error
+
+
+@contextmanager
+def plain_messages() -> Iterator[None]:
+    try:
+        yield
+    except click.ClickException as error:
+        vars(error).update(message=printable(error.message))  # It may quote what was typed.
+        raise
+    except BrokenPipeError:
+        raise  # The reader has left, as `head` does. click ends quietly.
+    except (MlxgptError, TokenizerError) as error:
+        raise click.ClickException(printable(str(error))) from error
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+        raise click.ClickException(printable(cause)) from error
 
 
 @click.group(cls=Commands, context_settings={"show_default": True, "max_content_width": 100})

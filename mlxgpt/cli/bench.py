@@ -27,10 +27,12 @@ def command(preset: str, seconds: float, as_json: bool, **changes: Any) -> None:
     require("seconds", seconds, 0, kind=float)
     config, training = PRESETS[preset.lower()].model, PRESETS[preset.lower()].training
     training = replace(training, **{k: v for k, v in changes.items() if v is not None})
-    from mlxgpt.backend.device import slow_note
+    from mlxgpt.backend.device import speed_warnings
     from mlxgpt.workflows.bench import bench
 
-    note(slow_note() or f"Compiling the step of {preset}, then timing it.")
+    for line in speed_warnings(training.precision):
+        note(line)
+    note(f"Compiling the step of {preset}, then timing it.")
     report = bench(config, training, seconds)
     if as_json:
         show_json({"preset": preset} | report)

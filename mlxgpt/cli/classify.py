@@ -4,7 +4,7 @@ import click
 
 from mlxgpt.cli import options
 from mlxgpt.cli.eval import accuracy_in_words
-from mlxgpt.cli.terminal import note, show, show_json
+from mlxgpt.cli.terminal import note, show, show_json, spreadsheet_cell
 
 
 @click.command("classify")
@@ -24,21 +24,21 @@ def command(
     if (file is None) != bool(texts):
         raise click.UsageError("Give either a FILE or --text.")
     from mlxgpt.workflows.classify import classify, classify_rows, read_texts
-    from mlxgpt.workflows.loading import load
+    from mlxgpt.workflows.loading import loaded
 
     table = None if file is None else read_texts(file, encoding)
     for line in table.notes if table else ():
         note(line)
-    loaded = load(model, note=note)
+    classifier = loaded(model, note, made_by="finetune")
     if table:
-        predictions, scores = classify_rows(loaded, table.rows, note)
+        predictions, scores = classify_rows(classifier, table.rows, note)
     else:
-        predictions, scores = classify(loaded, texts, note=note), {}
+        predictions, scores = classify(classifier, texts, note=note), {}
     if as_json:
         listed = [prediction._asdict() for prediction in predictions]
-        show_json(scores | {"step": loaded.step, "predictions": listed})
+        show_json(scores | {"step": classifier.step, "predictions": listed})
         return
     for text, label, probability in predictions:
-        show("\t".join(" ".join(cell.split()) for cell in (label, f"{probability:.3f}", text)))
+        show("\t".join(map(spreadsheet_cell, (label, f"{probability:.3f}", text))))
     if scores:
         show(accuracy_in_words(scores))

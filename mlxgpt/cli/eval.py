@@ -71,7 +71,7 @@ def command(model: str | None, task: str | None, as_json: bool, **given: Any) ->
     from mlxgpt.workflows.tasks import evaluate_task
 
     loaded = load(model, note=note)
-    note(f"Scoring {model if loaded.step is None else loaded.source}.")
+    note(f"Scoring {loaded.name}.")
     if task is None:
         scores = evaluate(loaded, *given.pop("text"), note=note, **given)
     else:

@@ -16,7 +16,7 @@ from mlxgpt.units import size_in_words
 @click.option(
     "--save",
     metavar="FILE.html",
-    type=click.Path(path_type=Path),
+    type=options.UserPath(path_type=Path),
     help="Write a page for this prompt that works without mlxgpt, and serve nothing.",
 )
 @click.option(

@@ -35,8 +35,7 @@ def command(model: str | None, format: str | None, out: str, as_json: bool) -> N
         facts = {"parameters": count_parameters(config), "vocab_size": config.vocab_size}
         show_json(report | facts | {"step": loaded.step})
         return
-    source = model if loaded.step is None else loaded.source  # a run's says which step it was
-    show(f"Exported {source} to {target} ({size_in_words(size)}).")
+    show(f"Exported {loaded.name} to {target} ({size_in_words(size)}).")
     show(f"It loads in: {', '.join(programs)}.")
     # Other tools do not slide a window as we do, so they must stop short of the context.
     path, count = shlex.quote(str(target)), min(config.context // 2, 200)

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from mlxgpt.cli.terminal import note, show, show_table
+from mlxgpt.cli.terminal import emit, note, show, show_table
 
 Report = dict[str, Any]
 
@@ -61,7 +61,7 @@ def attention(report: Report) -> None:
         cells = "".join(map(coloured if roomy else shaded, row[first:]))
         future = " " * (count - 1 - at) * (CELL if roomy else 1)
         name, most = set_cell_size(labels[at], width), labels[row.index(max(row))]
-        click.echo(f"{at + 1:>4} {name} {cells}{future}  {most}")  # Labels are printable already.
+        emit(f"{at + 1:>4} {name} {cells}{future}  {most}\n")  # Labels are printable already.
     if not roomy:
         note(f"\nFrom none to all: {SHADES}. For numbers, widen the terminal or use --json.")
     if first:

@@ -5,7 +5,17 @@ from typing import Any, TypeVar
 
 import click
 
+from mlxgpt.paths import path_of
+
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class UserPath(click.Path):
+    """A shell leaves the ~ of `--out=~/name` as it is."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(path_of(value), param, ctx)
+
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 encoding = click.option(

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @click.option("--top-p", default=1.0, help="Choose among the likeliest that add up to P only.")
 @click.option("--seed", type=int, help="Makes the text repeatable.")
 @click.option("--stop", multiple=True, help="End just before this text. May be repeated.")
-@click.option("--samples", type=click.IntRange(min=1), default=1, help="How many to write.")
+@click.option("--samples", type=click.IntRange(1, 10**6), default=1, help="How many to write.")
 @click.option("--copied", is_flag=True, help="Report the longest copy from the training text.")
 @options.as_json
 def command(

@@ -1,14 +1,34 @@
 """What reaches the terminal: results on standard output, notes on standard error."""
 
+import io
 import json
+import os
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import click
 
+from mlxgpt.paths import writing
+
 # Control characters but tab and line end, marks that reorder text, and lone surrogates.
 UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# A spreadsheet drops a cell's opening quote, and runs what then starts with one of these signs.
+FORMULA = re.compile(r'["\s]*(?![+-][\d.]*$)[=+\-@＝＋－＠]')
+
+
+def prepare_streams() -> None:
+    """Discard what goes to a closed stream, and escape characters that its encoding lacks."""
+    # Otherwise a file would get a closed stream's number, and MLX takes number 0 for a failure.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(spare, True)
+    os.close(spare)
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
+        if isinstance(output := getattr(sys, name), io.TextIOWrapper):
+            output.reconfigure(errors="backslashreplace")
 
 
 def printable(text: str) -> str:
@@ -16,9 +36,25 @@ def printable(text: str) -> str:
     return UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def spreadsheet_cell(text: str) -> str:
+    """On one line, and with an apostrophe before what a spreadsheet would take for a formula."""
+    cell = " ".join(text.split())
+    return f"'{cell}" if FORMULA.match(cell) else cell
+
+
+def emit(output: str | bytes) -> None:
+    try:
+        click.echo(output, nl=False)
+    except BrokenPipeError:
+        raise
+    except OSError:
+        with writing("standard output", "send it elsewhere"):
+            raise
+
+
 def show(text: str, *, end: str = "\n") -> None:
     """Print a result."""
-    click.echo(printable(text) + end, nl=False)
+    emit(printable(text) + end)
 
 
 def note(text: str) -> None:
@@ -28,8 +64,9 @@ def note(text: str) -> None:
 
 def show_json(report: Mapping[str, Any]) -> None:
     """Print one object. Other scripts stay readable; control characters are escaped."""
-    text = json.dumps(report, ensure_ascii=False, default=str)
-    click.echo(UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
+    # An encoding other than UTF-8 may lack a character, and only JSON's own escapes stay JSON.
+    text = json.dumps(report, ensure_ascii=sys.stdout.encoding.lower() != "utf-8", default=str)
+    show(UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> None:
@@ -43,4 +80,4 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], align: s
         for cell, width, side in zip(line, widths, align, strict=True):
             padding = " " * (width - cell_len(cell))
             cells.append(cell + padding if side == "<" else padding + cell)
-        click.echo("  ".join(cells).rstrip())
+        show("  ".join(cells).rstrip())

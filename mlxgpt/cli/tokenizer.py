@@ -1,5 +1,6 @@
 """`mlxgpt tokenizer`: learn a byte-pair encoding, use it, and look at its merges."""
 
+import os
 import re
 import sys
 from contextlib import suppress
@@ -8,9 +9,12 @@ from pathlib import Path
 import click
 
 from mlxgpt.cli import options
-from mlxgpt.cli.terminal import note, show, show_json, show_table
+from mlxgpt.cli.terminal import emit, note, show, show_json, show_table
+from mlxgpt.config import require
 from mlxgpt.errors import MlxgptError
+from mlxgpt.paths import path_of, writing
 from tokenizer import Tokenizer, TokenizerError
+from tokenizer.merges import MAX_VOCAB_SIZE
 
 LABEL_WIDTH = 32
 
@@ -18,7 +22,7 @@ tokenizer_file = click.option(
     "--tokenizer",
     "path",
     metavar="FILE",
-    type=click.Path(exists=True, dir_okay=False),
+    type=options.UserPath(exists=True, dir_okay=False),
     help="A file from `mlxgpt tokenizer train`, in place of a model's tokenizer.",
 )
 
@@ -33,7 +37,7 @@ def command() -> None:
 @click.option(
     "--out",
     required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=options.UserPath(dir_okay=False, path_type=Path),
     help="Where to save it: JSON, or the merges alone if the name ends in .bin.",
 )
 @click.option("--vocab-size", default=2048, help="How many tokens, the 256 bytes included.")
@@ -60,6 +64,7 @@ def train(
     """Learn a tokenizer from files, folders, or - for standard input."""
     from mlxgpt.corpus import scan
 
+    require("vocab_size", vocab_size, 256 + len(set(special)), MAX_VOCAB_SIZE)
     check_replaceable(out)
     corpus = scan(paths, encoding=encoding, text_field=text_field)
     for line in corpus.notes:
@@ -71,8 +76,9 @@ def train(
     tokenizer = Tokenizer.train(texts, vocab_size, split=split, special_tokens=special)
     if tokenizer.vocab_size < vocab_size:
         note(f"The text repeats too little to fill a vocabulary of {vocab_size:,}.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    tokenizer.save(out)
+    with writing(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        tokenizer.save(out)
 
     tokens = sum(len(tokenizer.encode(text)) for text in texts)
     if as_json:
@@ -108,7 +114,7 @@ def encode(
         text = read(file or "-", encoding)
     else:
         with suppress(OSError):  # Most text is no possible file name.
-            if Path(text).is_file():
+            if path_of(text).is_file():
                 note(f"Encoding the name itself. For what the file holds, use --file {text}")
     ids = tokenizer.encode(text, allow_special=allow_special)
     if as_json:
@@ -132,7 +138,7 @@ def decode(ids: tuple[str, ...], path: str | None, model: str | None, as_json: b
     elif sys.stdout.isatty():
         show(text, end="" if text.endswith("\n") else "\n")
     else:  # Nothing added or escaped, so that `encode | decode` gives back what went in.
-        click.echo(text.encode(), nl=False)
+        emit(text.encode())
 
 
 @command.command("show")
@@ -196,7 +202,7 @@ def read(path: str, encoding: str) -> str:
     """A file's text as training would see it."""
     from mlxgpt.corpus import files
 
-    if path == files.STANDARD_INPUT and sys.stdin.isatty():
+    if path == files.STANDARD_INPUT and os.isatty(0):
         note("Reading standard input. End it with Ctrl-D.")
     with files.open_text(path, encoding) as text:
         return text.read()

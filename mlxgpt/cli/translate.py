@@ -1,6 +1,6 @@
 """`mlxgpt translate` and `mlxgpt translate train`."""
 
-import sys
+import os
 from dataclasses import asdict
 from typing import Any
 
@@ -77,16 +77,16 @@ def command(
     if sentences and file:
         raise click.UsageError("Give sentences or --file, not both.")
     from mlxgpt.corpus.pairs import read_sources
-    from mlxgpt.workflows.loading import load
+    from mlxgpt.workflows.loading import loaded
     from mlxgpt.workflows.translate import source_attention, translations, translator_of
 
-    loaded = load(model, note=note)
-    context, label = translator_of(loaded).config.context, loaded.tokenizer.label
-    if not sentences and not file and sys.stdin.isatty():
+    translator = loaded(model, note, made_by="translate train")
+    context, label = translator_of(translator).config.context, translator.tokenizer.label
+    if not sentences and not file and os.isatty(0):
         note("Type one sentence on each line, and then Ctrl-D.")
     lines = sentences or read_sources(file or "-", encoding, note)
     reports = []
-    for number, translation in enumerate(translations(loaded, lines, beam), 1):
+    for number, translation in enumerate(translations(translator, lines, beam), 1):
         reports.append(report := asdict(translation))
         if len(translation.ids) == context:
             note(f"Translation {number:,} had not ended after {context:,} tokens, and was cut.")
@@ -94,7 +94,7 @@ def command(
             report["attention"] = {
                 "source": [label(token) for token in translation.source_ids],
                 "target": [label(token) for token in translation.ids],
-                "weights": source_attention(loaded, translation).tolist(),
+                "weights": source_attention(translator, translation).tolist(),
             }
         if not as_json:
             show(translation.text)
@@ -102,7 +102,7 @@ def command(
                 show_attention(**report["attention"])
     if as_json:
         text = "\n".join(report["text"] for report in reports)
-        show_json({"text": text, "step": loaded.step, "translations": reports})
+        show_json({"text": text, "step": translator.step, "translations": reports})
 
 
 def show_attention(source: list[str], target: list[str], weights: list[list[float]]) -> None:

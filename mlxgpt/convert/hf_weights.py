@@ -66,11 +66,9 @@ def write_weights(folder: Path, config: ModelConfig, weights: Weights) -> None:
     body, label_head = without_label_head(weights | stand_ins(config))
     files = {WEIGHTS: HF_LAYOUTS[config.family].theirs(body), LABEL_HEAD: label_head}
     for name, arrays in files.items():
-        try:
-            if arrays:
-                mx.save_safetensors(str(folder / name), arrays, {"format": "pt"})
-        except RuntimeError as error:  # how MLX reports a full disk
-            raise OSError(f"there is no room for {name}") from error
+        if arrays:
+            with (folder / name).open("wb") as file:  # Given a path, MLX hides why a write failed.
+                mx.save_safetensors(file, arrays, {"format": "pt"})
 
 
 def without_label_head(weights: Weights) -> tuple[Weights, Weights]:

@@ -1,6 +1,10 @@
 """Find the folder that a name stands for: one on this disk, or a model's on Hugging Face's hub."""
 
+import importlib
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from mlxgpt.convert.extras import install_line
@@ -9,7 +13,7 @@ from mlxgpt.convert.hf_import import read_all_but_weights
 from mlxgpt.convert.hf_tokenizer import MERGES, TOKENIZER, TOKENIZER_CONFIG, VOCAB, has_tokenizer
 from mlxgpt.convert.hf_weights import LABEL_HEAD, weight_files
 from mlxgpt.errors import MlxgptError
-from mlxgpt.paths import path_of
+from mlxgpt.paths import model_name, path_of
 
 PART = r"\w+(?:[.-]\w+)*"
 HUB_NAME = re.compile(rf"({PART})/{PART}", re.ASCII)
@@ -21,8 +25,27 @@ KINDS = (
 )
 
 
-def find_folder(name: str, weights: bool = True) -> Path:
-    """A folder with the model's settings and tokenizer and, if asked for, its weights."""
+@contextmanager
+def model_folder(name: str, weights: bool = True) -> Iterator[Path]:
+    """A folder with the model's settings and tokenizer and, if asked for, its weights.
+
+    Errors about its files call it by the name that was given, not by its place in the cache.
+    """
+    folder = find_folder(name)
+    try:
+        if folder != path_of(name) and not is_whole(folder, weights):
+            if not has_tokenizer(folder):
+                folder = download(name, SMALL_FILES)
+            if weights:
+                read_all_but_weights(folder)  # Refuse a model before fetching gigabytes of it.
+                folder = download(name, SMALL_FILES + WEIGHT_FILES)
+        yield folder
+    except MlxgptError as error:
+        raise MlxgptError(str(error).replace(str(folder), model_name(folder))) from error
+
+
+def find_folder(name: str) -> Path:
+    """The folder that holds the model's config.json."""
     path = path_of(name)
     if (path / CONFIG).is_file():
         return path
@@ -42,13 +65,7 @@ def find_folder(name: str, weights: bool = True) -> Path:
             f"hub, first run: {install_line('hub')}"
         ) from None
     cached = try_to_load_from_cache(name, CONFIG)
-    if isinstance(cached, str) and is_whole(Path(cached).parent, weights):
-        return Path(cached).parent
-    folder = download(name, SMALL_FILES)
-    if weights:
-        read_all_but_weights(folder)  # Whatever we would refuse, refuse before fetching gigabytes.
-        folder = download(name, SMALL_FILES + WEIGHT_FILES)
-    return folder
+    return Path(cached).parent if isinstance(cached, str) else download(name, SMALL_FILES)
 
 
 def is_whole(folder: Path, weights: bool) -> bool:
@@ -61,9 +78,15 @@ def is_whole(folder: Path, weights: bool) -> bool:
 def download(name: str, patterns: list[str]) -> Path:
     from huggingface_hub import errors, snapshot_download
 
+    bars = importlib.import_module("huggingface_hub.utils")
+
     absent = f"There is no folder {name}, and"
     try:
-        return Path(snapshot_download(name, allow_patterns=patterns))
+        with ExitStack() as stack:
+            if not (bars.are_progress_bars_disabled() or (sys.stderr and sys.stderr.isatty())):
+                bars.disable_progress_bars()
+                stack.callback(bars.enable_progress_bars)
+            return Path(snapshot_download(name, allow_patterns=patterns))
     except errors.GatedRepoError as error:
         raise MlxgptError(
             f"{name} is gated. Accept its terms on its hub page, then run: hf auth login"

@@ -10,8 +10,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from mlxgpt.errors import MlxgptError
-from mlxgpt.paths import path_of
+from mlxgpt.paths import path_of, writing
 
 NAME = "tinyshakespeare.txt"
 ADDRESS = (
@@ -67,14 +66,20 @@ def is_shakespeare(content: bytes) -> bool:
 def download(address: str) -> bytes | str:
     """Return the checked text, or the reason why there is none, within the time limit."""
     import http.client
+    import ssl
     import urllib.request
 
+    import certifi
+
+    # python.org's Python for macOS trusts no certificate until the user installs some.
+    trust = ssl.create_default_context()
+    trust.load_verify_locations(certifi.where())
     answers: queue.SimpleQueue[bytes | str] = queue.SimpleQueue()
 
     def fetch() -> None:
         try:
-            with urllib.request.urlopen(address, timeout=SECONDS_LIMIT + 1) as response:
-                content = response.read(BYTE_LIMIT)
+            with urllib.request.urlopen(address, None, SECONDS_LIMIT + 1, context=trust) as reply:
+                content = reply.read(BYTE_LIMIT)
             answers.put(content if is_shakespeare(content) else "the download's SHA-256 is wrong")
         except (OSError, ValueError, http.client.HTTPException) as error:
             answers.put(str(getattr(error, "reason", error)))
@@ -104,12 +109,8 @@ def keep(content: bytes, path: Path) -> Path:
         if path.name == NAME and path.exists() and path.read_bytes() != content:
             path.replace(path.with_suffix(".old"))  # It may be the user's own edit.
         return partial.replace(path)
-    except OSError as error:
-        try:
+    except OSError:
+        with writing(tempfile.gettempdir(), "name a text file"):
             spare = Path(tempfile.mkdtemp(prefix="mlxgpt-")) / path.name
             spare.write_bytes(content)
-        except OSError:
-            raise MlxgptError(
-                f"Cannot write {path}: {error.strerror}. Make room there, or name a text file."
-            ) from error
         return spare

@@ -89,14 +89,9 @@ class Corpus:
         return None
 
     def _write(self, encoded: bytes) -> int:
-        try:
+        with files.writing_a_copy():
             self._file.write(encoded)
             self._file.flush()
-        except OSError as error:
-            raise MlxgptError(
-                f"Cannot keep a working copy of the text in {tempfile.gettempdir()}: "
-                f"{error.strerror}. Make room there, or set TMPDIR to a folder that has some."
-            ) from error
         return len(encoded)
 
 

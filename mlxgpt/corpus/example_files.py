@@ -14,6 +14,7 @@ from mlxgpt.corpus.batches import scramble
 from mlxgpt.corpus.documents import Corpus, scan
 from mlxgpt.corpus.tables import Layout, Row, Table, column_names, is_table, read_table
 from mlxgpt.errors import MlxgptError
+from mlxgpt.paths import path_of, writing
 
 LABELS, PAIRS, TEXTS = ("text", "label"), ("prompt", "completion"), ("text",)
 TELLING_COLUMNS = {"label", *PAIRS}  # a file with any of these is not meant as plain text
@@ -22,7 +23,7 @@ ROWS_LOOKED_AT = 100
 
 def holds_rows(path: str | Path, encoding: str) -> bool:
     """Whether a file is to be read as a table. JSON Lines of plain text can be too big for that."""
-    if path == files.STANDARD_INPUT or not Path(path).is_file():
+    if path == files.STANDARD_INPUT or not path_of(path).is_file():
         return False  # A pipe cannot be looked into, and then read again.
     if files.suffix_of(path) in (".csv", ".tsv"):
         return True
@@ -64,7 +65,7 @@ def read_material(
     if not tables:
         found = scan(paths, encoding=encoding, text_field=text_field)
     elif other := next((path for path in paths if path not in tables), None):
-        problem = "is not one" if Path(other).exists() else "does not exist"
+        problem = "is not one" if path_of(other).exists() else "does not exist"
         raise MlxgptError(
             f"{files.shown(tables[0])} is a table, and {files.shown(other)} {problem}. "
             "Name only tables, or only plain text."
@@ -96,5 +97,5 @@ def hold_out(table: Table, share: float) -> tuple[list[Row], list[Row]]:
 
 
 def write_rows(path: Path, rows: Iterable[Row]) -> None:
-    with path.open("w", encoding="utf-8") as file:
+    with writing(path), path.open("w", encoding="utf-8") as file:
         file.writelines(json.dumps(row.cells, ensure_ascii=False) + "\n" for row in rows)

@@ -9,11 +9,12 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
 from mlxgpt.errors import MlxgptError
+from mlxgpt.paths import path_of, writing
 
 STANDARD_INPUT = "-"
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
@@ -78,15 +79,22 @@ def open_text(path: str | Path, encoding: str) -> Iterator[IO[str]]:
         ) from error
 
 
+def writing_a_copy() -> AbstractContextManager[None]:
+    return writing(f"a working copy of the text in {tempfile.gettempdir()}", "set TMPDIR")
+
+
 def open_bytes(path: str | Path, stack: ExitStack) -> IO[bytes]:
     stream: IO[bytes]
     if path == STANDARD_INPUT:
+        if sys.stdin is None:
+            raise MlxgptError("Standard input is closed. Name a file, or pipe the text in.")
         stream = sys.stdin.buffer
     else:
-        stream = stack.enter_context(Path(path).open("rb"))  # noqa: SIM115
+        stream = stack.enter_context(path_of(path).open("rb"))
     if path == STANDARD_INPUT or not stream.seekable():
-        copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        shutil.copyfileobj(stream, copy)
+        with writing_a_copy():
+            copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            shutil.copyfileobj(stream, copy)
         stream = copy
         stream.seek(0)
     is_gzip = stream.read(2) == b"\x1f\x8b"

@@ -29,6 +29,7 @@ from mlxgpt.corpus.tokens import (
 from mlxgpt.corpus.worker import Job
 from mlxgpt.corpus.workers import core_count, encode_jobs
 from mlxgpt.errors import MlxgptError
+from mlxgpt.paths import writing
 from tokenizer import END_OF_TEXT, Tokenizer, TokenizerError
 
 JOB_BYTES = 1 << 17
@@ -53,6 +54,7 @@ def prepare_tokens(
     *,
     held_out: float = 0.1,
     reuse: Iterable[Path] = (),
+    overwrite: bool = False,
     note: Callable[[str], None] = lambda message: None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Tokens:
@@ -60,12 +62,12 @@ def prepare_tokens(
 
     A plan's tokenizer learns from the training part only. Tokens of the same text and settings
     are taken from `folder` itself or from a folder in `reuse`, if they verify. Whole tokens of
-    anything else in `folder` are never overwritten. `progress` is given bytes done and in all.
+    anything else in `folder` stay, unless `overwrite`. `progress` is given bytes done and in all.
     """
     cut = split_point(corpus, held_out)
-    try:
-        recipe = digest_of([corpus.digest, cut, describe(tokenizer)])
-        tokens = take_over(folder, recipe, reuse, note)
+    recipe = digest_of([corpus.digest, cut, describe(tokenizer)])
+    with writing(shown(folder)):
+        tokens = take_over(folder, recipe, reuse, overwrite, note)
         if tokens is None:
             learned = learn(corpus, cut, tokenizer, note)
             try:
@@ -74,13 +76,6 @@ def prepare_tokens(
                 clear(folder)  # Above all on a full disk, give the room back.
                 raise
             tokens = Tokens.open(folder)
-    except TokenizerError as error:
-        raise MlxgptError(str(error)) from error
-    except OSError as error:
-        raise MlxgptError(
-            f"Cannot write the tokens to {shown(folder)}: {error.strerror or error}. "
-            "Make room there, or choose another folder with --out."
-        ) from error
     if tokens.tokenizer.vocab_size < tokenizer.vocab_size:
         note(
             f"The text repeats too little to fill a vocabulary of {tokenizer.vocab_size:,}, "
@@ -110,7 +105,7 @@ def describe(tokenizer: Tokenizer | TokenizerPlan) -> object:
 
 
 def take_over(
-    folder: Path, recipe: str, reuse: Iterable[Path], note: Callable[[str], None]
+    folder: Path, recipe: str, reuse: Iterable[Path], overwrite: bool, note: Callable[[str], None]
 ) -> Tokens | None:
     """Return tokens that were made to this recipe before, or leave `folder` ready for new ones."""
     try:
@@ -122,10 +117,12 @@ def take_over(
     else:
         if Manifest.read(folder).recipe == recipe:
             return present
-        raise MlxgptError(
-            f"{shown(folder)} holds the tokens of another text or other settings. Give the text "
-            "and settings that made them, or choose another folder with --out."
-        )
+        if not overwrite:
+            raise MlxgptError(
+                f"{shown(folder)} holds the tokens of another text or other settings. Give the "
+                "text and settings that made them, or choose another folder with --out."
+            )
+        clear(folder)
     for source in reuse:
         # Whatever is wrong with another run's tokens is no reason to stop this one.
         with suppress(MlxgptError, OSError):
@@ -147,7 +144,7 @@ def take_over(
 
 def clear(folder: Path) -> None:
     """Remove the files, manifest first. Writing over them would reach runs that share them."""
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(exist_ok=True)
     for name in (MANIFEST, TOKENIZER, TRAIN, HELD_OUT):
         (folder / name).unlink(missing_ok=True)
     for draft in folder.glob(".partial-*"):  # of a tokenizer whose writer was killed
@@ -162,9 +159,12 @@ def learn(
     part = f"a {SAMPLE_BYTES / 1e6:g} MB sample of " if cut > SAMPLE_BYTES else ""
     note(f"Learning a vocabulary of {plan.vocab_size:,} tokens from {part}the training text.")
     special_tokens = [END_OF_TEXT] if plan.end_of_text else []
-    return Tokenizer.train(
-        corpus.sample(cut), plan.vocab_size, split=plan.split, special_tokens=special_tokens
-    )
+    try:
+        return Tokenizer.train(
+            corpus.sample(cut), plan.vocab_size, split=plan.split, special_tokens=special_tokens
+        )
+    except TokenizerError as error:
+        raise MlxgptError(str(error)) from error
 
 
 def write_tokens(

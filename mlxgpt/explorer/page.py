@@ -9,6 +9,7 @@ from string import Template
 
 from mlxgpt.errors import MlxgptError
 from mlxgpt.explorer.answers import Json, Source, about_model, embedding_map, forward_pass
+from mlxgpt.paths import writing
 
 STATIC = files("mlxgpt.explorer") / "static"
 STYLES = ("page", "figures")
@@ -64,8 +65,9 @@ def save_page(source: Source, path: Path) -> None:
             for words in questions
         }
         saved[name] = {"forward": forward, "maps": maps}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(page(saved))
+    with writing(path, "choose another place with --save"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(page(saved))
 
 
 def require_replaceable(path: Path) -> None:

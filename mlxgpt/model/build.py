@@ -19,12 +19,14 @@ ANCESTORS: dict[str, type[Model]] = {"mlp": WindowModel, "transformer": Translat
 
 def new_model(config: ModelConfig, seed: int = 0) -> Model:
     """An untrained model. MLX is lazy, so its weights cost nothing if they are replaced."""
-    mx.random.seed(seed)
-    if config.family not in ANCESTORS:
-        return Classifier(config) if config.classes else GPT(config)
-    if config.classes:
+    if config.classes and config.family in ANCESTORS:
         raise MlxgptError(f"The {config.family} family cannot learn labels. Start from a GPT.")
-    return ANCESTORS[config.family](config)
+    high, low = mx.random.state[0].tolist()  # type: ignore[index]
+    mx.random.seed(seed)
+    try:
+        return ANCESTORS.get(config.family, Classifier if config.classes else GPT)(config)
+    finally:
+        mx.random.seed(high << 32 | low)  # The caller's random numbers go on as they would have.
 
 
 def model_from(config: ModelConfig, weights: Mapping[str, mx.array]) -> Model:

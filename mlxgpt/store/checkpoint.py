@@ -23,6 +23,7 @@ from tokenizer import Tokenizer
 
 MANIFEST, TOKENIZER = "checkpoint.json", "tokenizer.json"
 WEIGHTS, OPTIMIZER = "model.safetensors", "optimizer.safetensors"
+Arrays = dict[str, mx.array]
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,11 @@ def save_checkpoint(
     weights: dict[str, mx.array],
     optimizer: dict[str, mx.array],
 ) -> None:
+    folder.parent.mkdir(exist_ok=True)
     with publish_directory(folder) as staging:
         for name, arrays in ((WEIGHTS, weights), (OPTIMIZER, optimizer)):
-            try:
-                mx.save_safetensors(str(staging / name), arrays)
-            except RuntimeError as error:  # how MLX reports a full disk
-                raise OSError(f"{name} could not be written") from error
+            with (staging / name).open("wb") as file:  # Given a path, MLX hides why a write failed.
+                mx.save_safetensors(file, arrays)
         tokenizer.save(staging / TOKENIZER)
         files = {name: describe(staging / name) for name in (WEIGHTS, OPTIMIZER, TOKENIZER)}
         write_record(staging / MANIFEST, asdict(manifest) | {"files": files})

@@ -6,6 +6,7 @@ import json
 import math
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,12 +14,12 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
+from mlxgpt.config import MOST_DIGITS
 from mlxgpt.errors import MlxgptError
 
 FORMAT = 1
 PARTIAL = ".partial-"  # readers skip such names, and the next holder of the lock deletes them
 RECORD_LIMIT = 16 << 20  # bytes
-MOST_DIGITS = 30  # in a whole number, so that arithmetic on it cannot overflow a float
 
 
 class Damaged(MlxgptError):
@@ -44,13 +45,28 @@ def flush_to_disk(path: Path) -> None:
         os.close(descriptor)
 
 
+def path_of_open(descriptor: int) -> Path:
+    """Where an open file or folder is now."""
+    if sys.platform == "darwin":
+        found = fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024))
+        return Path(os.fsdecode(found.partition(b"\0")[0]))
+    return Path(f"/proc/self/fd/{descriptor}").readlink()
+
+
+def is_open_as(path: Path, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    except OSError:
+        return False
+
+
 @contextmanager
 def publish_directory(target: Path) -> Iterator[Path]:
     """Yield an empty folder that becomes `target` only once all its files are on disk."""
     if target.exists():
         raise MlxgptError(f"{target} already exists, and is never overwritten. Name a new folder.")
     staging = partial_beside(target)
-    staging.mkdir(parents=True)
+    staging.mkdir()
     try:
         yield staging
         for path in [*staging.iterdir(), staging]:

@@ -8,37 +8,53 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from mlxgpt.errors import MlxgptError
-from mlxgpt.store.checkpoint import Checkpoint, Manifest
+from mlxgpt.paths import writing
+from mlxgpt.store.checkpoint import Arrays, Checkpoint, Manifest, save_checkpoint
 from mlxgpt.store.files import (
     PARTIAL,
     Damaged,
     has_fields,
+    is_open_as,
+    path_of_open,
     read_record,
     remove_directory,
     write_record,
 )
+from tokenizer import Tokenizer
 
 RUNS = Path("runs")
 RECORD, METRICS = "run.json", "metrics.jsonl"
 Loaded = TypeVar("Loaded")
 
 
-@dataclass(frozen=True)
 class Run:
-    folder: Path
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._lock: int | None = None  # the open folder, while this process trains in it
+
+    @property
+    def folder(self) -> Path:
+        """Where the run is now. A trainer follows a folder that is renamed or moved."""
+        if self._lock is not None and not is_open_as(self._folder, self._lock):
+            if not is_open_as(moved := path_of_open(self._lock), self._lock):
+                raise MlxgptError(
+                    f"{self._folder} was deleted or moved to another disk, so training has "
+                    "stopped. A copy of it goes on from its last checkpoint, with --resume --out."
+                )
+            self._folder = moved
+        return self._folder
 
     @classmethod
-    def newest(cls, trained: bool = False) -> "Run":
+    def newest(cls, trained: bool = False, made_by: str = "train") -> "Run":
         """The run under ./runs that changed last. `trained` prefers those with a checkpoint."""
         runs = [cls(path.parent) for path in RUNS.glob(f"*/{RECORD}")]
         if not runs:
             raise MlxgptError(
-                "There is no run under ./runs yet. Make one with `mlxgpt train`, "
+                f"There is no run under ./runs yet. Make one with `mlxgpt {made_by}`, "
                 "or name one that is elsewhere."
             )
         return max(runs, key=lambda run: (trained and bool(run.checkpoints()), run.last_change()))
@@ -46,9 +62,10 @@ class Run:
     @classmethod
     def numbered(cls, name: str) -> "Run":
         """A new, empty folder: runs/NAME-1, or the next number that is free."""
-        RUNS.mkdir(exist_ok=True)
+        with writing(RUNS):
+            RUNS.mkdir(exist_ok=True)
         for number in itertools.count(1):
-            with suppress(FileExistsError):
+            with writing(RUNS / f"{name}-{number}"), suppress(FileExistsError):
                 (RUNS / f"{name}-{number}").mkdir()
                 break
         return cls(RUNS / f"{name}-{number}")
@@ -56,6 +73,10 @@ class Run:
     @property
     def tokens(self) -> Path:
         return self.folder / "tokens"
+
+    @property
+    def examples(self) -> Path:
+        return self.folder / "examples.jsonl"
 
     def exists(self) -> bool:
         return (self.folder / RECORD).is_file()
@@ -81,28 +102,35 @@ class Run:
             # Only drafts of run.json: a folder of that name is some other command's work.
             for path in filter(Path.is_file, self.folder.glob(PARTIAL + "[0-9a-f]" * 32)):
                 path.unlink()
+            self._lock = descriptor
             yield
         finally:
+            self._lock = None
             os.close(descriptor)
 
+    def is_vacant(self) -> bool:
+        """Whether a new run may have this folder: it is empty, or its run never took a step."""
+        spare = {self.folder / ".DS_Store"}  # Finder's own
+        with suppress(MlxgptError):
+            self.record()
+            spare |= {self.folder / RECORD, self.tokens, self.examples}
+        return set(self.folder.iterdir()) <= spare
+
     def discard(self) -> None:
-        """Remove what a run with no checkpoint has written, and nothing else."""
-        for name in (RECORD, METRICS):
-            (self.folder / name).unlink(missing_ok=True)
-        for folder in (self.tokens, self.folder / "checkpoints"):
-            shutil.rmtree(folder, ignore_errors=True)
+        """Clear away a run that has no checkpoint. Whole tokens stay: they can take an hour."""
+        (self.folder / METRICS).unlink(missing_ok=True)
+        self.examples.unlink(missing_ok=True)
+        shutil.rmtree(self.folder / "checkpoints", ignore_errors=True)
+        if not (self.tokens / "manifest.json").exists():
+            shutil.rmtree(self.tokens, ignore_errors=True)
+            (self.folder / RECORD).unlink(missing_ok=True)
 
     def record(self) -> dict[str, Any]:
         return read_record(self.folder / RECORD, id=str, command=str, settings=dict)
 
     def write_record(self, record: dict[str, Any]) -> None:
-        try:
+        with writing(self.folder / RECORD):
             write_record(self.folder / RECORD, record)
-        except OSError as error:
-            raise MlxgptError(
-                f"Cannot write {self.folder / RECORD}: {error.strerror}. "
-                "Make room there, or choose another folder with --out."
-            ) from error
 
     def log(self, entry: dict[str, Any]) -> None:
         """Add a line to the log. It is only for looking at, so a full disk does not matter."""
@@ -156,6 +184,21 @@ class Run:
         if best and best == next(iter(scored)) and not scored[best].progress.get("finished"):
             return folders
         return sorted(folders, key=lambda folder: folder != best)
+
+    def save(
+        self, manifest: Manifest, tokenizer: Tokenizer, weights: Arrays, optimizer: Arrays
+    ) -> None:
+        """Add a checkpoint, and remove those that are no longer needed."""
+        target = self.checkpoint_folder(manifest.step)
+        try:
+            with writing(target, "move the run"):
+                if target not in self.checkpoints():
+                    save_checkpoint(target, manifest, tokenizer, weights, optimizer)
+                self.prune()
+        except MlxgptError:
+            if target == self.checkpoint_folder(manifest.step):
+                raise
+            self.save(manifest, tokenizer, weights, optimizer)  # The run was moved meanwhile.
 
     def prune(self) -> None:
         """Keep the newest two checkpoints, and the one with the lowest held-out loss."""

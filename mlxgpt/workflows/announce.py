@@ -1,6 +1,6 @@
 """The plan of a run, in words."""
 
-from mlxgpt.backend.device import device_name, on_gpu, slow_note
+from mlxgpt.backend.device import device_name, on_gpu, speed_warnings
 from mlxgpt.config import ModelConfig, TrainConfig
 from mlxgpt.forecast import KEPT_CHECKPOINTS, MemoryPlan, checkpoint_bytes, shape_in_words
 from mlxgpt.sizes import count_parameters
@@ -34,6 +34,4 @@ def plan_lines(
         f"Disk      up to {size_in_words(KEPT_CHECKPOINTS * checkpoint_bytes(model, training))} "
         "of checkpoints",
     ]
-    if training.precision != "float32" and not on_gpu():
-        lines.append("A CPU has no fast bfloat16 products: float32 is much quicker here.")
-    return [*lines, slow] if (slow := slow_note()) else lines
+    return lines + speed_warnings(training.precision)

@@ -4,7 +4,7 @@ import importlib.metadata
 import platform
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import mlx.core as mx
 import numpy as np
@@ -42,16 +42,17 @@ def trainer(config: ModelConfig, training: TrainConfig) -> Callable[[float], flo
                 yield step, training.learning_rate / 10
                 step += 1
 
-        tokens = sum(progress.tokens for progress in train(update, batch_at, schedule(), seed=0))
-        mx.eval(update.state)
-        return tokens / (time.perf_counter() - started)
+        with machine.limits(plan):
+            tokens = sum(done.tokens for done in train(update, batch_at, schedule(), seed=0))
+            mx.eval(update.state)
+            return tokens / (time.perf_counter() - started)
 
     speed(0)  # compiles the step
     return speed
 
 
 def sampling_speed(config: ModelConfig) -> float:
-    model, how = GPT(config), SampleConfig(SAMPLED_TOKENS, seed=0)
+    model, how = cast(GPT, new_model(config)), SampleConfig(SAMPLED_TOKENS, seed=0)
     list(sampling.generate(model, [0], how))  # compiles the kernels
     started = time.perf_counter()
     tokens = list(sampling.generate(model, [0], how))

@@ -1,25 +1,35 @@
 """Hold this machine's device against the NumPy reference."""
 
 import math
+import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import cast
 
 import mlx.core as mx
 import numpy as np
-from mlx.nn.utils import value_and_grad
-from mlx.utils import tree_flatten
+from mlx.utils import tree_map
 
-from mlxgpt import reference
+from mlxgpt import reference, sampling
+from mlxgpt.backend.device import on_gpu
 from mlxgpt.backend.forms import sampling_form, use_form
-from mlxgpt.config import GPT_FAMILIES, ModelConfig
-from mlxgpt.model.build import checked_ids, weights_of
+from mlxgpt.config import GPT_FAMILIES, ModelConfig, SampleConfig, TrainConfig
+from mlxgpt.corpus import Batch
+from mlxgpt.model.build import model_from, new_model, weights_of
 from mlxgpt.model.gpt import GPT
 from mlxgpt.model.loss import Arrays, next_token_loss
 from mlxgpt.model.tap import no_tap
 from mlxgpt.presets import PRESETS
+from mlxgpt.training.optimizer import Optimizer
+from mlxgpt.training.step import Step
+from mlxgpt.training.team import Team
 
 # Metal has one attention kernel for up to 8 positions and another for more.
 SHORT, LONG = 6, 19
+ROWS = 4  # so that a CPU's two lanes each get more than one
+RATE = 0.01
+Tree = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,13 @@ def check_device() -> Iterator[Finding]:
         yield find(family, "logits", trial.logits_error, 1e-4)
         yield find(family, "cache", trial.cache_error, 1e-4)
         yield find(family, "gradients", trial.gradient_error, 1e-3)
+        yield find(family, "bfloat16", trial.bfloat16_error, 0.2)
+    # A CPU takes half a second to build each kernel, so it compiles the default model only.
+    for family in ("mini", "modern") if on_gpu() else ("mini",):
+        trial = Trial(family)
+        for optimizer in ("muon", "adamw"):
+            yield find(family, f"{optimizer} step", partial(trial.step_error, optimizer), 1e-2)
+        yield find(family, "sampler", trial.sampler_error, 1e-4)
     yield find("mini", "initial loss", initial_loss_error, 0.01)
 
 
@@ -54,9 +71,20 @@ def find(family: str, check: str, measure: Callable[[], float], tolerance: float
     return Finding(family, check, error, tolerance)
 
 
-def batch_of(rows: np.ndarray, config: ModelConfig) -> Arrays:
-    ids = checked_ids(rows, config)
-    return {"inputs": ids[:, :-1], "targets": ids[:, 1:], "weights": mx.ones(ids[:, 1:].shape)}
+def batch_of(rows: np.ndarray) -> Batch:
+    inputs, targets = rows[:, :-1].astype(np.int32), rows[:, 1:].astype(np.int32)
+    weights, seeds = np.ones(inputs.shape, np.float32), np.arange(len(rows), dtype=np.uint32)
+    return {"inputs": inputs, "targets": targets, "weights": weights, "seeds": seeds}
+
+
+def in_float64(arrays: Arrays) -> Tree:
+    return {name: np.array(array).astype(np.float64) for name, array in arrays.items()}
+
+
+def worst_error(found: Tree, expected: Tree) -> float:
+    """Of any array, relative to its size."""
+    norm = np.linalg.norm
+    return float(np.max([norm(found[n] - array) / norm(array) for n, array in expected.items()]))
 
 
 class Trial:
@@ -66,55 +94,101 @@ class Trial:
         # Heads 64 wide take Metal's fused attention. mini's narrow ones take its other path.
         heads = 8 if family == "mini" else 2
         self.config = ModelConfig(family, 53, 21, width=128, layers=2, heads=heads, mlp_width=40)
-        self.model, self.random = GPT(self.config), np.random.default_rng(0)
+        self.random = np.random.default_rng(0)
         self.weights = {
-            name: self.random.normal(name.endswith("norm.weight"), 0.15, weight.shape)
-            for name, weight in weights_of(self.model).items()
+            name: self.random.normal(name.endswith("norm.weight"), 0.1, weight.shape)
+            for name, weight in weights_of(new_model(self.config)).items()
         }
-        self.model.load_weights([(n, mx.array(w, mx.float32)) for n, w in self.weights.items()])
-        self.ids = self.random.integers(self.config.vocab_size, size=LONG)
+        self.rows = self.random.integers(self.config.vocab_size, size=(ROWS, LONG), dtype=np.int32)
+
+    def model(self) -> GPT:
+        return cast(GPT, model_from(self.config, tree_map(mx.array, self.weights)))
+
+    def step(self, optimizer: str = "adamw") -> Step:
+        model, config = self.model(), TrainConfig(optimizer=optimizer)
+        return Step(model, Optimizer(weights_of(model), config), next_token_loss, 0, ROWS, Team())
 
     def error_in(self, logits: mx.array) -> float:
-        expected = reference.logits(self.weights, self.config, self.ids)
+        rows = self.rows[: len(logits)]
+        expected = np.stack([reference.logits(self.weights, self.config, ids) for ids in rows])
         return float(np.abs(np.array(logits) - expected).max() / np.abs(expected).max())
 
     def logits_error(self) -> float:
-        return self.error_in(self.model(checked_ids(self.ids, self.config)[None])[0])
+        return self.error_in(self.model()(mx.array(self.rows)))
 
     def cache_error(self) -> float:
         """As in sampling: a prompt, then a token at a time."""
-        caches = self.model.new_caches()
-        logits = []
-        for piece in mx.split(checked_ids(self.ids, self.config), list(range(SHORT, LONG))):
-            with use_form(sampling_form(len(piece))):
-                logits.append(self.model(piece[None], caches)[0])
-        return self.error_in(mx.concatenate(logits))
+        model, logits = self.model(), []
+        caches = model.new_caches()
+        for piece in mx.split(mx.array(self.rows[:1]), list(range(SHORT, LONG)), axis=1):
+            with use_form(sampling_form(piece.size)):
+                logits.append(model(piece, caches))
+        return self.error_in(mx.concatenate(logits, axis=1))
+
+    def gradients(self, weights: Tree, rows: np.ndarray) -> Tree:
+        """The device's, in float32 and not compiled."""
+        step = self.step()
+        step.model.load_weights(list(tree_map(mx.array, weights).items()))
+        _, count, sums = step.gradients(tree_map(mx.array, batch_of(rows)))
+        return in_float64({name: array / count for name, array in sums.items()})
 
     def gradient_error(self) -> float:
         """Each weight array's gradient along a random direction, against finite differences."""
-
-        def gradients_of(batch: Arrays) -> Arrays:
-            (_, count), sums = value_and_grad(self.model, next_token_loss)(
-                self.model, batch, no_tap
-            )
-            return {name: gradient / count for name, gradient in dict(tree_flatten(sums)).items()}
-
-        compiled = mx.compile(gradients_of, inputs=self.model.state, outputs=self.model.state)
         errors = []
-        for ids in (self.ids, self.ids[:SHORT]):
-            for name, gradient in compiled(batch_of(ids[None], self.config)).items():
+        for rows in (self.rows[:2], self.rows[2:, :SHORT]):
+            for name, gradient in self.gradients(self.weights, rows).items():
                 way = self.random.normal(size=gradient.shape)
-                expected = reference.slope(self.weights, self.config, ids, name, way)
-                found = np.vdot(np.array(gradient), way)
+                slopes = [reference.slope(self.weights, self.config, r, name, way) for r in rows]
                 # Along a random direction, a slope is about as large as the gradient is long.
-                errors.append(abs(found - expected) / max(np.linalg.norm(gradient), 1e-3))
+                size = max(float(np.linalg.norm(gradient)), 1e-3)
+                errors.append(abs(np.vdot(gradient, way) - np.mean(slopes)) / size)
+        return float(np.max(errors))
+
+    def step_error(self, optimizer: str) -> float:
+        """Three compiled steps: each one's loss, and the change that it makes to the weights."""
+        step, oracle = self.step(optimizer), reference.Optimizer(TrainConfig(optimizer=optimizer))
+        errors = []
+        for _ in range(3):
+            rows = self.random.integers(self.config.vocab_size, size=self.rows.shape)
+            before = in_float64(weights_of(step.model))
+            loss, _ = step(batch_of(rows), RATE)
+            after = in_float64(weights_of(step.model))
+            expected = oracle.changes(before, self.gradients(before, rows), RATE)
+            errors.append(worst_error({n: after[n] - before[n] for n in after}, expected))
+            losses = [reference.loss(before, self.config, ids) for ids in rows]
+            errors.append(abs(float(loss) - float(np.mean(losses))))
+        return float(np.max(errors))
+
+    def bfloat16_error(self) -> float:
+        """Gradients in bfloat16, compiled on a GPU, against those in float32."""
+        step = self.step()
+        step.model.precision = mx.bfloat16
+        add_up = step.compiled_add if on_gpu() else step.add_up
+        _, count, sums = add_up(tree_map(mx.array, batch_of(self.rows)), None)
+        found = in_float64({name: array / count for name, array in sums.items()})
+        return worst_error(found, self.gradients(self.weights, self.rows))
+
+    def sampler_error(self) -> float:
+        """How far the compiled sampler's random numbers fall outside the tokens that it drew.
+
+        It goes on past the context, and the reference ranks and cuts off the tokens by itself.
+        """
+        config, context = SampleConfig(30, temperature=1, top_k=9, seed=0), self.config.context
+        window, rng, errors = self.rows[0, :SHORT].tolist(), random.Random(config.seed), [0.0]
+        for token in sampling.generate(self.model(), window, config):
+            logits = reference.logits(self.weights, self.config, window)[-1]
+            probs = reference.softmax(np.where(logits >= np.sort(logits)[-9], logits, -np.inf))
+            end, uniform = probs[: token + 1].sum(), rng.random()
+            errors += [end - probs[token] - uniform, uniform - end]
+            window = [*window, token]
+            window = window[-(context - context // 4) :] if len(window) > context else window
         return float(np.max(errors))
 
 
 def initial_loss_error() -> float:
     """An untrained model should find all V tokens equally likely, which costs ln V."""
     config = PRESETS["mini"].model
-    mx.random.seed(0)
     rows = np.random.default_rng(0).integers(config.vocab_size, size=(16, config.context + 1))
-    total, count = next_token_loss(GPT(config), batch_of(rows, config), no_tap)
+    model = cast(GPT, new_model(config))
+    total, count = next_token_loss(model, tree_map(mx.array, batch_of(rows)), no_tap)
     return abs(float(total / count) - math.log(config.vocab_size))

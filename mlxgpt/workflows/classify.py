@@ -30,7 +30,8 @@ def classify(
     model: LanguageModel | Name, texts: str | Iterable[str], *, note: Note = ignore
 ) -> list[Prediction]:
     """The likeliest label of each text."""
-    return predict(loaded(model, note), [texts] if isinstance(texts, str) else [*texts], note)[0]
+    model = loaded(model, note, made_by="finetune")
+    return predict(model, [texts] if isinstance(texts, str) else [*texts], note)[0]
 
 
 def classify_rows(
@@ -57,7 +58,7 @@ def predict(
 def labels_of(model: LanguageModel) -> list[str]:
     if not model.gpt.config.classes:
         raise MlxgptError(
-            f"{model.source} has not learned any labels. Teach it with `mlxgpt finetune` on a file "
+            f"{model.name} has not learned any labels. Teach it with `mlxgpt finetune` on a file "
             "of text and label, or prompt it with `mlxgpt eval --task`."
         )
     return list(model.details["labels"])

@@ -10,14 +10,14 @@ import mlx.core as mx
 import numpy as np
 from mlx.utils import tree_map
 
-from mlxgpt.backend.device import device_name, release_memory
+from mlxgpt.backend.device import device_name
 from mlxgpt.backend.lanes import split_rows
 from mlxgpt.config import ModelConfig, TrainConfig
 from mlxgpt.corpus import Corpus, window_batches
 from mlxgpt.corpus.prepare import BYTES_PER_PROCESS, learn, split_point
 from mlxgpt.corpus.tokens import id_type
 from mlxgpt.corpus.workers import core_count
-from mlxgpt.forecast import KEPT_CHECKPOINTS, MemoryPlan, checkpoint_bytes
+from mlxgpt.forecast import KEPT_CHECKPOINTS, MemoryPlan, checkpoint_bytes, step_flops
 from mlxgpt.model.build import new_model
 from mlxgpt.model.loss import next_token_loss
 from mlxgpt.sizes import count_parameters, training_flops_per_token
@@ -28,8 +28,8 @@ from mlxgpt.workflows.events import Report, ignore, notes_to
 from mlxgpt.workflows.job import Machine
 from mlxgpt.workflows.pretrain_settings import begin, tokenizer_plan
 from mlxgpt.workflows.runs import pick
-from mlxgpt.workflows.speed import usable_flops
-from mlxgpt.workflows.text_job import HELD_OUT_LIMIT
+from mlxgpt.workflows.speed import LARGE_MODEL_SHARE, matmul_peak, usable_flops
+from mlxgpt.workflows.text_job import HELD_OUT_LIMIT, too_little_text
 from tokenizer import Tokenizer
 
 ENCODED_BYTES = 200_000  # of the text, from which the rest is judged
@@ -75,10 +75,18 @@ def dry_run(
         plan = machine.plan(config, training)
         for line in plan_lines(config, config.context, training, plan, machine):
             note(line)
-        note("Timing a few steps.")
         ids = np.resize(ids, min(round(cut * tokens_per_byte), TRIAL_TOKENS))
-        each = step_seconds(config, training, plan, machine, ids)
-        release_memory()
+        if len(ids) <= config.context:
+            raise too_little_text(len(ids), settings)
+        peak = min(team.gather(matmul_peak(training.precision)))
+        if step_flops(config, training, 1, plan.recompute) > TIMED_SECONDS * peak:
+            note("A step is too slow to time here, so it is estimated from a matrix product.")
+            flops = step_flops(config, training, machine.rows(training), plan.recompute)
+            each = flops / (LARGE_MODEL_SHARE * peak)
+        else:
+            note("Timing a few steps.")
+            with machine.limits(plan):
+                each = step_seconds(config, training, plan, machine, ids)
 
     held_out = min(round((corpus.byte_count - cut) * tokens_per_byte), HELD_OUT_LIMIT)
     tokens = training.batch_size * config.context

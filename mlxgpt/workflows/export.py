@@ -11,7 +11,7 @@ from mlxgpt.convert.gguf_export import file_writer
 from mlxgpt.convert.hf_export import folder_writer
 from mlxgpt.convert.hf_weights import LABEL_HEAD
 from mlxgpt.errors import MlxgptError
-from mlxgpt.paths import path_of
+from mlxgpt.paths import path_of, writing
 from mlxgpt.store.files import flush_to_disk, partial_beside, publish_directory
 from mlxgpt.workflows.language_model import LanguageModel
 from mlxgpt.workflows.loading import Name, Note, loaded
@@ -48,14 +48,10 @@ def export(
         write, publish = file_writer(model.network, model.tokenizer, details, target.stem), new_file
     else:
         write, publish = folder_writer(model.network, model.tokenizer, details), publish_directory
-    try:
+    with writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
         with publish(target) as draft:
             write(draft)
-    except OSError as error:  # Its own message would name the hidden draft.
-        raise MlxgptError(
-            f"{target} could not be written: {error.strerror or error}. "
-            "Free some space, or name another place."
-        ) from error
     if config.classes:
         note(
             f"The label head is in {LABEL_HEAD}. mlxgpt reads it back, "
@@ -95,7 +91,6 @@ def require_new(target: Path) -> None:
 @contextmanager
 def new_file(target: Path) -> Iterator[Path]:
     """Yield a path that becomes `target` only once the file is on disk."""
-    target.parent.mkdir(parents=True, exist_ok=True)
     draft = partial_beside(target)
     try:
         yield draft

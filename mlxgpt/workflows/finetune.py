@@ -13,7 +13,7 @@ from mlxgpt.corpus.labels import label_names
 from mlxgpt.corpus.tables import Table
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.build import new_model
-from mlxgpt.paths import path_of
+from mlxgpt.paths import model_name, path_of
 from mlxgpt.recipes import BYTES_PER_TOKEN, FEWEST_STEPS
 from mlxgpt.store.run import Run
 from mlxgpt.workflows.adapt import with_end_of_text, with_labels
@@ -21,7 +21,7 @@ from mlxgpt.workflows.events import Report, TrainResult, ignore, notes_to
 from mlxgpt.workflows.example_jobs import completion_job, label_job
 from mlxgpt.workflows.fit import fit
 from mlxgpt.workflows.job import Machine
-from mlxgpt.workflows.kept_examples import digest_of_examples, keeping, kept_examples
+from mlxgpt.workflows.kept_examples import digest_of_examples, keep_examples, kept_examples
 from mlxgpt.workflows.language_model import LanguageModel
 from mlxgpt.workflows.loading import Name, load, loaded
 from mlxgpt.workflows.runs import Settings, new_run, overlay, pick, require_same_data, resumed_run
@@ -73,19 +73,20 @@ def finetune(
             settings, material, start = begin(model, names, options, note)
             run = stack.enter_context(new_run("finetune", "finetuned", out, settings))
             if isinstance(material, Table):
-                stack.enter_context(keeping(run, material))
+                keep_examples(run, material)
         start = adapted(start, settings)
+        rate = usual_rate(start.config.width)
         if isinstance(material, Table):
             train, held_out = hold_out(material, settings["held_out"])
             note(f"Examples  {len(train):,} to train on, {len(held_out):,} held out")
             make_job = label_job if settings["kind"] == "labels" else completion_job
-            job = make_job(start, train, held_out, settings, note)
+            job = replace(make_job(start, train, held_out, settings, note), usual_rate=rate)
             result = fit(job, run, settings, machine, on_event)
             return replace(result, text=job.sample()) if job.sample and result.finished else result
-        tokens = tokens_for(run, material, start.tokenizer, settings["held_out"], on_event)
+        tokens = tokens_for(run, material, start.tokenizer, settings, on_event)
         note(f"Tokens    {len(tokens.train):,} to train on, {len(tokens.held_out):,} held out")
         job = text_job(start.network, tokens, settings, machine.team)
-        job = replace(job, details=job.details | {"context": settings["context"]})
+        job = replace(job, usual_rate=rate, details=job.details | {"context": settings["context"]})
         return with_verdict(fit(job, run, settings, machine, on_event), job, tokens)
 
 
@@ -110,7 +111,7 @@ def begin(
     defaults = {
         "context": usual,
         "batch_size": 32 if facts["kind"] == "labels" else 8,
-        "learning_rate": float(f"{RATE_TIMES_WIDTH / max(config.width, 64):.2g}"),
+        "learning_rate": usual_rate(config.width),
     }
     settings = overlay(DEFAULTS | defaults, options)
     require("context", settings["context"], 2, config.context)
@@ -118,8 +119,12 @@ def begin(
         settings["steps"] = usual_steps(material, settings)
     name = model if isinstance(model, str | Path) else base.source
     how = "a model with the shape and tokenizer of " * settings["from_scratch"]
-    note(f"Training {how}{name} on {KINDS[facts['kind']]}.")
+    note(f"Training {how}{model_name(Path(str(name)))} on {KINDS[facts['kind']]}.")
     return settings | facts | {"model": lasting_name(name), "files": list(files)}, material, base
+
+
+def usual_rate(width: int) -> float:
+    return float(f"{RATE_TIMES_WIDTH / max(width, 64):.2g}")
 
 
 def facts_of(material: Material) -> Settings:

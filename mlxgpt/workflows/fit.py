@@ -8,12 +8,12 @@ from dataclasses import asdict, replace
 import mlx.core as mx
 from mlx.utils import tree_map
 
-from mlxgpt.backend.device import advice_for, peak_memory, release_memory
+from mlxgpt.backend.device import advice_for, kept_awake, peak_memory
 from mlxgpt.config import TrainConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.build import weights_of
 from mlxgpt.sizes import count_parameters
-from mlxgpt.store.checkpoint import Manifest, save_checkpoint
+from mlxgpt.store.checkpoint import Manifest
 from mlxgpt.store.run import Run
 from mlxgpt.training.loop import Diverged, require_finite, train
 from mlxgpt.units import time_in_words
@@ -35,7 +35,7 @@ FORETELL_STEPS, FORETELL_SECONDS = 3, 5
 def fit(job: Job, run: Run, settings: Settings, machine: Machine, report: Report) -> TrainResult:
     """Train from the run's last whole checkpoint, or from the start, until done or stopped."""
     fitting = Fitting(job, run, settings, machine, report)
-    with stop_requests(fitting.listener.ask_to_stop):
+    with machine.limits(fitting.plan), kept_awake(), stop_requests(fitting.listener.ask_to_stop):
         try:
             fitting.train()
         except KeyboardInterrupt:
@@ -48,8 +48,6 @@ def fit(job: Job, run: Run, settings: Settings, machine: Machine, report: Report
             if advice is None:
                 raise
             raise MlxgptError(advice + fitting.way_on()) from error
-        finally:
-            release_memory()
     if fitting.listener.failure:
         raise fitting.listener.failure
     return fitting.result()
@@ -71,7 +69,7 @@ class Fitting:
         step, standing, self.scores = restore(run, settings, self.update, self.note)
         self.clock = Clock(config, step, standing, machine.started, job.evaluation_tokens)
         record = run.record()
-        self.run_id, self.resume = record["id"], resume_command(record["command"], run.folder)
+        self.run_id, self.command = record["id"], record["command"]
         self.losses: list[float] = []  # since the last line of the log
         self.reason = ""  # why the last stretch ended
         self.foretold = False
@@ -161,15 +159,14 @@ class Fitting:
         progress = asdict(clock.standing) | {"run": self.run_id, "length": length}
         manifest = Manifest(job.model.config, clock.step, self.scores, job.details, progress)
         weights, optimizer = weights_of(job.model), self.update.optimizer.saved()
-        folder = self.run.checkpoint_folder(clock.step)
         try:
-            save_checkpoint(folder, manifest, job.tokenizer, weights, optimizer)
-        except OSError as error:
-            raise MlxgptError(
-                f"Step {clock.step} could not be saved in {self.run.folder}: "
-                f"{error.strerror or error}. If the disk is full, make room.{self.way_on()}"
-            ) from error
-        self.run.prune()
+            self.run.save(manifest, job.tokenizer, weights, optimizer)
+        except MlxgptError as error:
+            raise MlxgptError(f"{error}{self.way_on()}") from error
+
+    @property
+    def resume(self) -> str:
+        return resume_command(self.command, self.run.folder)
 
     def way_on(self) -> str:
         if not self.run.checkpoints():
@@ -178,7 +175,7 @@ class Fitting:
 
     def way_back(self) -> str:
         """At the same rate, a resumed run would diverge at the same step."""
-        lower = f"--learning-rate {self.config.learning_rate / 3:.2g}"
+        lower = f"--learning-rate {min(self.config.learning_rate / 3, self.job.usual_rate):.2g}"
         if not (folders := self.run.checkpoints()):
             return f"Start again with a lower rate, such as {lower}."
         return (

@@ -2,10 +2,11 @@
 
 import math
 import signal
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from mlxgpt.workflows.events import Event, Note, Report
 
@@ -45,12 +46,23 @@ class Listener:
 
 
 @contextmanager
-def stop_requests(ask_to_stop: Callable[[], None]) -> Iterator[None]:
+def handling(handler: Callable[[int, object], None], numbers: Iterable[int]) -> Iterator[None]:
+    on_main_thread = threading.current_thread() is threading.main_thread()  # No other gets signals.
+    with ExitStack() as undo:
+        for number in numbers if on_main_thread else ():
+            undo.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+def exit_on_signals() -> AbstractContextManager[None]:
+    """Make SIGTERM and a closed terminal unwind the stack, as Ctrl-C does, so that it cleans up."""
+    fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    return handling(lambda number, _: sys.exit(128 + number), fatal)
+
+
+def stop_requests(ask_to_stop: Callable[[], None]) -> AbstractContextManager[None]:
     """The first of those signals calls `ask_to_stop`. A later Ctrl-C interrupts as usual."""
     first = math.inf
-    if threading.current_thread() is not threading.main_thread():
-        yield  # Only the main thread gets signals.
-        return
 
     def request(number: int, frame: object) -> None:
         nonlocal first
@@ -60,12 +72,5 @@ def stop_requests(ask_to_stop: Callable[[], None]) -> Iterator[None]:
         elif number == signal.SIGINT and time.monotonic() > first + ECHO_SECONDS:
             raise KeyboardInterrupt
 
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup, training goes on.
-        numbers.append(signal.SIGHUP)
-    before = {number: signal.signal(number, request) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN  # Training then goes on.
+    return handling(request, [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not under_nohup)])

@@ -1,13 +1,15 @@
 """What one kind of training hands to `fit`, and the machine that it is fitted to."""
 
+import math
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import mlx.core as mx
 
-from mlxgpt.backend.device import memory_budget, set_limits
+from mlxgpt.backend.device import memory_budget, memory_limits
 from mlxgpt.config import ModelConfig, TrainConfig, require
 from mlxgpt.corpus import Batch
 from mlxgpt.errors import MlxgptError
@@ -33,6 +35,7 @@ class Job:
     evaluation_tokens: int  # how many tokens `evaluate` reads, which decides how often it runs
     sample: Callable[[], str] | None = None  # a short text for the log, at each evaluation
     details: dict[str, Any] = field(default_factory=dict)  # kept in every checkpoint
+    usual_rate: float = math.inf  # the preset's learning rate, to advise if training diverges
     longest: int | None = None  # positions in the longest row, if fewer than the context
 
 
@@ -43,6 +46,10 @@ class Machine:
     memory: float | None = None  # GB for each rank
     team: Team = field(default_factory=Team.alone)
     started: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        if self.memory is not None:
+            require("memory", self.memory, 0.01, 1e6, kind=float)
 
     @classmethod
     def shared(cls, memory: float | None, team: Team) -> "Machine":
@@ -58,10 +65,7 @@ class Machine:
 
     @property
     def budget(self) -> float:
-        if self.memory is None:
-            return memory_budget()
-        require("memory", self.memory, 0.01, 1e6, kind=float)
-        return self.memory * GB
+        return memory_budget() if self.memory is None else self.memory * GB
 
     def plan(self, config: ModelConfig, training: TrainConfig) -> MemoryPlan:
         """How this machine takes its share of a batch. It refuses a model that cannot fit."""
@@ -77,8 +81,11 @@ class Machine:
         """The largest share of a batch that any rank has."""
         return -(-training.batch_size // self.team.size)
 
+    def limits(self, plan: MemoryPlan) -> AbstractContextManager[None]:
+        roomy = ROOM * plan.peak <= self.budget
+        return memory_limits((self.budget - PROGRAM) / SLACK, plan.peak, roomy)
+
     def step_for(self, model: Model, loss: Loss, training: TrainConfig, plan: MemoryPlan) -> Step:
-        set_limits((self.budget - PROGRAM) / SLACK, plan.peak, ROOM * plan.peak <= self.budget)
         model.precision, model.recompute = getattr(mx, training.precision), plan.recompute
         optimizer = Optimizer(weights_of(model), training)
         return Step(model, optimizer, loss, training.dropout, plan.micro_batch, self.team)

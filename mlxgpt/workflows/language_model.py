@@ -14,6 +14,7 @@ from mlxgpt.config import ModelConfig, SampleConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.build import checked_ids
 from mlxgpt.model.gpt import GPT, Model
+from mlxgpt.paths import model_name
 from tokenizer import Tokenizer
 
 
@@ -32,6 +33,11 @@ class LanguageModel:
     @property
     def config(self) -> ModelConfig:
         return self.network.config
+
+    @property
+    def name(self) -> str:
+        """For messages."""
+        return model_name(self.source) if self.source else "This model"
 
     @property
     def gpt(self) -> GPT:
@@ -101,7 +107,7 @@ class LanguageModel:
         yield waiting
 
     def __repr__(self) -> str:
-        return f"<LanguageModel {self.config.family} from {self.source}>"
+        return f"<LanguageModel {self.config.family} from {self.source and self.name}>"
 
 
 def starts_any(text: str, stops: Sequence[str]) -> bool:

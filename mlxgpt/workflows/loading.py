@@ -8,7 +8,7 @@ from mlxgpt.config import ModelConfig
 from mlxgpt.convert.hf_config import read_config
 from mlxgpt.convert.hf_import import read_model
 from mlxgpt.convert.hf_tokenizer import read_tokenizer
-from mlxgpt.convert.hub import find_folder
+from mlxgpt.convert.hub import model_folder
 from mlxgpt.corpus import Tokens
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.build import model_from
@@ -36,26 +36,32 @@ def load(model: Name = None, *, note: Note = warnings.warn) -> LanguageModel:
 
     if folders := find_checkpoints(model):
         return first_whole(folders, ours, note)
-    folder = find_folder(str(model))
-    network, tokenizer, details = read_model(folder)
+    with model_folder(str(model)) as folder:
+        network, tokenizer, details = read_model(folder)
     return LanguageModel(network, tokenizer, folder, details=details)
 
 
-def loaded(model: LanguageModel | Name, note: Note = warnings.warn) -> LanguageModel:
-    """The public functions take a model, or a name for one."""
-    return model if isinstance(model, LanguageModel) else load(model, note=note)
+def loaded(
+    model: LanguageModel | Name, note: Note = warnings.warn, made_by: str = "train"
+) -> LanguageModel:
+    """The public functions take a model, or a name for one. `made_by` is the command to advise."""
+    if isinstance(model, LanguageModel):
+        return model
+    return load(Run.newest(True, made_by).folder if model is None else model, note=note)
 
 
 def load_tokenizer(model: Name = None, *, note: Note = warnings.warn) -> Tokenizer:
     if folders := find_checkpoints(model):
         return first_whole(folders, Checkpoint.tokenizer, note)
-    return read_tokenizer(find_folder(str(model), weights=False))
+    with model_folder(str(model), weights=False) as folder:
+        return read_tokenizer(folder)
 
 
 def load_config(model: Name = None, *, note: Note = warnings.warn) -> ModelConfig:
     if folders := find_checkpoints(model):
         return first_whole(folders, lambda checkpoint: checkpoint.manifest.config, note)
-    return read_config(find_folder(str(model), weights=False))
+    with model_folder(str(model), weights=False) as folder:
+        return read_config(folder)
 
 
 def find_checkpoints(model: Name) -> list[Path]:

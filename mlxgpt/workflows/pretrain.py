@@ -10,6 +10,8 @@ from typing import Any
 from mlxgpt.config import ModelConfig
 from mlxgpt.corpus import Corpus
 from mlxgpt.model.build import new_model
+from mlxgpt.paths import path_of
+from mlxgpt.presets import PRESETS
 from mlxgpt.store.run import Run
 from mlxgpt.training.team import Team
 from mlxgpt.workflows.events import Report, TrainResult, ignore, notes_to
@@ -45,12 +47,13 @@ def train(
                 folder = out if team.leads else stack.enter_context(tempfile.TemporaryDirectory())
                 run = stack.enter_context(new_run("train", settings["preset"], folder, settings))
         with team.together():
-            tokens = tokens_for(run, corpus, tokenizer_plan(settings), settings["held_out"], report)
+            tokens = tokens_for(run, corpus, tokenizer_plan(settings), settings, report)
             config = replace(pick(ModelConfig, settings), vocab_size=tokens.tokenizer.vocab_size)
             job = text_job(new_model(config, settings["seed"]), tokens, settings, team)
         team.require_agreement({"tokens": tokens.digest})
         note(f"Tokens    {len(tokens.train):,} to train on, {len(tokens.held_out):,} held out")
-        result = fit(job, run, settings, machine, report)
+        usual = PRESETS.get(settings["preset"], PRESETS["modern"]).training.learning_rate
+        result = fit(replace(job, usual_rate=usual), run, settings, machine, report)
         return with_verdict(result, job, tokens) if team.leads else result
 
 
@@ -63,7 +66,7 @@ def resuming(
     note: Callable[[str], None],
 ) -> Iterator[tuple[Run, Settings, Corpus | None]]:
     """Only the leader has the run. The others learn its settings, and work in a passing folder."""
-    if out is None and len(files) == 1 and Run(Path(files[0])).exists():
+    if out is None and len(files) == 1 and Run(path_of(files[0])).exists():
         out, files = files[0], []
     if options.get("preset"):
         options = options | {"preset": options["preset"].lower()}

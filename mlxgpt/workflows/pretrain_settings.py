@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from mlxgpt.config import ModelConfig, TrainConfig, require, require_choice
+from mlxgpt.config import LARGEST_SIZE, ModelConfig, TrainConfig, require, require_choice
 from mlxgpt.corpus import Corpus, TokenizerPlan, default_text
 from mlxgpt.errors import MlxgptError
 from mlxgpt.forecast import TEXT_PRESETS
@@ -78,7 +78,7 @@ def settings_of(preset: Preset, options: dict[str, Any], machine: Machine) -> Se
             remedy = IN_PYTHON.get(unknown[0], "See `mlxgpt train --help`.")
             raise MlxgptError(f"There is no option named {unknown[0]}. {remedy}")
         if (width := options.get("width")) is not None:
-            require("width", width, 1)
+            require("width", width, 1, LARGEST_SIZE * model.width // model.mlp_width)
             defaults["mlp_width"] = width * model.mlp_width // model.width
             if model.head_width == HEAD_WIDTH:
                 defaults["heads"] = max(width // HEAD_WIDTH, 1)

@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 
 from mlxgpt.config import ModelConfig, TrainConfig
 from mlxgpt.errors import MlxgptError
-from mlxgpt.paths import path_of
+from mlxgpt.paths import path_of, writing
 from mlxgpt.store.files import Damaged, as_stored, has_fields, is_number
 from mlxgpt.store.run import RECORD, Run
 from mlxgpt.version import __version__
+from mlxgpt.workflows.interrupts import exit_on_signals
 
 # One flat table, named as the command's options are. It is stored in run.json.
 Settings = dict[str, Any]
@@ -56,18 +57,14 @@ def resume_command(command: str, folder: Path) -> str:
 def new_run(command: str, name: str, out: str | Path | None, settings: Settings) -> Iterator[Run]:
     """Make a run in `out`, or else in runs/NAME-N. `command` is what follows `mlxgpt` to resume it.
 
-    If it fails before it has a checkpoint, it is removed, so that the folder can be used again.
+    If it fails before it has a checkpoint, only its tokens stay, and its name can be used again.
     """
     run = Run.numbered(name) if out is None else run_in(out)
     made_here = out is None or not run.folder.exists()
-    try:
+    with writing(run.folder):
         run.folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise MlxgptError(
-            f"Cannot make the folder {run.folder}: {error.strerror}. Choose another with --out."
-        ) from error
-    with run.locked():
-        if any(path.name != ".DS_Store" for path in run.folder.iterdir()):  # Finder's own
+    with run.locked(), exit_on_signals():
+        if not run.is_vacant():
             resume = f"continue it with `{resume_command(command, run.folder)}`, or "
             raise MlxgptError(
                 f"{run.folder} already exists, and is never overwritten: "
@@ -81,6 +78,7 @@ def new_run(command: str, name: str, out: str | Path | None, settings: Settings)
         try:
             # Checkpoints name their run by this id, which outlasts any change to the settings.
             record = {"id": uuid.uuid4().hex, "command": command, "settings": settings}
+            run.examples.unlink(missing_ok=True)
             run.write_record(record | {"versions": versions})
             yield run
         except BaseException:
@@ -96,7 +94,7 @@ def resumed_run(
     command: str, out: str | Path | None, options: Mapping[str, Any], note: Callable[[str], None]
 ) -> Iterator[tuple[Run, Settings]]:
     """Take up the run in `out`, or else the newest. Options may repeat or lengthen it."""
-    run = Run.newest() if out is None else run_in(out)
+    run = Run.newest(made_by=command) if out is None else run_in(out)
     if not run.exists():
         raise MlxgptError(f"{run.folder} holds no run to resume. Leave out --resume to start one.")
     with run.locked():

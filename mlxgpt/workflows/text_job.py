@@ -1,6 +1,7 @@
 """The job of predicting plain text, whether from scratch or from a trained model."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from mlxgpt.corpus import (
 )
 from mlxgpt.corpus.bpe_dropout import with_bpe_dropout
 from mlxgpt.corpus.files import shown
+from mlxgpt.corpus.prepare import clear
+from mlxgpt.errors import MlxgptError
 from mlxgpt.model.gpt import Model
 from mlxgpt.model.loss import next_token_loss
 from mlxgpt.paths import path_of
@@ -70,19 +73,33 @@ def tokens_for(
     run: Run,
     corpus: Corpus | None,
     plan: Tokenizer | TokenizerPlan,
-    held_out: float,
+    settings: Settings,
     report: Report,
 ) -> Tokens:
     if corpus is None:
         return Tokens.open(run.tokens)
-    return prepare_tokens(
+    tokens = prepare_tokens(
         corpus,
         run.tokens,
         plan,
-        held_out=held_out,
+        held_out=settings["held_out"],
+        overwrite=not run.checkpoints(),
         reuse=sorted({*run.folder.parent.glob("*/tokens"), *RUNS.glob("*/tokens")} - {run.tokens}),
         note=notes_to(report),
         progress=lambda done, total: report(Encoding(done / total)),
+    )
+    if len(tokens.train) <= settings["context"]:
+        clear(run.tokens)  # Too few to be worth keeping.
+        raise too_little_text(len(tokens.train), settings)
+    return tokens
+
+
+def too_little_text(tokens: int, settings: Settings) -> MlxgptError:
+    context, share = settings["context"], settings["held_out"]
+    held, option = (f" once {100 * share:g}% is held out", " or --held-out") if share else ("", "")
+    return MlxgptError(
+        f"The text has {tokens:,} tokens to train on{held}, and a context of {context:,} needs at "
+        f"least {context + 1:,}. Give more text, or lower --context{option}."
     )
 
 
@@ -127,7 +144,9 @@ def with_verdict(result: TrainResult, job: Job, tokens: Tokens) -> TrainResult:
     """Add a sample, and the score of a compressor that the model ought to beat."""
     if not result.finished:
         return result
-    baseline = {"xz_bits_per_byte": xz_bits_per_byte(tokens)} if len(tokens.held_out) else {}
+    baseline = {}
+    with suppress(ImportError):  # Python can be built without lzma.
+        baseline = {"xz_bits_per_byte": xz_bits_per_byte(tokens)} if len(tokens.held_out) else {}
     writer = LanguageModel(job.model, job.tokenizer, details=job.details)
     text = writer.generate(max_tokens=80, seed=0)
     return replace(result, scores=result.scores | baseline, text=text)

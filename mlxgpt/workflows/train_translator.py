@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mlxgpt.config import ModelConfig, TrainConfig, require, require_choice
+from mlxgpt.config import LARGEST_SIZE, ModelConfig, TrainConfig, require, require_choice
 from mlxgpt.corpus import Batch
 from mlxgpt.corpus.examples import example_batches, scoring_groups
 from mlxgpt.corpus.pairs import (
@@ -90,7 +90,7 @@ def begin(options: dict[str, Any], machine: Machine, note: Note) -> tuple[Settin
     if unknown := sorted(options.keys() - (defaults.keys() - {"family", "classes", "window"})):
         raise MlxgptError(f"There is no option named {unknown[0]}. See `mlxgpt {COMMAND} --help`.")
     if (width := options.get("width")) is not None:
-        require("width", width, 1)
+        require("width", width, 1, LARGEST_SIZE * preset.model.width // preset.model.mlp_width)
         defaults["mlp_width"] = width * preset.model.mlp_width // preset.model.width
         defaults["heads"] = max(width // preset.model.head_width, 1)
     settings = overlay(defaults, options)
@@ -143,6 +143,7 @@ def job_for(run: Run, pairs: list[Pair], settings: Settings, note: Note) -> Job:
         example_batches(lengths, batch_of, settings["batch_size"], settings["seed"]),
         evaluate,
         evaluation_tokens=sum(example.length for example in held_out),
+        usual_rate=PRESETS.get(settings["preset"], PRESETS["translator"]).training.learning_rate,
         # A row is a source and a target, and each passes through a stack of its own.
         longest=2 * pair_batch([longest], context)["inputs"].size,
     )

@@ -33,13 +33,14 @@ def translate(
 ) -> list[str]:
     """One line for each sentence, and a blank for a blank. A beam of 1 is greedy."""
     sentences = [sentences] if isinstance(sentences, str) else sentences
-    return [translation.text for translation in translations(loaded(model), sentences, beam)]
+    model = loaded(model, made_by="translate train")
+    return [translation.text for translation in translations(model, sentences, beam)]
 
 
 def translator_of(model: LanguageModel) -> Translator:
     if not isinstance(model.network, Translator):
         raise MlxgptError(
-            f"{model.source or 'This model'} is not a translator: it continues text. Name one "
+            f"{model.name} is not a translator: it continues text. Name one "
             "with --model, or make one with `mlxgpt translate train PAIRS`."
         )
     return model.network
