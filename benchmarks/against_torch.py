@@ -17,7 +17,7 @@ import torch_gpt
 from mlxgpt.backend.device import device_name
 from mlxgpt.config import ModelConfig
 from mlxgpt.presets import PRESETS
-from mlxgpt.workflows.bench import SAMPLED_TOKENS, sampling_speed, trainer
+from mlxgpt.tools.bench import SAMPLED_TOKENS, sampling_speed, trainer
 
 Speed = Callable[[float], float]  # seconds to run for -> tokens a second
 

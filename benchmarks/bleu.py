@@ -11,7 +11,7 @@ import time
 from sacrebleu.metrics import BLEU
 
 import mlxgpt
-from mlxgpt.corpus.pairs import read_pairs
+from mlxgpt.examples.pairs import read_pairs
 
 
 def main() -> None:

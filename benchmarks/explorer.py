@@ -14,7 +14,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from mlxgpt.workflows.loading import load_tokenizer
+from mlxgpt.loading import load_tokenizer
 
 TIMED = """async ([id, value]) => {
   const field = document.getElementById(id), main = document.querySelector("main");

@@ -36,7 +36,7 @@ def in_mlxgpt(folder: str) -> Writer:
     def write(count: int) -> list[int]:
         greedy = SampleConfig(max_tokens=count, temperature=0)
         ids = list(model.continue_ids(model.prompt_ids(PROMPT), greedy))
-        "".join(model.spell(ids))  # The others spell their tokens too.
+        "".join(model.detokenize(ids))  # The others spell their tokens too.
         return ids
 
     return write

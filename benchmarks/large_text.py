@@ -19,7 +19,10 @@ from pathlib import Path
 
 import numpy as np
 
-from mlxgpt.corpus import TokenizerPlan, longest_copy, prepare_tokens, scan, xz_bits_per_byte
+from mlxgpt.evaluation.baseline import xz_bits_per_byte
+from mlxgpt.evaluation.copying import longest_copy
+from mlxgpt.text.documents import scan
+from mlxgpt.tokens.prepare import TokenizerPlan, prepare_tokens
 
 # Letters, what stands between words, what ends a sentence, and the share of paragraphs.
 SCRIPTS = [

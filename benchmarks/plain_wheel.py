@@ -13,7 +13,7 @@ import sys
 MEASURE = """
 from dataclasses import replace
 from mlxgpt.presets import PRESETS
-from mlxgpt.workflows.bench import trainer
+from mlxgpt.tools.bench import trainer
 mini = PRESETS["mini"]
 print(trainer(mini.model, replace(mini.training, optimizer="adamw"))(4))
 """

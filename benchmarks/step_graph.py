@@ -16,6 +16,8 @@ from typing import Any
 from unittest.mock import patch
 
 import mlxgpt  # noqa: F401  (it has to come before MLX)
+from mlxgpt.distributed.world import World
+from mlxgpt.trainer.parallel import CompiledStep
 
 # isort: split
 import mlx.core as mx
@@ -25,13 +27,10 @@ from mlx.utils import tree_flatten, tree_map
 from mlxgpt.backend.forms import FORMS, use_form
 from mlxgpt.backend.fused import VECTOR_KERNEL_QUERIES
 from mlxgpt.config import ModelConfig, TrainConfig
-from mlxgpt.corpus import window_batches
-from mlxgpt.model.build import new_model, weights_of
+from mlxgpt.model.build import new_model
 from mlxgpt.model.loss import next_token_loss
 from mlxgpt.presets import PRESETS
-from mlxgpt.training.optimizer import Optimizer
-from mlxgpt.training.step import Step
-from mlxgpt.training.team import Team
+from mlxgpt.tokens.windows import window_batches
 
 # These share their input's memory and launch nothing.
 VIEWS = {"Broadcast", "CustomTransforms", "ExpandDims", "Flatten", "Reshape", "Slice", "Split"}
@@ -39,13 +38,13 @@ VIEWS |= {"Squeeze", "StopGradient", "Transpose", "Unflatten"}
 FUSED_HEAD_WIDTHS = (64, 72, 80, 96, 128)  # Metal spells out attention for any other.
 
 
-def one_step(config: ModelConfig, training: TrainConfig) -> tuple[Step, dict[str, mx.array]]:
+def one_step(
+    config: ModelConfig, training: TrainConfig
+) -> tuple[CompiledStep, dict[str, mx.array]]:
     """A step in one lane, as on a GPU, and a batch for it."""
-    model, rows = new_model(config), training.batch_size
-    model.precision = getattr(mx, training.precision)
-    optimizer = Optimizer(weights_of(model), training)
-    step = Step(model, optimizer, next_token_loss, training.dropout, rows, Team())
-    step.lanes = 1
+    rows = training.batch_size
+    step = CompiledStep(new_model(config), next_token_loss, training, rows, World())
+    step.lanes = step.optimizer.lanes = 1
     mx.eval(step.state)
     batch = window_batches(np.zeros(4 * config.context, np.uint16), config.context, rows, 0)(0)
     return step, tree_map(mx.array, batch | {"seeds": np.arange(rows, dtype=np.uint32)})
@@ -62,7 +61,7 @@ def nodes_of(outputs: Any) -> list[tuple[str, int]]:
 
 def step_nodes(config: ModelConfig, training: TrainConfig) -> list[tuple[str, int]]:
     step, batch = one_step(config, training)
-    with use_form("fused"):
+    with use_form(FORMS["fused"]):
         return nodes_of([step.compiled_update(batch, None, mx.array(0.1)), step.state])
 
 

@@ -1,8 +1,8 @@
-"""The foretold time against the real time of whole `mlxgpt train` runs on Shakespeare.
+"""The forecast time against the real time of whole `mlxgpt train` runs on Shakespeare.
 
     python benchmarks/time_forecast.py [CASE...]
 
-Each case is a dry run and then the run itself, which foretells its time again after a few steps.
+Each case is a dry run and then the run itself, which forecasts its time again after a few steps.
 The real time is that of the whole process, from its start to its exit. Keep the machine idle.
 """
 

@@ -12,18 +12,17 @@ from mlxgpt.errors import MlxgptError
 from mlxgpt.version import __version__
 
 if TYPE_CHECKING:
-    from mlxgpt.workflows.classify import Prediction, classify
-    from mlxgpt.workflows.dry_run import Forecast, dry_run
-    from mlxgpt.workflows.evaluate import evaluate
-    from mlxgpt.workflows.events import Evaluated, Note, Stepped, TrainResult
-    from mlxgpt.workflows.export import export
-    from mlxgpt.workflows.finetune import finetune
-    from mlxgpt.workflows.language_model import LanguageModel
-    from mlxgpt.workflows.loading import load
-    from mlxgpt.workflows.pretrain import train
-    from mlxgpt.workflows.tasks import evaluate_task
-    from mlxgpt.workflows.train_translator import train_translator
-    from mlxgpt.workflows.translate import translate
+    from mlxgpt.api.classify import Prediction, classify
+    from mlxgpt.api.evaluate import evaluate
+    from mlxgpt.api.export import export
+    from mlxgpt.api.tasks import evaluate_task
+    from mlxgpt.api.training import dry_run, finetune, train, train_translator
+    from mlxgpt.api.translate import translate
+    from mlxgpt.backend.forms import as_written
+    from mlxgpt.generation.language_model import LanguageModel
+    from mlxgpt.loading import load
+    from mlxgpt.tools.dry_run import Forecast
+    from mlxgpt.trainer.events import Evaluated, Note, Stepped, TrainResult
 
 __all__ = [
     "Evaluated",
@@ -35,6 +34,7 @@ __all__ = [
     "Stepped",
     "TrainResult",
     "__version__",
+    "as_written",
     "classify",
     "dry_run",
     "evaluate",
@@ -48,27 +48,26 @@ __all__ = [
 ]
 
 # Imported on first use, so that `mlxgpt --help` does not wait for MLX.
-_WORKFLOWS = {
-    "classify": ("Prediction", "classify"),
-    "dry_run": ("Forecast", "dry_run"),
-    "evaluate": ("evaluate",),
-    "events": ("Evaluated", "Note", "Stepped", "TrainResult"),
-    "export": ("export",),
-    "finetune": ("finetune",),
-    "language_model": ("LanguageModel",),
+_MODULES = {
+    "api.training": ("dry_run", "finetune", "train", "train_translator"),
+    "api.classify": ("Prediction", "classify"),
+    "api.evaluate": ("evaluate",),
+    "api.export": ("export",),
+    "api.tasks": ("evaluate_task",),
+    "api.translate": ("translate",),
+    "backend.forms": ("as_written",),
+    "generation.language_model": ("LanguageModel",),
     "loading": ("load",),
-    "pretrain": ("train",),
-    "tasks": ("evaluate_task",),
-    "train_translator": ("train_translator",),
-    "translate": ("translate",),
+    "tools.dry_run": ("Forecast",),
+    "trainer.events": ("Evaluated", "Note", "Stepped", "TrainResult"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _WORKFLOWS.items():
+    for module, names in _MODULES.items():
         if name in names:
             with explaining_missing_mlx():
-                return getattr(importlib.import_module(f"mlxgpt.workflows.{module}"), name)
+                return getattr(importlib.import_module(f"mlxgpt.{module}"), name)
     raise AttributeError(f"module 'mlxgpt' has no attribute {name!r}")
 
 
@@ -77,4 +76,4 @@ def __dir__() -> list[str]:
     return __all__
 
 
-tune()  # This has to come before anything imports MLX.
+tune()  # OpenBLAS has to be loaded before anything imports MLX.

@@ -89,7 +89,7 @@ class ModelConfig:
             require("window", self.window, 1, 1000)
         elif self.window:
             raise MlxgptError("Only the mlp preset has a window. For this model, set --context.")
-        # Rotary positions turn a head's numbers in pairs.
+        # RoPE rotates a head's numbers in pairs.
         multiple = self.heads * (2 if self.parts.positions == "rotary" else 1)
         if self.width % multiple:
             raise MlxgptError(
@@ -104,6 +104,25 @@ class ModelConfig:
     @property
     def head_width(self) -> int:
         return self.width // self.heads
+
+
+@dataclass(frozen=True)
+class ModelDetails:
+    """How to use a trained model. Every checkpoint and export carries them."""
+
+    start: int | None = None  # the id that stands for an empty prompt
+    context: int | None = None  # the most tokens in a row that it was fine-tuned on
+    prompt_end: str | None = None  # what fine-tuning put between each prompt and its completion
+    labels: tuple[str, ...] | None = None  # a classifier's, in the order of its head's rows
+
+    def misfits(self, config: ModelConfig) -> list[str]:
+        """The fields that cannot be true of this model."""
+        fits = {
+            "start": 0 <= (self.start or 0) < config.vocab_size,
+            "context": self.context is None or 1 <= self.context <= config.context,
+            "labels": len(self.labels or ()) == config.classes,
+        }
+        return [name for name in fits if not fits[name]]
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ Ids = Sequence[int] | np.ndarray
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:
-    shares = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    return np.asarray(shares / shares.sum(axis=-1, keepdims=True))
+    probs = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    return np.asarray(probs / probs.sum(axis=-1, keepdims=True))
 
 
 def linear(weights: Weights, name: str, x: np.ndarray) -> np.ndarray:
@@ -47,11 +47,11 @@ def swiglu(x: np.ndarray) -> np.ndarray:
     return np.asarray(gate / (1 + np.exp(-gate)) * value)
 
 
-def rotate(x: np.ndarray) -> np.ndarray:  # (T, H, D)
+def rope(x: np.ndarray) -> np.ndarray:  # (T, H, D)
     """Read each head's two halves as complex numbers, and turn them by their position."""
     real, imaginary = np.split(x, 2, axis=-1)
-    speeds = 10_000.0 ** (-2 * np.arange(real.shape[-1]) / x.shape[-1])
-    turned = (real + 1j * imaginary) * np.exp(1j * np.arange(len(x))[:, None, None] * speeds)
+    frequencies = 10_000.0 ** (-2 * np.arange(real.shape[-1]) / x.shape[-1])
+    turned = (real + 1j * imaginary) * np.exp(1j * np.arange(len(x))[:, None, None] * frequencies)
     return np.concatenate([turned.real, turned.imag], axis=-1)
 
 
@@ -60,13 +60,13 @@ def attend(
 ) -> tuple[np.ndarray, np.ndarray]:
     """From (T, H, D) and twice (S, H, D): the result (T, C) and the weights (H, T, S)."""
     length, heads, head_width = q.shape
-    result, shares = np.zeros(q.shape), np.zeros((heads, length, len(k)))
+    result, probs = np.zeros(q.shape), np.zeros((heads, length, len(k)))
     for position in range(length):
         seen = position + 1 if causal else len(k)
         for head in range(heads):
             row = softmax(k[:seen, head] @ q[position, head] / np.sqrt(head_width))
-            shares[head, position, :seen], result[position, head] = row, row @ v[:seen, head]
-    return result.reshape(length, -1), shares
+            probs[head, position, :seen], result[position, head] = row, row @ v[:seen, head]
+    return result.reshape(length, -1), probs
 
 
 def self_attention(
@@ -75,10 +75,10 @@ def self_attention(
     together = linear(weights, f"{name}.qkv", x).reshape(len(x), 3, config.heads, -1)
     q, k, v = together[:, 0], together[:, 1], together[:, 2]
     if config.family == "modern":
-        q = rotate(rms_norm(weights, f"{name}.q_norm", q))
-        k = rotate(rms_norm(weights, f"{name}.k_norm", k))
-    result, shares = attend(q, k, v, causal)
-    return result if config.family == "mini" else linear(weights, f"{name}.output", result), shares
+        q = rope(rms_norm(weights, f"{name}.q_norm", q))
+        k = rope(rms_norm(weights, f"{name}.k_norm", k))
+    result, probs = attend(q, k, v, causal)
+    return result if config.family == "mini" else linear(weights, f"{name}.output", result), probs
 
 
 def mlp(weights: Weights, name: str, x: np.ndarray, config: ModelConfig) -> np.ndarray:
@@ -97,19 +97,19 @@ def activations(weights: Weights, config: ModelConfig, ids: Ids) -> dict[str, np
         name = f"blocks.{layer}"
         first, second = f"{name}.attention_norm", f"{name}.mlp_norm"
         if config.family == "gpt1":
-            gathered, shares = self_attention(weights, f"{name}.attention", x, config)
-            x = norm(weights, first, x + gathered)
+            attended, probs = self_attention(weights, f"{name}.attention", x, config)
+            x = norm(weights, first, x + attended)
             x = norm(weights, second, x + mlp(weights, f"{name}.mlp", x, config))
         else:
             read = norm(weights, first, x)
-            gathered, shares = self_attention(weights, f"{name}.attention", read, config)
-            x = x + gathered
+            attended, probs = self_attention(weights, f"{name}.attention", read, config)
+            x = x + attended
             x = x + mlp(weights, f"{name}.mlp", norm(weights, second, x), config)
-        found |= {f"{name}.attention": shares, name: x}
-    return found | {"logits": read_out(weights, config, x)}
+        found |= {f"{name}.attention": probs, name: x}
+    return found | {"logits": lm_head(weights, config, x)}
 
 
-def read_out(weights: Weights, config: ModelConfig, x: np.ndarray) -> np.ndarray:
+def lm_head(weights: Weights, config: ModelConfig, x: np.ndarray) -> np.ndarray:
     if config.family != "gpt1":
         x = (rms_norm if config.family == "modern" else layer_norm)(weights, "norm", x)
     return linear(weights, "head" if config.family == "mini" else "tokens", x)
@@ -123,15 +123,17 @@ def logits(weights: Weights, config: ModelConfig, ids: Ids) -> np.ndarray:  # (T
 
 def loss(weights: Weights, config: ModelConfig, ids: Ids) -> float:
     """The mean surprise, in nats, of each token but the first."""
-    shares = softmax(logits(weights, config, ids[:-1]))
-    return float(np.mean([-np.log(shares[at, token]) for at, token in enumerate(ids[1:])]))
+    probs = softmax(logits(weights, config, ids[:-1]))
+    return float(np.mean([-np.log(probs[at, token]) for at, token in enumerate(ids[1:])]))
 
 
-def slope(weights: Weights, config: ModelConfig, ids: Ids, name: str, way: np.ndarray) -> float:
-    """How fast the loss changes as one weight array moves this way, by finite differences."""
-    nudge = 1e-6
-    up, down = ({**weights, name: weights[name] + side * way} for side in (nudge, -nudge))
-    return (loss(up, config, ids) - loss(down, config, ids)) / (2 * nudge)
+def derivative(
+    weights: Weights, config: ModelConfig, ids: Ids, name: str, direction: np.ndarray
+) -> float:
+    """How fast the loss changes as one weight array moves this direction, by finite differences."""
+    epsilon = 1e-6
+    up, down = ({**weights, name: weights[name] + side * direction} for side in (epsilon, -epsilon))
+    return (loss(up, config, ids) - loss(down, config, ids)) / (2 * epsilon)
 
 
 def window_logits(weights: Weights, config: ModelConfig, ids: Ids) -> np.ndarray:  # (T,) -> (V,)
@@ -156,8 +158,8 @@ def cross_attention(
 ) -> tuple[np.ndarray, np.ndarray]:
     q = linear(weights, f"{name}.q", x).reshape(len(x), config.heads, -1)
     together = linear(weights, f"{name}.kv", encoded).reshape(len(encoded), 2, config.heads, -1)
-    result, shares = attend(q, together[:, 0], together[:, 1], causal=False)
-    return linear(weights, f"{name}.output", result), shares
+    result, probs = attend(q, together[:, 0], together[:, 1], causal=False)
+    return linear(weights, f"{name}.output", result), probs
 
 
 def translator_activations(
@@ -169,12 +171,12 @@ def translator_activations(
         x = embed_with_sinusoids(weights, config, ids)
         for name in (f"{stack}.{layer}" for layer in range(config.layers)):
             causal = stack == "decoder"
-            gathered, _ = self_attention(weights, f"{name}.attention", x, config, causal)
-            x = layer_norm(weights, f"{name}.attention_norm", x + gathered)
+            attended, _ = self_attention(weights, f"{name}.attention", x, config, causal)
+            x = layer_norm(weights, f"{name}.attention_norm", x + attended)
             if encoded is not None:
-                gathered, shares = cross_attention(weights, f"{name}.cross", x, encoded, config)
-                x = layer_norm(weights, f"{name}.cross_norm", x + gathered)
-                found[f"{name}.cross.attention"] = shares
+                attended, probs = cross_attention(weights, f"{name}.cross", x, encoded, config)
+                x = layer_norm(weights, f"{name}.cross_norm", x + attended)
+                found[f"{name}.cross.attention"] = probs
             x = layer_norm(weights, f"{name}.mlp_norm", x + mlp(weights, f"{name}.mlp", x, config))
         encoded = x
     return found | {"logits": linear(weights, "tokens", x)}
@@ -184,10 +186,10 @@ def translation_loss(
     weights: Weights, config: ModelConfig, source: Ids, target: Ids, smoothing: float = 0.1
 ) -> float:
     """The summed cross-entropy of each target token but the first, against smoothed labels."""
-    shares = softmax(translator_activations(weights, config, source, target[:-1])["logits"])
-    labels = np.full(shares.shape, smoothing / config.vocab_size)
+    probs = softmax(translator_activations(weights, config, source, target[:-1])["logits"])
+    labels = np.full(probs.shape, smoothing / config.vocab_size)
     labels[np.arange(len(labels)), target[1:]] += 1 - smoothing
-    return float(-(labels * np.log(shares)).sum())
+    return float(-(labels * np.log(probs)).sum())
 
 
 def newton_schulz(matrix: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Fixtures that every test may use."""
 
+import json
 import os
 import signal
 from pathlib import Path
@@ -8,6 +9,7 @@ import needs
 import pytest
 
 import mlxgpt  # noqa: F401  (it has to come before MLX)
+from mlxgpt.text.documents import scan
 
 # An M5 or an NVIDIA GPU would otherwise round its float32 products to about 11 bits.
 os.environ["MLX_ENABLE_TF32"] = "0"
@@ -43,3 +45,13 @@ def data_file():
         return Path(folder) / name
 
     return find
+
+
+@pytest.fixture
+def corpus_of(tmp_path):
+    def make(*texts):
+        path = tmp_path / "text.jsonl"
+        path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+        return scan([path])
+
+    return make

@@ -5,7 +5,8 @@ import json
 
 import tiny
 
-from mlxgpt.workflows.language_model import LanguageModel
+from mlxgpt.config import ModelDetails
+from mlxgpt.generation.language_model import LanguageModel
 from tokenizer import END_OF_TEXT, Tokenizer
 
 TEXTS = [
@@ -26,7 +27,7 @@ def model(family, details=None, vocabulary=None, **changes):
     vocabulary = vocabulary or tokenizer("none" if family == "mini" else "gpt2")
     sizes = dict(vocab_size=vocabulary.vocab_size, context=80, mlp_width=96) | changes
     network, _ = tiny.random_model(tiny.config(family, **sizes))
-    return LanguageModel(network, vocabulary, details=details or {})
+    return LanguageModel(network, vocabulary, details=ModelDetails(**details or {}))
 
 
 def edit(path, change):

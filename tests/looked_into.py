@@ -12,11 +12,11 @@ import numpy as np
 import tiny
 
 from mlxgpt import reference
-from mlxgpt.config import ModelConfig
+from mlxgpt.config import ModelConfig, ModelDetails
 from mlxgpt.explorer.server import Server
+from mlxgpt.explorer.source import Explored
 from mlxgpt.model.build import weights_of
-from mlxgpt.store.checkpoint import Manifest, save_checkpoint
-from mlxgpt.workflows.exploring import Explored
+from mlxgpt.store.checkpoint import CheckpointManifest, Progress, save_checkpoint
 from tokenizer import Tokenizer
 
 PROMPT = "the king sees my cat on day"
@@ -45,7 +45,7 @@ class Saved:
 
     def lens(self, ids):
         """Each layer's logits."""
-        return [reference.read_out(self.weights, self.config, x) for x in self.streams(ids)]
+        return [reference.lm_head(self.weights, self.config, x) for x in self.streams(ids)]
 
     def embedding(self, text):
         return self.weights["tokens.weight"][self.tokenizer.encode(text)].mean(axis=0)
@@ -55,7 +55,7 @@ def saved(folder, family="mini", tokenizer=None, details=None, step=7, seed=0, *
     tokenizer = tokenizer or Tokenizer.train(tiny.text(100), 330, split="gpt2")
     config = tiny.config(family, **dict(vocab_size=tokenizer.vocab_size, context=19) | sizes)
     network, weights = tiny.random_model(config, seed)
-    manifest = Manifest(config, step, {}, details or {}, {})
+    manifest = CheckpointManifest(config, step, {}, ModelDetails(**details or {}), Progress())
     save_checkpoint(folder, manifest, tokenizer, weights_of(network), {})
     return Saved(folder, config, tokenizer, weights)
 

@@ -17,9 +17,9 @@ from click.testing import CliRunner
 
 import mlxgpt
 from mlxgpt.cli import main
-from mlxgpt.store.files import digest_of
+from mlxgpt.records import digest_of
 from mlxgpt.store.run import Run
-from mlxgpt.workflows.events import Note, Stepped
+from mlxgpt.trainer.events import Note, Stepped
 
 TEXT = tiny.text(40)
 PATIENCE = 300  # seconds; a first run has kernels to compile
@@ -30,7 +30,7 @@ def unhurried(tmp_path_factory):
     """Work away from ./runs, and never save by the clock, which a busy machine would move."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("elsewhere"))
-        patch.setattr("mlxgpt.workflows.clock.SHORTEST_UNSAVED", math.inf)
+        patch.setattr("mlxgpt.trainer.clock.SHORTEST_UNSAVED", math.inf)
         yield
 
 

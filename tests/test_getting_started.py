@@ -136,3 +136,13 @@ def test_the_script_names_the_remedy_in_a_python_without_the_packages():
     command = [sys.executable, "-IS", CLONE / "scripts/train.py"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1 and "make install" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_the_files_that_the_docs_link_to_or_name_exist():
+    missing = []
+    for page in [*CLONE.glob("README*.md"), *CLONE.glob("docs/*.md")]:
+        text = page.read_text(encoding="utf-8")
+        links = [page.parent / link for link in re.findall(r"\]\((?!http)([^)#]+)", text)]
+        named = re.findall(r"\b(?:tests|benchmarks|mlxgpt)/[\w/]+\.py", text)
+        missing += [path for path in [*links, *map(CLONE.joinpath, named)] if not path.exists()]
+    assert missing == []

@@ -1,9 +1,13 @@
 """The layers of docs/architecture.md: imports point down, and only the commands print."""
 
 import ast
+import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
+
+import pytest
 
 import mlxgpt
 from mlxgpt.cli import COMMANDS
@@ -14,14 +18,18 @@ LAYERS = [
     "__main__",
     "cli",
     "__init__",
-    "workflows",
-    "explorer",
-    "training sampling beam_search evaluation store convert lens",
-    "model reference corpus forecast",
-    "backend recipes",
-    "presets sizes",
-    "config",
-    "errors paths units version",
+    "api explorer",
+    "tools",
+    "jobs",
+    "trainer loading",
+    "training distributed generation evaluation planning store convert lens",
+    "model reference examples",
+    "tokens",
+    "text",
+    "backend",
+    "records presets sizes",
+    "config disk paths messages",
+    "errors version",
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}
 MODULES = {path.relative_to(PACKAGE): path for path in sorted(PACKAGE.rglob("*.py"))}
@@ -69,9 +77,9 @@ def test_only_the_commands_use_the_terminal():
     assert printing <= {"cli"}
 
 
-def test_the_reference_and_the_corpus_do_without_mlx():
+def test_the_reference_and_the_data_do_without_mlx():
     assert "model" in importers_of("mlx")
-    assert not importers_of("mlx") & {"reference", "corpus", "config", "presets", "sizes"}
+    assert not importers_of("mlx") & {"reference", "text", "tokens", "examples", "config"}
 
 
 def test_help_does_not_import_mlx():
@@ -85,3 +93,35 @@ sys.exit("mlx.core" in sys.modules)
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0
     assert result.stdout.count("Usage:") == len(COMMANDS) + 1
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "training/step.py",
+        "training/optimizer.py",
+        "training/loop.py",
+        "generation/sampler.py",
+        "evaluation/held_out.py",
+    ],
+)
+def test_the_core_leaves_devices_and_ranks_to_others(name):
+    parts = {found[1] for found in imports(PACKAGE / name) if found[0] == "mlxgpt"}
+    assert not parts & {"backend", "distributed", "trainer"}
+    assert "mx.compile" not in (PACKAGE / name).read_text(encoding="utf-8")
+
+
+def test_a_types_name_has_one_meaning():
+    names = Counter()
+    for module, path in MODULES.items():
+        for node in ast.parse(path.read_text(encoding="utf-8")).body:
+            if isinstance(node, ast.ClassDef) and part_of(module) != "reference":
+                names[node.name] += 1
+            elif isinstance(node, ast.Assign):
+                names[ast.unparse(node.targets[0])] += 1
+    assert [name for name in names if re.match("[A-Z][a-z]", name) and names[name] > 1] == []
+
+
+def test_the_tests_folders_mirror_the_code():
+    folders = {path.parent.name for path in Path(__file__).parent.glob("*/test_*.py")}
+    assert folders - {part_of(module) for module in MODULES} == {"tokenizer"}

@@ -79,7 +79,17 @@ def test_the_surface_is_the_pinned_one():
 
 def test_the_references_name_all_of_it():
     api, reference = ((DOCS / name).read_text("utf-8") for name in ("api.md", "commands.md"))
-    assert [name for name in mlxgpt.__all__ + MODEL_MEMBERS if name not in api] == []
+    # The name that each piece of code opens with. In prose, "train" or "step" is just a word.
+    named = set(re.findall(r"`(?:with )?(?:mlxgpt\.)?(\w+)(?:\([^`]*)?`", api))
+    kinds = [value for name in mlxgpt.__all__ if inspect.isclass(value := getattr(mlxgpt, name))]
+    assert {*mlxgpt.__all__, *(name for kind in kinds for name in members(kind))} - named == set()
+    for name in mlxgpt.__all__:
+        if inspect.isfunction(function := getattr(mlxgpt, name)):
+            written = re.search(rf"`(?:with )?(?:mlxgpt\.)?{name}\((.*?)\)", api)[1]
+            # The page describes these once, for all the functions that take them.
+            common = {"note", "on_event", "out", "resume", "memory"}
+            parameters = inspect.signature(function).parameters.keys()
+            assert parameters - common == set(re.findall(r"(?:^|, )\**(\w+)", written)) - common
     options = {name for _, found in commands() for p in found.params for name in p.opts}
     documented = set(re.findall(r"--[a-z][a-z-]*", reference)) - {"--help"}
     assert documented == {name for name in options if name.startswith("--")}

@@ -12,8 +12,8 @@ import mlx.core as mx
 
 from mlxgpt.config import NORM_EPSILON
 
-Arrays = tuple[mx.array, ...]
-HIDDEN = -1e30  # added to a score, it leaves no weight, and it stays finite
+ArrayTuple = tuple[mx.array, ...]
+MASKED = -1e30  # added to a score, it leaves no weight, and it stays finite
 
 
 def row_sum(x: mx.array) -> mx.array:
@@ -29,10 +29,10 @@ def column_sum(x: mx.array) -> mx.array:
     return mx.ones(len(rows), x.dtype) @ rows
 
 
-def exponentials(x: mx.array) -> Arrays:
-    """exp(x - top), and the top of each row, which keeps that from overflowing."""
-    top = x.max(axis=-1, keepdims=True)
-    return mx.exp(x - top), top
+def exponentials(x: mx.array) -> ArrayTuple:
+    """exp(x - largest), and each row's largest, which is subtracted to avoid overflow."""
+    largest = x.max(axis=-1, keepdims=True)
+    return mx.exp(x - largest), largest
 
 
 # A custom function hands its gradient only its inputs and outputs, so each of these returns
@@ -40,24 +40,24 @@ def exponentials(x: mx.array) -> Arrays:
 
 
 def result_of(function: Callable[..., Any], *inputs: mx.array) -> mx.array:
-    outputs: Arrays = function(*inputs)
+    outputs: ArrayTuple = function(*inputs)
     return outputs[0]
 
 
 def normaliser(epsilon: float, centre: bool) -> Callable[..., Any]:
     @mx.custom_function
-    def normalise(x: mx.array, gain: mx.array) -> Arrays:
+    def normalise(x: mx.array, gain: mx.array) -> ArrayTuple:
         x = x - row_mean(x) if centre else x
         scale = mx.rsqrt(row_mean(x * x) + epsilon)
         return x * scale * gain, x, scale
 
     @normalise.vjp
-    def gradient(inputs: Arrays, slopes: Arrays, outputs: Arrays) -> Arrays:
-        gain, slope, (_, x, scale) = inputs[1], slopes[0], outputs
-        along = slope * x * scale
+    def gradient(inputs: ArrayTuple, grads: ArrayTuple, outputs: ArrayTuple) -> ArrayTuple:
+        gain, grad, (_, x, scale) = inputs[1], grads[0], outputs
+        along = grad * x * scale
         mean_gain = gain[:, None] / len(gain)
-        drift = slope @ mean_gain if centre else 0
-        return (slope * gain - drift - x * scale * (along @ mean_gain)) * scale, column_sum(along)
+        drift = grad @ mean_gain if centre else 0
+        return (grad * gain - drift - x * scale * (along @ mean_gain)) * scale, column_sum(along)
 
     return normalise
 
@@ -75,16 +75,16 @@ def rms_norm(x: mx.array, gain: mx.array) -> mx.array:
 
 
 @mx.custom_function
-def _swiglu(gate: mx.array, value: mx.array) -> Arrays:
+def _swiglu(gate: mx.array, value: mx.array) -> ArrayTuple:
     # Spelled out, because MLX leaves a lone sigmoid to its scalar loop instead of fusing it.
-    share = 1 / (1 + mx.exp(-gate))
-    return gate * share * value, share
+    sigmoid = 1 / (1 + mx.exp(-gate))
+    return gate * sigmoid * value, sigmoid
 
 
 @_swiglu.vjp
-def _swiglu_gradient(inputs: Arrays, slopes: Arrays, outputs: Arrays) -> Arrays:
-    (gate, value), slope, share = inputs, slopes[0], outputs[1]
-    return slope * value * share * (1 + gate * (1 - share)), slope * gate * share
+def _swiglu_gradient(inputs: ArrayTuple, grads: ArrayTuple, outputs: ArrayTuple) -> ArrayTuple:
+    (gate, value), grad, sigmoid = inputs, grads[0], outputs[1]
+    return grad * value * sigmoid * (1 + gate * (1 - sigmoid)), grad * gate * sigmoid
 
 
 def swiglu(x: mx.array) -> mx.array:
@@ -97,49 +97,47 @@ def scaled_by_position(x: mx.array, scale: mx.array) -> mx.array:  # (B, H, T, D
 
 
 @mx.custom_function
-def _attend(q: mx.array, k: mx.array, v: mx.array, hidden: mx.array) -> Arrays:
-    shares, _ = exponentials(q @ k.swapaxes(-1, -2) * q.shape[-1] ** -0.5 + hidden)
-    scale = 1 / row_sum(shares)
-    return scaled_by_position(shares @ v, scale), shares, scale
+def _attend(q: mx.array, k: mx.array, v: mx.array, bias: mx.array) -> ArrayTuple:
+    exps, _ = exponentials(q @ k.swapaxes(-1, -2) * q.shape[-1] ** -0.5 + bias)
+    scale = 1 / row_sum(exps)
+    return scaled_by_position(exps @ v, scale), exps, scale
 
 
 @_attend.vjp
-def _attend_gradient(inputs: Arrays, slopes: Arrays, outputs: Arrays) -> Arrays:
-    (q, k, v, hidden), (result, shares, scale) = inputs, outputs
-    slope = slopes[0] * scale
-    scores = shares * (slope @ v.swapaxes(-1, -2) - row_sum(slope * result))
+def _attend_gradient(inputs: ArrayTuple, grads: ArrayTuple, outputs: ArrayTuple) -> ArrayTuple:
+    (q, k, v, bias), (result, exps, scale) = inputs, outputs
+    grad = grads[0] * scale
+    scores = exps * (grad @ v.swapaxes(-1, -2) - row_sum(grad * result))
     root = mx.full((1, 1, 1, 1), q.shape[-1] ** -0.5)
     return (
         scaled_by_position(scores @ k, root),
         scaled_by_position(scores.swapaxes(-1, -2) @ q, root),
-        shares.swapaxes(-1, -2) @ slope,
-        mx.zeros_like(hidden),
+        exps.swapaxes(-1, -2) @ grad,
+        mx.zeros_like(bias),
     )
 
 
-def attend(
-    q: mx.array, k: mx.array, v: mx.array, visible: mx.array | None, tap: object
-) -> mx.array:
+def attend(q: mx.array, k: mx.array, v: mx.array, mask: mx.array | None, tap: object) -> mx.array:
     queries, keys = q.shape[-2], k.shape[-2]
-    if visible is None:
-        visible = mx.tri(queries, keys, keys - queries, mx.bool_)
-    hidden = mx.stop_gradient(mx.where(visible, 0.0, HIDDEN))
+    if mask is None:
+        mask = mx.tri(queries, keys, keys - queries, mx.bool_)
+    bias = mx.stop_gradient(mx.where(mask, 0.0, MASKED))
     # Once, because each product would otherwise make its own copy of a head's strided rows.
     packed = map(mx.contiguous, in_float32(q, k, v))
-    return result_of(_attend, *packed, hidden).astype(q.dtype)
+    return result_of(_attend, *packed, bias).astype(q.dtype)
 
 
 @mx.custom_function
-def _log_sum_exp(logits: mx.array) -> Arrays:
-    shares, top = exponentials(logits)
-    total = row_sum(shares)
-    return top + mx.log(total), shares, total
+def _log_sum_exp(logits: mx.array) -> ArrayTuple:
+    exps, largest = exponentials(logits)
+    total = row_sum(exps)
+    return largest + mx.log(total), exps, total
 
 
 @_log_sum_exp.vjp
-def _log_sum_exp_gradient(logits: mx.array, slopes: Arrays, outputs: Arrays) -> mx.array:
-    _, shares, total = outputs
-    return shares * (slopes[0] / total)
+def _log_sum_exp_gradient(logits: mx.array, grads: ArrayTuple, outputs: ArrayTuple) -> mx.array:
+    _, exps, total = outputs
+    return exps * (grads[0] / total)
 
 
 def cross_entropy(logits: mx.array, targets: mx.array) -> mx.array:
@@ -150,8 +148,3 @@ def cross_entropy(logits: mx.array, targets: mx.array) -> mx.array:
 
 def in_float32(*arrays: mx.array) -> list[mx.array]:
     return [array.astype(mx.float32) for array in arrays]
-
-
-EQUATIONS: dict[str, Callable[..., mx.array]] = {
-    form.__name__: form for form in (layer_norm, rms_norm, swiglu, attend, cross_entropy)
-}

@@ -14,8 +14,8 @@ import mlx.core as mx
 from mlxgpt.backend.linux import tune
 from mlxgpt.config import require_choice
 
-# The share of its memory that Metal recommends on an 8 GB Mac, used where nobody recommends one.
-USABLE_SHARE = 2 / 3
+# The fraction of its memory that Metal recommends on an 8 GB Mac, used where nobody recommends one.
+USABLE_MEMORY = 2 / 3
 CPU_CACHE = 16e6
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
 # glibc cannot report its settings. These are its defaults, once it has seen large allocations.
@@ -54,7 +54,7 @@ def memory_budget() -> float:
     """Bytes that training may use without making the machine swap."""
     info = mx.device_info()
     installed = info.get("total_memory") or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return float(info.get("max_recommended_working_set_size") or USABLE_SHARE * int(installed))
+    return float(info.get("max_recommended_working_set_size") or USABLE_MEMORY * int(installed))
 
 
 @contextmanager

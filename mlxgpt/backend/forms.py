@@ -1,57 +1,64 @@
-"""The one seam between an equation as the model writes it and a device's faster form of it."""
+"""Choose between an equation as model/ writes it and a device's faster form of it."""
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import ParamSpec, TypeVar
+from typing import Any, TypeVar, cast
 
 import mlx.core as mx
 
-from mlxgpt.backend import cpu, fused, one_token
 from mlxgpt.backend.device import on_gpu
 from mlxgpt.backend.linux import tune
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+Equation = Callable[..., mx.array]
+Form = Mapping[str, Equation]  # by the equation's name; one that is missing runs as written
+Written = TypeVar("Written", bound=Equation)
 
-# "fused" is what a GPU takes. It runs on the CPU too, which is how it is tested there.
-FORMS: dict[str, dict[str, Callable[..., mx.array]]] = {
-    "written": {},
-    "fused": fused.EQUATIONS,
-    "one token": one_token.EQUATIONS,
-    "cpu": cpu.EQUATIONS,
-}
-_chosen: ContextVar[str | None] = ContextVar("form", default=None)
+# "fused" is for a GPU, "cpu" for tuned Linux, and "one_token" for sampling on either.
+# All of them run on a CPU, which is how they are tested there.
+FORMS: dict[str, dict[str, Equation]] = {"written": {}, "fused": {}, "one_token": {}, "cpu": {}}
+_chosen: ContextVar[Form | None] = ContextVar("form", default=None)
 
 
-def current_form() -> str:
-    if on_gpu():
-        return _chosen.get() or "fused"
-    return _chosen.get() or ("written" if tune().why_slow else "cpu")
+def faster_forms(**forms: Equation) -> Callable[[Written], Written]:
+    """Name the functions that run in place of this one, unless `as_written` is in force."""
+
+    def decorate(written: Written) -> Written:
+        name = written.__name__
+        one_token = {"one_token": forms["fused"]} if "fused" in forms else {}
+        for form, function in (one_token | forms | {"written": written}).items():
+            FORMS[form][name] = function
+
+        @functools.wraps(written)
+        def equation(*arguments: Any) -> mx.array:
+            return current_form().get(name, FORMS["written"][name])(*arguments)
+
+        return cast(Written, equation)
+
+    return decorate
 
 
-def sampling_form(tokens: int) -> str:
-    """The form in which to read this many new tokens of one text."""
-    return "one token" if tokens == 1 else current_form()
+def current_form(one_token: bool = False) -> Form:
+    """`one_token` promises a single new position of a single text."""
+    usual = "fused" if on_gpu() else "written" if tune().why_slow else "cpu"
+    return _chosen.get() or FORMS["one_token" if one_token else usual]
 
 
 @contextmanager
-def use_form(name: str) -> Iterator[None]:
-    """Build graphs in this form. Only "written" shows a tap what happens inside an equation."""
-    token = _chosen.set(name)
+def use_form(form: Form) -> Iterator[None]:
+    token = _chosen.set(form)
     try:
         yield
     finally:
         _chosen.reset(token)
 
 
-def has_faster_form(written: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Let the current form's function of the same name stand in for this one."""
+def as_written() -> AbstractContextManager[None]:
+    """Within this block, run the equations as model/ writes them, and none of the faster forms."""
+    return use_form(FORMS["written"])
 
-    @functools.wraps(written)
-    def equation(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        chosen = FORMS[current_form()].get(written.__name__, written)
-        return chosen(*args, **kwargs)  # type: ignore[return-value]
 
-    return equation
+def as_written_flag() -> str:
+    """What a suggested command needs, to compute what this one does."""
+    return " --as-written" * (_chosen.get() is FORMS["written"])

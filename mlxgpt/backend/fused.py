@@ -1,7 +1,5 @@
 """The model's equations as MLX's fused ops, each of which is one kernel on a GPU."""
 
-from collections.abc import Callable
-
 import mlx.core as mx
 
 from mlxgpt.config import NORM_EPSILON, ROTARY_BASE
@@ -18,28 +16,21 @@ def rms_norm(x: mx.array, gain: mx.array) -> mx.array:
     return mx.fast.rms_norm(x, gain, NORM_EPSILON["rms"])
 
 
-def rotate(x: mx.array, start: int | mx.array) -> mx.array:
+def rope(x: mx.array, start: int | mx.array) -> mx.array:
     return mx.fast.rope(x, x.shape[-1], traditional=False, base=ROTARY_BASE, scale=1, offset=start)
 
 
-def attend(
-    q: mx.array, k: mx.array, v: mx.array, visible: mx.array | None, tap: object
-) -> mx.array:
+def attend(q: mx.array, k: mx.array, v: mx.array, mask: mx.array | None, tap: object) -> mx.array:
     queries, keys = q.shape[-2], k.shape[-2]
-    mask: mx.array | str = "causal" if visible is None else visible
+    either: mx.array | str = "causal" if mask is None else mask
     # That kernel cannot give gradients, and an array mask makes MLX avoid it when it needs them.
-    # With more keys than queries there is a cache, so nobody is training.
-    if visible is None and keys == queries <= VECTOR_KERNEL_QUERIES:
-        mask = mx.tri(queries, keys, 0, mx.bool_)
-    return mx.fast.scaled_dot_product_attention(q, k, v, scale=q.shape[-1] ** -0.5, mask=mask)
+    # With more keys than queries there is a cache, so this is not training.
+    if mask is None and keys == queries <= VECTOR_KERNEL_QUERIES:
+        either = mx.tri(queries, keys, 0, mx.bool_)
+    return mx.fast.scaled_dot_product_attention(q, k, v, scale=q.shape[-1] ** -0.5, mask=either)
 
 
 def cross_entropy(logits: mx.array, targets: mx.array) -> mx.array:
     # A GPU's kernel adds up in float32 whatever it is given. The CPU's fallback does not.
     on_gpu = mx.default_device() == mx.gpu
     return mx.fast.cross_entropy(logits if on_gpu else logits.astype(mx.float32), targets)
-
-
-EQUATIONS: dict[str, Callable[..., mx.array]] = {
-    form.__name__: form for form in (layer_norm, rms_norm, rotate, attend, cross_entropy)
-}

@@ -1,7 +1,7 @@
 """Stands in for g++ when MLX builds a fused kernel, so that the kernel uses vector instructions.
 
 Run as a script: kernel_compiler.py COMPILER TOOLS_FOLDER [g++'s arguments]. Any other use of
-g++ by the same process or its children reaches the real compiler untouched.
+g++ reaches the real compiler untouched.
 """
 
 import fcntl
@@ -51,20 +51,24 @@ def vectorisable(source: str) -> str:
 
 
 def precompiled_header(command: list[str], tools: Path) -> Path:
-    header, draft = tools / "kernel.h", tools / "kernel.draft"
+    header, staging = tools / "kernel.h", tools / "kernel.staging"
     with (tools / "kernel.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (tools / "kernel.h.gch").exists():
             shutil.copyfile(Path(__file__).with_name("kernel.h"), header)
-            subprocess.run([*command, "-c", "-xc++-header", header, "-o", draft], check=True)
-            draft.replace(tools / "kernel.h.gch")
+            subprocess.run([*command, "-c", "-xc++-header", header, "-o", staging], check=True)
+            staging.replace(tools / "kernel.h.gch")
     return header
+
+
+def is_mlx_kernel(source: Path) -> bool:
+    return source.is_file() and b"mlx/backend/cpu/compiled_preamble.h" in source.read_bytes()[:99]
 
 
 def main(compiler: str, tools: str, *arguments: str) -> None:
     command = [compiler, *arguments]
     # MLX's command ends: SOURCE -o LIBRARY
-    if len(arguments) > 3 and Path(arguments[-3]).is_relative_to(tools):
+    if len(arguments) > 3 and is_mlx_kernel(Path(arguments[-3])):
         source, options = Path(arguments[-3]), [compiler, *arguments[:-3], *FLAGS]
         source.write_text(vectorisable(source.read_text()))
         header = precompiled_header(options, Path(tools))

@@ -1,7 +1,8 @@
 """Make MLX's Linux wheel fast: give it OpenBLAS, and have its kernels vectorised.
 
 The wheel ships the reference BLAS, and builds fused kernels for the oldest x86 chips.
-Both can be replaced from outside, but only before MLX is imported. A Mac needs neither.
+OpenBLAS has to be loaded before MLX is. The compiler is replaced only while mlxgpt's own kernels
+are built, so other programs see the user's environment. A Mac needs neither.
 """
 
 import ctypes
@@ -13,7 +14,8 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +23,7 @@ HERE = Path(__file__).parent
 PYTHON = os.path.realpath(sys.executable)  # so that `python` and `python3` share their kernels
 # Ctrl-C reaches the compiler too, but the step that waits for its kernel has to finish.
 WRAPPER = """#!/bin/sh
-case "$*" in *"$MLX_CPU_CACHE_DIR"*) trap '' INT TERM ;; esac
+trap '' INT TERM
 exec {} "$@"
 """
 
@@ -33,6 +35,18 @@ class Tuning:
     why_slow: str | None = None
     cores: int = 1
     set_blas_threads: Callable[[int], object] = lambda threads: None
+    variables: tuple[tuple[str, str], ...] = ()  # those that make MLX use our g++ and cache
+
+    @contextmanager
+    def building_kernels(self) -> Iterator[None]:
+        """MLX looks for g++ on the PATH. putenv reaches MLX, and leaves os.environ as it is."""
+        try:
+            for name, value in self.variables:
+                os.putenv(name, value)
+            yield
+        finally:
+            for name, _ in self.variables:
+                os.putenv(name, os.environ[name]) if name in os.environ else os.unsetenv(name)
 
 
 @functools.cache
@@ -44,9 +58,7 @@ def tune() -> Tuning:
         return Tuning("MLXGPT_PLAIN is set")
     if "mlx.core" in sys.modules:
         return Tuning("MLX was imported before mlxgpt; import mlxgpt first")
-    # A parent process may have put our own g++ on the PATH.
-    folders = [folder for folder in os.get_exec_path() if not os.access(f"{folder}/blas.so", 0)]
-    compiler = shutil.which("g++", path=os.pathsep.join(folders))
+    compiler = shutil.which("g++")
     if compiler is None:
         return Tuning("there is no C++ compiler; install g++")
     try:
@@ -56,14 +68,11 @@ def tune() -> Tuning:
         ctypes.CDLL(str(tools / "blas.so"), ctypes.RTLD_GLOBAL)
     except (ImportError, OSError, RuntimeError, subprocess.CalledProcessError) as error:
         return Tuning(f"OpenBLAS could not be set up ({error})")
-    os.environ["PATH"] = os.pathsep.join([str(tools), *folders])
-    os.environ["MLX_CPU_CACHE_DIR"] = str(tools / "kernels")
-    # MLX queues a graph breadth first, up to this width. At its own 20 it may queue one lane's
-    # work whole before the next lane's, which leaves a core idle.
-    os.environ.setdefault("MLX_BFS_MAX_WIDTH", "1000")
+    path = os.pathsep.join([str(tools), *os.get_exec_path()])
+    variables = (("PATH", path), ("MLX_CPU_CACHE_DIR", str(tools / "kernels")))
     # OpenBLAS has counted the cores that we may use, and has read OPENBLAS_NUM_THREADS.
     cores = openblas.scipy_openblas_get_num_threads()
-    return Tuning(None, cores, openblas.scipy_openblas_set_num_threads)
+    return Tuning(None, cores, openblas.scipy_openblas_set_num_threads, variables)
 
 
 def build_tools(compiler: str) -> Path:
@@ -73,14 +82,14 @@ def build_tools(compiler: str) -> Path:
     if not (tools / "blas.so").exists():
         tools.mkdir(parents=True, exist_ok=True)
         # Each file appears by a rename, because several processes may start at once.
-        draft = tools / f"draft-{os.getpid()}"
+        staging = tools / f"staging-{os.getpid()}"
         wrapper = [PYTHON, "-IS", str(HERE / "kernel_compiler.py"), compiler, str(tools)]
-        draft.write_text(WRAPPER.format(shlex.join(wrapper)))
-        draft.chmod(0o755)
-        draft.replace(tools / "g++")
-        command = [compiler, "-O2", "-shared", "-fPIC", str(HERE / "blas.cpp"), "-o", str(draft)]
+        staging.write_text(WRAPPER.format(shlex.join(wrapper)))
+        staging.chmod(0o755)
+        staging.replace(tools / "g++")
+        command = [compiler, "-O2", "-shared", "-fPIC", str(HERE / "blas.cpp"), "-o", str(staging)]
         subprocess.run(command, check=True, capture_output=True)
-        draft.replace(tools / "blas.so")
+        staging.replace(tools / "blas.so")
     return tools
 
 

@@ -1,14 +1,10 @@
-"""The fused forms, and shortcuts that hold for a single position of a single text.
+"""Shortcuts that hold for a single position of a single text. The rest is as in fused.py.
 
-Sampling from a small model is bound by how many ops are handed to the device, and even one that
-only changes a shape takes its turn. Each function here is one such op where the model has more.
+Sampling from a small model is bound by how many ops are handed to the device, and that includes
+those that only change a shape. Each function here is one such op where the model has more.
 """
 
-from collections.abc import Callable
-
 import mlx.core as mx
-
-from mlxgpt.backend import fused
 
 
 def project(x: mx.array, weight: mx.array) -> mx.array:
@@ -24,8 +20,3 @@ def split_heads(x: mx.array, heads: int) -> mx.array:
 
 def join_heads(x: mx.array) -> mx.array:
     return x.reshape(1, 1, -1)
-
-
-EQUATIONS: dict[str, Callable[..., mx.array]] = fused.EQUATIONS | {
-    form.__name__: form for form in (project, split_heads, join_heads)
-}

@@ -8,8 +8,8 @@ import click
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show, show_json
 from mlxgpt.config import GPT_FAMILIES, require, require_choice
+from mlxgpt.messages import size_in_words
 from mlxgpt.presets import PRESETS
-from mlxgpt.units import size_in_words
 
 GPT_PRESETS = tuple(name for name, found in PRESETS.items() if found.model.family in GPT_FAMILIES)
 
@@ -28,7 +28,7 @@ def command(preset: str, seconds: float, as_json: bool, **changes: Any) -> None:
     config, training = PRESETS[preset.lower()].model, PRESETS[preset.lower()].training
     training = replace(training, **{k: v for k, v in changes.items() if v is not None})
     from mlxgpt.backend.device import speed_warnings
-    from mlxgpt.workflows.bench import bench
+    from mlxgpt.tools.bench import bench
 
     for line in speed_warnings(training.precision):
         note(line)

@@ -12,6 +12,7 @@ from mlxgpt.cli.terminal import note, show, show_json, spreadsheet_cell
 @options.model
 @click.option("--text", "texts", multiple=True, help="A text to label. May be repeated.")
 @options.encoding
+@options.as_written
 @options.as_json
 def command(
     file: str | None, model: str | None, texts: tuple[str, ...], encoding: str, as_json: bool
@@ -23,12 +24,10 @@ def command(
     """
     if (file is None) != bool(texts):
         raise click.UsageError("Give either a FILE or --text.")
-    from mlxgpt.workflows.classify import classify, classify_rows, read_texts
-    from mlxgpt.workflows.loading import loaded
+    from mlxgpt.api.classify import classify, classify_rows, read_texts
+    from mlxgpt.loading import loaded
 
-    table = None if file is None else read_texts(file, encoding)
-    for line in table.notes if table else ():
-        note(line)
+    table = None if file is None else read_texts(file, encoding, note)
     classifier = loaded(model, note, made_by="finetune")
     if table:
         predictions, scores = classify_rows(classifier, table.rows, note)

@@ -39,7 +39,7 @@ def by_label(
     "--template",
     default="{text}",
     callback=with_line_ends,
-    help="How a question is put, such as 'Review: {text}\\nVerdict:'.",
+    help="How a question is put, such as 'Review: {text}\\nSentiment:'.",
 )
 @click.option(
     "--label",
@@ -52,6 +52,7 @@ def by_label(
 @click.option("--limit", type=int, metavar="ROWS", help="Ask only the first questions.")
 @click.option("--seed", default=0, help="Decides which examples are shown.")
 @options.encoding
+@options.as_written
 @options.as_json
 def command(model: str | None, task: str | None, as_json: bool, **given: Any) -> None:
     """Score a model on what it held out, on TEXT, or on a task.
@@ -66,9 +67,9 @@ def command(model: str | None, task: str | None, as_json: bool, **given: Any) ->
                 fault = "needs" if task is None else "does not go with"
                 raise click.UsageError(f"{option.get_error_hint(context)} {fault} --task.")
             del given[option.name]
-    from mlxgpt.workflows.evaluate import evaluate
-    from mlxgpt.workflows.loading import load
-    from mlxgpt.workflows.tasks import evaluate_task
+    from mlxgpt.api.evaluate import evaluate
+    from mlxgpt.api.tasks import evaluate_task
+    from mlxgpt.loading import load
 
     loaded = load(model, note=note)
     note(f"Scoring {loaded.name}.")
@@ -76,7 +77,7 @@ def command(model: str | None, task: str | None, as_json: bool, **given: Any) ->
         scores = evaluate(loaded, *given.pop("text"), note=note, **given)
     else:
         with Display() as display:
-            given["progress"] = lambda share: display.status(share, "of the task")
+            given["progress"] = lambda fraction: display.status(fraction, "of the task")
             scores = evaluate_task(loaded, task, note=display.line, **given)
     if as_json:
         show_json(scores | {"step": loaded.step})

@@ -7,7 +7,7 @@ import click
 
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show
-from mlxgpt.units import size_in_words
+from mlxgpt.messages import size_in_words
 
 
 @click.command("explore")
@@ -30,7 +30,7 @@ def command(
     from mlxgpt.explorer.answers import checked_text
     from mlxgpt.explorer.page import require_replaceable, save_page
     from mlxgpt.explorer.server import Server
-    from mlxgpt.workflows.exploring import Explored
+    from mlxgpt.explorer.source import Explored
 
     checked_text(prompt or "")
     if save:

@@ -6,8 +6,8 @@ import click
 
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show, show_json
+from mlxgpt.messages import size_in_words
 from mlxgpt.sizes import count_parameters
-from mlxgpt.units import size_in_words
 
 
 @click.command("export")
@@ -22,8 +22,8 @@ from mlxgpt.units import size_in_words
 @options.as_json
 def command(model: str | None, format: str | None, out: str, as_json: bool) -> None:
     """Write a model and its tokenizer for transformers, mlx-lm or llama.cpp."""
-    from mlxgpt.workflows.export import destination, export, programs_for
-    from mlxgpt.workflows.loading import load
+    from mlxgpt.api.export import destination, export, programs_for
+    from mlxgpt.loading import load
 
     target, format = destination(out, format)
     loaded = load(model, note=note)
@@ -40,7 +40,8 @@ def command(model: str | None, format: str | None, out: str, as_json: bool) -> N
     # Other tools do not slide a window as we do, so they must stop short of the context.
     path, count = shlex.quote(str(target)), min(config.context // 2, 200)
     if format == "gguf":
-        chat = " --jinja --single-turn" * ("prompt_end" in loaded.details)  # or llama.cpp aborts
+        # Without these, llama.cpp aborts on a model that has a template.
+        chat = " --jinja --single-turn" * (loaded.details.prompt_end is not None)
         note(f"Next: llama-completion -m {path} -n {count}{chat} --prompt TEXT")
     elif "mlx-lm" in programs and not config.classes:
         note(f"Next: mlx_lm.generate --model {path} --max-tokens {count} --prompt TEXT")

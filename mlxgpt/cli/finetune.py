@@ -1,11 +1,13 @@
 """`mlxgpt finetune`."""
 
+from pathlib import Path
 from typing import Any
 
 import click
 
 from mlxgpt.cli import options
-from mlxgpt.cli.progress import Display, show_result
+from mlxgpt.cli.training import run_command
+from mlxgpt.messages import ignore
 
 
 @click.command("finetune")
@@ -25,17 +27,17 @@ from mlxgpt.cli.progress import Display, show_result
     default=None,
     help="Keep only the model's shape and tokenizer, to see what pretraining is worth.",
 )
-def command(files: tuple[str, ...], model: str | None, as_json: bool, **settings: Any) -> None:
+def command(files: tuple[str, ...], **settings: Any) -> None:
     """Go on training a model on new text or examples.
 
     FILE is plain text, or a table (JSON Lines, CSV or TSV) with the columns prompt and
     completion, or text and label. The model itself is left as it is.
     """
-    from mlxgpt.store.run import Run
-    from mlxgpt.workflows.finetune import finetune
+    run_command("finetune", files, settings, next_command)
 
-    with Display() as report:
-        result = finetune(model, *files, on_event=report, **settings)
-    labels = Run(result.run).record()["settings"]["kind"] == "labels"
-    use = "classify --model {} --text TEXT" if labels else "sample --model {} --prompt TEXT"
-    show_result(result, "finetune", use, as_json)
+
+def next_command(run: Path) -> str:
+    from mlxgpt.loading import load_config
+
+    labels = load_config(run, note=ignore).classes
+    return "classify --model {} --text TEXT" if labels else "sample --model {} --prompt TEXT"

@@ -8,10 +8,10 @@ import click
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show, show_json, show_table
 from mlxgpt.config import ModelConfig, TrainConfig, require
-from mlxgpt.forecast import FLOAT, least_memory, shape_in_words
+from mlxgpt.messages import size_in_words, time_in_words
+from mlxgpt.planning.forecast import FLOAT, least_memory, shape_in_words
 from mlxgpt.presets import PRESETS, find_preset
 from mlxgpt.sizes import count_parameters, parameters_by_part, training_flops_per_token
-from mlxgpt.units import size_in_words, time_in_words
 
 
 @click.command("info")
@@ -22,7 +22,7 @@ from mlxgpt.units import size_in_words, time_in_words
     "--tokens-per-second",
     "speed",
     type=float,
-    help="The speed to reckon with.  [default: estimated from this machine's matmul peak]",
+    help="The speed to assume.  [default: estimated from this machine's matmul peak]",
 )
 @options.as_json
 def command(
@@ -36,7 +36,7 @@ def command(
     if preset:
         config, training = find_preset(preset).model, find_preset(preset).training
     else:
-        from mlxgpt.workflows.loading import load_config
+        from mlxgpt.loading import load_config
 
         config, training = load_config(model, note=note), TrainConfig()
     total = count_parameters(config)
@@ -58,7 +58,7 @@ def command(
 def duration(config: ModelConfig, tokens: float, speed: float | None) -> dict[str, float]:
     require("tokens", tokens, 1, 1e30, kind=float)
     if speed is None:
-        from mlxgpt.workflows.speed import usable_flops
+        from mlxgpt.planning.speed import usable_flops
 
         speed = usable_flops() / training_flops_per_token(config)
     require("tokens_per_second", speed, 1e-9, kind=float)
@@ -77,7 +77,7 @@ def describe(config: ModelConfig, report: dict[str, Any], estimated: bool) -> No
         note("For the time that training takes, add --tokens, such as --tokens 300e9.")
         return
     speed, time = report["tokens_per_second"], time_in_words(report["seconds"])
-    pace = f"{speed:,.0f}" if speed >= 100 else f"{speed:.3g}"
-    show(f"{report['tokens']:,} tokens at {pace} a second take {time}.")
+    shown = f"{speed:,.0f}" if speed >= 100 else f"{speed:.3g}"
+    show(f"{report['tokens']:,} tokens at {shown} a second take {time}.")
     if estimated:
-        note("That speed is reckoned from this machine's matmul peak. `mlxgpt bench` times steps.")
+        note("That speed is estimated from this machine's matmul peak. `mlxgpt bench` times steps.")

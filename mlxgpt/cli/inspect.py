@@ -1,5 +1,6 @@
 """`mlxgpt inspect`: one question about a model's insides, answered in the terminal."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -10,9 +11,10 @@ from mlxgpt.cli import inspect_views as views
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show_json
 from mlxgpt.cli.tokenizer import choose, tokenizer_file
+from mlxgpt.records import Json
 
 if TYPE_CHECKING:
-    from mlxgpt.workflows.inspection import Inspection
+    from mlxgpt.tools.inspection import Inspection
 
 SUM = re.compile(r"(.+?)\s*[-−－]\s*(.+?)\s*[+＋]\s*(.+)")
 
@@ -27,6 +29,25 @@ def top_option(default: int) -> Callable[[options.Command], options.Command]:
     return click.option("--top", type=kind, default=default, help="How many tokens to list.")
 
 
+def shown_by(view: Callable[[Json], None]) -> Callable[[Callable[..., Json]], Callable[..., None]]:
+    """Add --model and --json to a question, and print its answer."""
+
+    def decorate(question: Callable[..., Json]) -> Callable[..., None]:
+        @functools.wraps(question)
+        def run(as_json: bool, **given: Any) -> None:
+            (show_json if as_json else view)(question(**given))
+
+        return options.model(options.as_json(run))
+
+    return decorate
+
+
+def ask(model: str | None) -> "Inspection":
+    from mlxgpt.tools.inspection import Inspection
+
+    return Inspection(model, note)
+
+
 @click.group()
 def command() -> None:
     """Look inside a model: tokens, vectors, attention and probabilities."""
@@ -35,17 +56,16 @@ def command() -> None:
 @command.command()
 @prompt_option
 @tokenizer_file
-@options.model
-@options.as_json
-def tokens(prompt: str, path: str | None, model: str | None, as_json: bool) -> None:
+@shown_by(views.tokens)
+def tokens(model: str | None, prompt: str, path: str | None) -> Json:
     """Split a prompt, and show the merges that built each token."""
-    from mlxgpt.lens.labels import Labels
+    from mlxgpt.lens.labels import TokenLabels
     from mlxgpt.lens.tokens import describe_token
 
-    labels = Labels(choose(path, model))
+    labels = TokenLabels(choose(path, model))
     ids = labels.tokenizer.encode(prompt)
     split = [describe_token(labels, ids, position) for position in range(len(ids))]
-    answer({"text": prompt, "ids": ids, "tokens": len(ids), "split": split}, views.tokens, as_json)
+    return {"text": prompt, "ids": ids, "tokens": len(ids), "split": split}
 
 
 @command.command("next")
@@ -54,24 +74,20 @@ def tokens(prompt: str, path: str | None, model: str | None, as_json: bool) -> N
     "--temperature", type=float, multiple=True, default=(0.5, 1, 2), help="May be repeated."
 )
 @top_option(10)
-@options.model
-@options.as_json
-def next_token(
-    prompt: str, temperature: tuple[float, ...], top: int, model: str | None, as_json: bool
-) -> None:
+@shown_by(views.next_token)
+def next_token(model: str | None, prompt: str, temperature: tuple[float, ...], top: int) -> Json:
     """List the likeliest next tokens, at several temperatures."""
-    answer(ask(model).next(prompt, temperature, top), views.next_token, as_json)
+    return ask(model).next(prompt, temperature, top)
 
 
 @command.command()
 @prompt_option
 @click.option("--layer", default=1, help="Counted from 1.")
 @click.option("--head", default=1, help="Counted from 1.")
-@options.model
-@options.as_json
-def attention(prompt: str, layer: int, head: int, model: str | None, as_json: bool) -> None:
+@shown_by(views.attention)
+def attention(model: str | None, prompt: str, layer: int, head: int) -> Json:
     """Draw one head's attention as a heat map."""
-    answer(ask(model).attention(prompt, layer, head), views.attention, as_json)
+    return ask(model).attention(prompt, layer, head)
 
 
 @command.command()
@@ -80,24 +96,20 @@ def attention(prompt: str, layer: int, head: int, model: str | None, as_json: bo
 )
 @click.option("--word", help="The word to follow.  [default: each prompt's last token]")
 @top_option(3)
-@options.model
-@options.as_json
-def layers(
-    prompt: tuple[str, ...], word: str | None, top: int, model: str | None, as_json: bool
-) -> None:
+@shown_by(views.layers)
+def layers(model: str | None, prompt: tuple[str, ...], word: str | None, top: int) -> Json:
     """Follow a token through the layers: what each would predict."""
-    answer(ask(model).layers(prompt, word, top), views.layers, as_json)
+    return ask(model).layers(prompt, word, top)
 
 
 @command.command()
 @click.argument("word")
 @top_option(10)
 @exact_option
-@options.model
-@options.as_json
-def neighbours(word: str, top: int, exact: bool, model: str | None, as_json: bool) -> None:
+@shown_by(views.neighbours)
+def neighbours(model: str | None, word: str, top: int, exact: bool) -> Json:
     """List the tokens whose embeddings are nearest a word's."""
-    answer(ask(model).neighbours(word, top, exact), views.neighbours, as_json)
+    return ask(model).neighbours(word, top, exact)
 
 
 @command.command()
@@ -105,43 +117,26 @@ def neighbours(word: str, top: int, exact: bool, model: str | None, as_json: boo
 @click.option("--expect", metavar="WORD", help="Say where this answer ranks.")
 @top_option(10)
 @exact_option
-@options.model
-@options.as_json
+@shown_by(views.analogy)
 def analogy(
-    words: tuple[str, ...],
-    expect: str | None,
-    top: int,
-    exact: bool,
-    model: str | None,
-    as_json: bool,
-) -> None:
+    model: str | None, words: tuple[str, ...], expect: str | None, top: int, exact: bool
+) -> Json:
     """List the tokens nearest A − B + C, as in: king man woman."""
     if len(words) != 3:
         if not (written_out := SUM.fullmatch(" ".join(words))):
             raise click.UsageError("Give three words, such as: king man woman")
         words = written_out.groups()
-    answer(ask(model).analogy(words, expect, top, exact), views.analogy, as_json)
+    return ask(model).analogy(words, expect, top, exact)
 
 
 @command.command()
 @click.argument("words", metavar="A B WORD...", nargs=-1, required=True)
 @exact_option
-@options.model
-@options.as_json
-def direction(words: tuple[str, ...], exact: bool, model: str | None, as_json: bool) -> None:
+@shown_by(views.direction)
+def direction(model: str | None, words: tuple[str, ...], exact: bool) -> Json:
     """Measure words along A − B, as in: cats cat dog dogs."""
     if words[1:2] in (("-",), ("−",)):
         words = (words[0], *words[2:])
     if len(words) < 3:
         raise click.UsageError("Give two words for the direction, then others: cats cat dog dogs")
-    answer(ask(model).direction(words, exact), views.direction, as_json)
-
-
-def ask(model: str | None) -> "Inspection":
-    from mlxgpt.workflows.inspection import Inspection
-
-    return Inspection(model, note)
-
-
-def answer(report: dict[str, Any], view: Callable[[dict[str, Any]], None], as_json: bool) -> None:
-    (show_json if as_json else view)(report)
+    return ask(model).direction(words, exact)

@@ -2,20 +2,18 @@
 
 import shutil
 from collections.abc import Iterable
-from typing import Any
 
 import click
 
 from mlxgpt.cli.terminal import emit, note, show, show_table
-
-Report = dict[str, Any]
+from mlxgpt.records import Json
 
 SHADES = "·░▒▓█"
 CELL = 4  # columns for one number of the heat map
 LABEL_WIDTH = 14
 
 
-def tokens(report: Report) -> None:
+def tokens(report: Json) -> None:
     rows = []
     for token in report["split"]:
         merges = dict.fromkeys(" + ".join(merge["parts"]) for merge in token["merges"])
@@ -28,7 +26,7 @@ def tokens(report: Report) -> None:
     explain_fractions(row[1] + row[3] for row in rows)
 
 
-def next_token(report: Report) -> None:
+def next_token(report: Json) -> None:
     candidates = report["candidates"]
     rows = [
         (each["id"], each["label"], f"{each['logit']:.2f}", *map(percent, each["probabilities"]))
@@ -41,7 +39,7 @@ def next_token(report: Report) -> None:
     explain_fractions(each["label"] for each in candidates)
 
 
-def attention(report: Report) -> None:
+def attention(report: Json) -> None:
     """Per cent on a coloured ground if there is room, or else one shaded character for each."""
     from rich.cells import cell_len, set_cell_size
 
@@ -79,7 +77,7 @@ def shaded(weight: float) -> str:
     return SHADES[round(weight**0.5 * (len(SHADES) - 1))]
 
 
-def layers(report: Report) -> None:
+def layers(report: Json) -> None:
     labels = []
     for number, prompt in enumerate(report["prompts"]):
         at, rows = prompt["position"], []
@@ -100,13 +98,13 @@ def layers(report: Report) -> None:
     explain_fractions(labels)
 
 
-def neighbours(report: Report) -> None:
+def neighbours(report: Json) -> None:
     show(f"Nearest to {report['words'][0]['name']}:")
     show_nearest(report)
     explain_splits(report["words"])
 
 
-def analogy(report: Report) -> None:
+def analogy(report: Json) -> None:
     start, taken, added = (word["name"] for word in report["words"])
     show(f"Nearest to {start} − {taken} + {added}:")
     show_nearest(report)
@@ -118,7 +116,7 @@ def analogy(report: Report) -> None:
     explain_splits(report["words"] + [hoped] * bool(hoped))
 
 
-def direction(report: Report) -> None:
+def direction(report: Json) -> None:
     to, start = (word["name"] for word in report["words"])
     show(f"Along {to} − {start}:")
     rows = [(w["name"], f"{w['dot']:+.3f}", f"{w['cosine']:+.3f}") for w in report["products"]]
@@ -126,7 +124,7 @@ def direction(report: Report) -> None:
     explain_splits(report["words"] + report["products"])
 
 
-def show_nearest(report: Report) -> None:
+def show_nearest(report: Json) -> None:
     rows = [
         (rank, near["id"], near["label"], f"{near['cosine']:.3f}", "an input" * near["input"])
         for rank, near in enumerate(report["nearest"], 1)
@@ -135,7 +133,7 @@ def show_nearest(report: Report) -> None:
     explain_fractions(near["label"] for near in report["nearest"])
 
 
-def explain_splits(words: Iterable[Report]) -> None:
+def explain_splits(words: Iterable[Json]) -> None:
     for word in words:
         if len(word["ids"]) > 1:
             pieces = " | ".join(word["labels"])
@@ -146,8 +144,8 @@ def explain_fractions(labels: Iterable[str]) -> None:
     text = "".join(labels)
     if set(text) & set("¼⅓½⅔¾"):
         unsettled = " In (…) are characters that it could be part of." * ("…)" in text)
-        note(f"A fraction marks a token that holds that share of a character's bytes.{unsettled}")
+        note(f"A fraction marks a token that holds that part of a character's bytes.{unsettled}")
 
 
-def percent(share: float) -> str:
-    return "<0.01%" if 0 < share < 0.00005 else f"{share:.{2 if share < 0.01 else 1}%}"
+def percent(fraction: float) -> str:
+    return "<0.01%" if 0 < fraction < 0.00005 else f"{fraction:.{2 if fraction < 0.01 else 1}%}"

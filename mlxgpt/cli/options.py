@@ -17,6 +17,20 @@ class UserPath(click.Path):
         return super().convert(path_of(value), param, ctx)
 
 
+def use_written_equations(ctx: click.Context, option: click.Parameter, given: bool) -> None:
+    if given:
+        from mlxgpt.backend import forms
+
+        ctx.with_resource(forms.as_written())
+
+
+as_written = click.option(
+    "--as-written",
+    is_flag=True,
+    expose_value=False,
+    callback=use_written_equations,
+    help="Run the equations in model/ as they are written, not their faster forms.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 encoding = click.option(
     "--encoding", default="utf-8", help="How the files are encoded, such as cp932 or utf-16."
@@ -51,16 +65,19 @@ def training(command: Command) -> Command:
         click.option("--steps", type=int, help="How many updates to make, in all."),
         click.option("--minutes", type=float, help="How long to take, in all."),
         click.option("--batch-size", type=int, help="Rows in each update."),
-        click.option("--learning-rate", type=float, help="The peak rate."),
+        click.option("--learning-rate", type=float, help="The peak learning rate."),
         optimizer,
-        click.option("--weight-decay", type=float, help="How fast unused weights fade."),
-        click.option("--dropout", type=float, help="The share of activations to zero."),
+        click.option("--weight-decay", type=float, help="How fast weights shrink towards 0."),
+        click.option("--dropout", type=float, help="The fraction of activations to zero."),
         precision,
-        click.option("--held-out", type=float, help="The share kept for scoring; 0 keeps none."),
+        click.option("--held-out", type=float, help="The fraction kept for scoring; 0 keeps none."),
         click.option("--seed", type=int, help="Decides weights, batches and dropout."),
         click.option("--save-every", type=int, metavar="STEPS", help="Save this often, too."),
         click.option("--memory", type=float, metavar="GB", help="The memory to stay within."),
         click.option("--encoding", help="How the files are encoded.  [default: utf-8]"),
+        click.option("--dry-run", is_flag=True, help="Forecast memory, disk and time, and stop."),
+        click.option("--workers", default=1, metavar="N", help="Processes that share each batch."),
+        as_written,
         as_json,
     ]
     for option in reversed(options):

@@ -1,17 +1,14 @@
 """Show training as it goes and when it ends: a bar on a terminal, plain lines elsewhere."""
 
-import shlex
 import sys
 import time
-from dataclasses import asdict
 from typing import Any, Self
 
-from mlxgpt.cli.terminal import note, printable, show, show_json
-from mlxgpt.units import time_in_words
-from mlxgpt.workflows.events import Encoding, Evaluated, Event, Note, Stepped, TrainResult
+from mlxgpt.cli.terminal import note, printable
+from mlxgpt.messages import time_in_words
+from mlxgpt.trainer.events import Evaluated, Event, Note, Stepped, Tokenizing, TrainResult
 
 SECONDS_BETWEEN_LINES = 10
-INTERRUPTED = 130  # the status that shells expect after Ctrl-C
 SCORES = {
     "loss": "loss {:.4f}",
     "bits_per_byte": "{:.3f} bits per byte",
@@ -20,7 +17,7 @@ SCORES = {
 
 
 class Display:
-    """Use it as `with Display() as report`, and call `report` with each event."""
+    """Use it as `with Display() as display`, and call `display` with each event."""
 
     def __enter__(self) -> Self:
         self.bar: Any = None
@@ -48,14 +45,14 @@ class Display:
                 self.line(text)
             case Evaluated(step, scores) if "loss" in scores:
                 self.line(f"step {step:,}: held-out {scores_in_words(scores)}")
-            case Encoding(share) if share < 1:
-                self.status(share, "encoding the text")
-            case Encoding() if self.bar:
+            case Tokenizing(done) if done < 1:
+                self.status(done, "encoding the text")
+            case Tokenizing() if self.bar:
                 self.status(0, "compiling the step")
-            case Stepped(step, loss, share, speed, left):
+            case Stepped(step, loss, done, speed, left):
                 words = f"step {step:,}, loss {loss:.3f}"
                 words += f", {speed:,.0f} tokens/s" if speed else ""
-                self.status(share, words + (f", {time_in_words(left)} left" if left else ""))
+                self.status(done, words + (f", {time_in_words(left)} left" if left else ""))
 
     def line(self, text: str) -> None:
         if self.bar:
@@ -63,34 +60,19 @@ class Display:
         else:
             note(text)
 
-    def status(self, share: float, text: str) -> None:
+    def status(self, done: float, text: str) -> None:
         if self.bar:
-            self.bar.update(self.task, total=1, completed=share, description=text)
+            self.bar.update(self.task, total=1, completed=done, description=text)
         elif time.monotonic() >= self.next_line:
             self.next_line = time.monotonic() + SECONDS_BETWEEN_LINES
-            note(f"{share:4.0%} {text}")
+            note(f"{done:4.0%} {text}")
 
 
 def scores_in_words(scores: dict[str, float]) -> str:
     return ", ".join(form.format(scores[name]) for name, form in SCORES.items() if name in scores)
 
 
-def show_result(result: TrainResult, command: str, next_command: str, as_json: bool) -> None:
-    """End a training command. `next_command` has {} where the run's folder goes."""
-    folder = shlex.quote(str(result.run))
-    if as_json:
-        report = asdict(result)
-        show_json(report.pop("scores") | report)
-    elif result.finished:
-        show("\n".join(verdict(result)))
-    if not result.finished:
-        note(f"Stopped and saved at step {result.step:,}. Go on with:")
-        note(f"  mlxgpt {command} --resume --out {folder}")
-        sys.exit(INTERRUPTED)
-    note(f"\nNext: mlxgpt {next_command.format(folder)}")
-
-
-def verdict(result: TrainResult) -> list[str]:
+def summary(result: TrainResult) -> list[str]:
     scores, lines = result.scores, []
     if result.text:
         lines += ["", f"A sample at step {result.step:,}:", "", result.text.strip("\n"), ""]

@@ -12,7 +12,7 @@ from mlxgpt.cli.terminal import note, show, show_json
 from mlxgpt.config import SampleConfig
 
 if TYPE_CHECKING:
-    from mlxgpt.workflows.language_model import LanguageModel
+    from mlxgpt.generation.language_model import LanguageModel
 
 
 @click.command("sample")
@@ -28,33 +28,34 @@ if TYPE_CHECKING:
 @click.option("--stop", multiple=True, help="End just before this text. May be repeated.")
 @click.option("--samples", type=click.IntRange(1, 10**6), default=1, help="How many to write.")
 @click.option("--copied", is_flag=True, help="Report the longest copy from the training text.")
+@options.as_written
 @options.as_json
 def command(
     model: str | None, prompt: str, samples: int, copied: bool, as_json: bool, **settings: Any
 ) -> None:
     """Continue a prompt."""
     config = SampleConfig(**settings)
-    from mlxgpt.corpus import longest_copy
-    from mlxgpt.workflows.loading import load, training_tokens
+    from mlxgpt.evaluation.copying import longest_copy
+    from mlxgpt.loading import load, training_tokens
 
-    writer = load(model, note=note)
-    tokens = training_tokens(writer) if copied else None
+    loaded = load(model, note=note)
+    tokens = training_tokens(loaded) if copied else None
     reports = []
     for number in range(samples):
         if number and not as_json:
             show("\n" + "-" * 40 + "\n")
         seed = None if config.seed is None else (config.seed + number) % 2**32
-        report = write(writer, prompt, replace(config, seed=seed), quietly=as_json)
+        report = write(loaded, prompt, replace(config, seed=seed), quietly=as_json)
         if tokens:
             report["copied"] = copy = longest_copy(report["text"][len(prompt) :], tokens)
             note(f"Longest copy from the training text: {len(copy)} characters, {copy!r}")
         reports.append(report)
     if as_json:
-        show_json(reports[0] | {"step": writer.step, "samples": reports})
+        show_json(reports[0] | {"step": loaded.step, "samples": reports})
 
 
 def write(
-    writer: "LanguageModel", prompt: str, config: SampleConfig, quietly: bool
+    loaded: "LanguageModel", prompt: str, config: SampleConfig, quietly: bool
 ) -> dict[str, Any]:
     """Show one sample as it is drawn, and return the facts about it."""
     ids: list[int] = []
@@ -64,11 +65,11 @@ def write(
             ids.append(token)
             yield token
 
-    started, text = time.perf_counter(), writer.framed(prompt)
-    tokens = writer.continue_ids(writer.prompt_ids(prompt), config)
+    started, text = time.perf_counter(), loaded.framed(prompt)
+    tokens = loaded.continue_ids(loaded.prompt_ids(prompt), config)
     if not quietly:
         show(text, end="")
-    for piece in writer.spell(recorded(tokens), config.stop):
+    for piece in loaded.detokenize(recorded(tokens), config.stop):
         text += piece
         if not quietly:
             show(piece, end="")

@@ -49,7 +49,7 @@ def command() -> None:
 )
 @click.option("--special", metavar="TOKEN", multiple=True, help="Add a special token; repeatable.")
 @options.encoding
-@click.option("--text-field", default="text", help="The field of JSON Lines that holds the text.")
+@options.text_field
 @options.as_json
 def train(
     paths: tuple[str, ...],
@@ -62,13 +62,11 @@ def train(
     as_json: bool,
 ) -> None:
     """Learn a tokenizer from files, folders, or - for standard input."""
-    from mlxgpt.corpus import scan
+    from mlxgpt.text.documents import scan
 
     require("vocab_size", vocab_size, 256 + len(set(special)), MAX_VOCAB_SIZE)
     check_replaceable(out)
-    corpus = scan(paths, encoding=encoding, text_field=text_field)
-    for line in corpus.notes:
-        note(line)
+    corpus = scan(paths, encoding, text_field, note)
     texts = list(corpus.sample())
     size = sum(len(text.encode()) for text in texts)
     if size < corpus.byte_count:
@@ -173,7 +171,7 @@ def show_merges(limit: int | None, path: str | None, model: str | None, as_json:
 def choose(path: str | None, model: str | None) -> Tokenizer:
     """The tokenizer that the options name."""
     if path is None:
-        from mlxgpt.workflows.loading import load_tokenizer
+        from mlxgpt.loading import load_tokenizer
 
         return load_tokenizer(model)
     if model is not None:
@@ -200,7 +198,7 @@ def check_replaceable(out: Path) -> None:
 
 def read(path: str, encoding: str) -> str:
     """A file's text as training would see it."""
-    from mlxgpt.corpus import files
+    from mlxgpt.text import files
 
     if path == files.STANDARD_INPUT and os.isatty(0):
         note("Reading standard input. End it with Ctrl-D.")

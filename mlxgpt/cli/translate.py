@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from mlxgpt.cli import options
-from mlxgpt.cli.progress import Display, show_result
 from mlxgpt.cli.terminal import note, show, show_json, show_table
+from mlxgpt.cli.training import run_command
 
 
 @click.command("train")
@@ -20,17 +20,13 @@ from mlxgpt.cli.terminal import note, show, show_json, show_table
 @click.option("--width", type=int, help="Numbers in each token's vector.")
 @click.option("--layers", type=int, help="Blocks in the encoder, and as many in the decoder.")
 @click.option("--heads", type=int, help="Heads in each attention.")
-def train(pairs: tuple[str, ...], as_json: bool, **settings: Any) -> None:
+def train(pairs: tuple[str, ...], **settings: Any) -> None:
     """Train a translator from scratch.
 
     PAIRS is TSV, CSV or JSON Lines files with the columns `source` and `target`, or with just
     those two and no header. Options that are left out follow the preset.
     """
-    from mlxgpt.workflows.train_translator import COMMAND, train_translator
-
-    with Display() as report:
-        result = train_translator(*pairs, on_event=report, **settings)
-    show_result(result, COMMAND, "translate --model {} SENTENCE", as_json)
+    run_command("translate train", pairs, settings, lambda run: "translate --model {} SENTENCE")
 
 
 class TranslateOrTrain(click.Command):
@@ -52,9 +48,10 @@ class TranslateOrTrain(click.Command):
 @click.argument("sentences", nargs=-1)
 @click.option("--file", metavar="FILE", help="Translate each line, or a table's `source` column.")
 @options.model
-@click.option("--beam", default=4, help="How many drafts to keep at once; 1 is greedy.")
+@click.option("--beam", default=4, help="How many candidates to keep at once; 1 is greedy.")
 @click.option("--attention", is_flag=True, help="Show where in the source each token looked.")
 @options.encoding
+@options.as_written
 @options.as_json
 def command(
     sentences: tuple[str, ...],
@@ -76,9 +73,9 @@ def command(
     """
     if sentences and file:
         raise click.UsageError("Give sentences or --file, not both.")
-    from mlxgpt.corpus.pairs import read_sources
-    from mlxgpt.workflows.loading import loaded
-    from mlxgpt.workflows.translate import source_attention, translations, translator_of
+    from mlxgpt.api.translate import source_attention, translations, translator_of
+    from mlxgpt.examples.pairs import read_sources
+    from mlxgpt.loading import loaded
 
     translator = loaded(model, note, made_by="translate train")
     context, label = translator_of(translator).config.context, translator.tokenizer.label
@@ -108,7 +105,7 @@ def command(
 def show_attention(source: list[str], target: list[str], weights: list[list[float]]) -> None:
     """A row for each token written, in percent, with a star at the source token it used most."""
     rows = [
-        [token, *(f"{'*' * (share == max(row))}{100 * share:.0f}" for share in row)]
+        [token, *(f"{'*' * (fraction == max(row))}{100 * fraction:.0f}" for fraction in row)]
         for token, row in zip(target, weights, strict=True)
     ]
     show("")

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import mlx.core as mx
 import numpy as np
 
-from mlxgpt.config import NORM_EPSILON, ROTARY_BASE, ModelConfig
+from mlxgpt.config import NORM_EPSILON, ROTARY_BASE, ModelConfig, ModelDetails
 from mlxgpt.convert.extras import install_line
 from mlxgpt.convert.hf_tokenizer import chat_template
 from mlxgpt.convert.layouts import GGUF_GPT2, GGUF_QWEN3, stand_ins
@@ -25,7 +25,7 @@ NEVER_IN_TEXT = "\xff"  # how the vocabulary spells the byte 0xff, which UTF-8 d
 
 
 def file_writer(
-    model: Model, tokenizer: Tokenizer, details: dict[str, Any], name: str
+    model: Model, tokenizer: Tokenizer, details: ModelDetails, name: str
 ) -> Callable[[Path], None]:
     """A function that writes the file. What cannot be expressed is refused here and now."""
     config = model.config
@@ -88,7 +88,7 @@ def add_sizes(writer: "GGUFWriter", config: ModelConfig) -> None:
         writer.add_layer_norm_eps(NORM_EPSILON["layer"])
 
 
-def add_tokenizer(writer: "GGUFWriter", tokenizer: Tokenizer, details: dict[str, Any]) -> None:
+def add_tokenizer(writer: "GGUFWriter", tokenizer: Tokenizer, details: ModelDetails) -> None:
     from gguf import TokenType
 
     vocab, merges = tokenizer.to_vocabulary()
@@ -101,7 +101,7 @@ def add_tokenizer(writer: "GGUFWriter", tokenizer: Tokenizer, details: dict[str,
     )
     writer.add_token_merges([" ".join(pair) for pair in merges])
     # Left out, both ids would be 11, an ordinary token.
-    writer.add_bos_token_id(details["start"])
+    writer.add_bos_token_id(details.start or 0)
     writer.add_eos_token_id(tokenizer.end_of_text or vocab[NEVER_IN_TEXT])
     writer.add_add_bos_token(False)
     if template := chat_template(details):

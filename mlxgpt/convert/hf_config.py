@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mlxgpt.config import NORM_EPSILON, ROTARY_BASE, ModelConfig
+from mlxgpt.config import NORM_EPSILON, ROTARY_BASE, ModelConfig, ModelDetails
 from mlxgpt.convert.hf_json import (
     REMEDY,
     Accepted,
@@ -15,6 +15,7 @@ from mlxgpt.convert.hf_json import (
     section,
 )
 from mlxgpt.errors import MlxgptError
+from mlxgpt.records import from_json, to_json
 
 CONFIG = "config.json"
 OURS = "mlxgpt"  # the entry for what only we need; transformers carries it along unread
@@ -102,7 +103,7 @@ def accepted_settings(config: ModelConfig) -> Accepted:
     return {**required_settings(config), **UNUSED, **aliases, **layers}
 
 
-def settings_for(config: ModelConfig, details: dict[str, Any], end: int | None) -> dict[str, Any]:
+def settings_for(config: ModelConfig, details: ModelDetails, end: int | None) -> dict[str, Any]:
     """The contents of config.json. `end` is the id that ends a text."""
     architecture = ARCHITECTURES[config.family]
     if architecture is GPT1 and config.mlp_width != 4 * config.width:
@@ -116,13 +117,13 @@ def settings_for(config: ModelConfig, details: dict[str, Any], end: int | None) 
         **{theirs: getattr(config, ours) for ours, theirs in architecture.sizes.items()},
         **({"n_ctx": config.context} if architecture is GPT2 else {}),  # mlx-lm insists on it
         "vocab_size": config.vocab_size,
-        "bos_token_id": details["start"],
+        "bos_token_id": details.start,
         "eos_token_id": end,
         OURS: {
             "format": FORMAT,
             "family": config.family,
             "classes": config.classes,
-            "details": details,
+            "details": to_json(details),
         },
     }
 
@@ -157,25 +158,19 @@ def read_config(folder: Path) -> ModelConfig:
     return config
 
 
-def read_details(folder: Path, config: ModelConfig) -> dict[str, Any]:
+def read_details(folder: Path, config: ModelConfig) -> ModelDetails:
     """How to use the model: what its export recorded, or else the id that starts a text."""
     path = folder / CONFIG
     settings = read_json(path)
-    ids = range(config.vocab_size)
-    details: dict[str, Any] = {}
-    if type(start := settings.get("bos_token_id")) is int and start in ids:
-        details["start"] = start
-    details |= section(our_entry(settings, path), "details", path)
-    labels = details.get("labels", [])
-    sound = {
-        "start": details.get("start", 0) in ids,
-        "context": type(context := details.get("context", 1)) is int
-        and 1 <= context <= config.context,
-        "prompt_end": isinstance(details.get("prompt_end", ""), str),
-        "labels": isinstance(labels, list) and len(labels) == config.classes,
-    }
-    if faulty := [name for name, fits in sound.items() if not fits]:
-        raise MlxgptError(f"{path} has a damaged entry, {OURS}.details.{faulty[0]}. {REMEDY}")
+    start = settings.get("bos_token_id")
+    stated = {"start": start} if type(start) is int and 0 <= start < config.vocab_size else {}
+    stated |= section(our_entry(settings, path), "details", path)
+    try:
+        details: ModelDetails = from_json(ModelDetails, stated)
+        if misfits := details.misfits(config):
+            raise TypeError(misfits[0])
+    except TypeError as error:
+        raise MlxgptError(f"{path} has a damaged entry, {OURS}.details.{error}. {REMEDY}") from None
     return details
 
 

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from mlxgpt.config import ModelDetails
 from mlxgpt.convert.hf_json import (
     REMEDY,
     Accepted,
@@ -93,7 +94,7 @@ def from_two_files(folder: Path) -> Tokenizer:
 
 
 def tokenizer_files(
-    tokenizer: Tokenizer, context: int, details: dict[str, Any]
+    tokenizer: Tokenizer, context: int, details: ModelDetails
 ) -> dict[str, dict[str, Any]]:
     """The contents of each file, by its name."""
     vocab, merges = tokenizer.to_vocabulary()
@@ -126,9 +127,9 @@ def tokenizer_files(
     return {TOKENIZER: definition, TOKENIZER_CONFIG: settings}
 
 
-def chat_template(details: dict[str, Any]) -> str | None:
+def chat_template(details: ModelDetails) -> str | None:
     """Has other tools end a prompt as fine-tuning did. Such a model knows no earlier turns."""
-    if "prompt_end" not in details:
+    if details.prompt_end is None:
         return None
-    ending = json.dumps(details["prompt_end"], ensure_ascii=False)
+    ending = json.dumps(details.prompt_end, ensure_ascii=False)
     return "{{ messages[-1]['content'] + " + ending + " }}"

@@ -8,9 +8,10 @@ import mlx.core as mx
 
 from mlxgpt.config import ModelConfig
 from mlxgpt.convert.hf_json import REMEDY, read_json, section
-from mlxgpt.convert.layouts import HF_LAYOUTS, Weights, stand_ins
+from mlxgpt.convert.layouts import HF_LAYOUTS, stand_ins
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.build import new_model, weights_of
+from mlxgpt.model.loss import Arrays
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 # transformers' classifiers have no bias, and mlx-lm refuses a weight that it does not know. So a
@@ -29,7 +30,7 @@ def weight_files(folder: Path) -> list[Path]:
     return sorted({folder / Path(str(shard)).name for shard in shards})
 
 
-def read_weights(folder: Path, config: ModelConfig) -> Weights:
+def read_weights(folder: Path, config: ModelConfig) -> Arrays:
     """The weights by our names. One that is missing, left over or of another shape is refused."""
     layout, neutral = HF_LAYOUTS[config.family], stand_ins(config)
     wanted, label_head = without_label_head(weights_of(new_model(config)) | neutral)
@@ -62,7 +63,7 @@ def read_weights(folder: Path, config: ModelConfig) -> Weights:
     return weights
 
 
-def write_weights(folder: Path, config: ModelConfig, weights: Weights) -> None:
+def write_weights(folder: Path, config: ModelConfig, weights: Arrays) -> None:
     body, label_head = without_label_head(weights | stand_ins(config))
     files = {WEIGHTS: HF_LAYOUTS[config.family].theirs(body), LABEL_HEAD: label_head}
     for name, arrays in files.items():
@@ -71,14 +72,14 @@ def write_weights(folder: Path, config: ModelConfig, weights: Weights) -> None:
                 mx.save_safetensors(file, arrays, {"format": "pt"})
 
 
-def without_label_head(weights: Weights) -> tuple[Weights, Weights]:
+def without_label_head(weights: Arrays) -> tuple[Arrays, Arrays]:
     """The language model's weights, and the label head's "weight" and "bias" if there is one."""
     body = dict(weights)
     names = [name for name in weights if name.startswith("label_head.")]
     return body, {name.removeprefix("label_head."): body.pop(name) for name in names}
 
 
-def read_arrays(path: Path) -> Weights:
+def read_arrays(path: Path) -> Arrays:
     if not path.is_file():
         raise MlxgptError(
             f"{path} is missing. mlxgpt reads weights from safetensors only, because a pickle "
@@ -87,13 +88,13 @@ def read_arrays(path: Path) -> Weights:
             else f"{path} is missing. {REMEDY}"
         )
     try:
-        arrays: Weights = mx.load(str(path), format="safetensors")  # type: ignore[assignment]
+        arrays: Arrays = mx.load(str(path), format="safetensors")  # type: ignore[assignment]
     except (RuntimeError, ValueError) as error:
         raise MlxgptError(f"{path} is damaged or incomplete. {REMEDY}") from error
     return arrays
 
 
-def require_alike(stored: Weights, wanted: Weights, source: Path) -> None:
+def require_alike(stored: Arrays, wanted: Arrays, source: Path) -> None:
     if extra := stored.keys() - wanted.keys():
         raise MlxgptError(
             f"{source} has weights that mlxgpt has no place for: {some(extra)}. "

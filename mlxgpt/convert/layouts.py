@@ -7,12 +7,11 @@ from dataclasses import dataclass
 import mlx.core as mx
 
 from mlxgpt.config import ModelConfig
-
-Weights = dict[str, mx.array]
+from mlxgpt.model.loss import Arrays
 
 
 @dataclass(frozen=True)
-class Layout:
+class WeightLayout:
     """Their names for our layers. Several names share a fused matrix's rows equally."""
 
     outer: Mapping[str, str]
@@ -29,7 +28,7 @@ class Layout:
     def turned(self, ours: str, array: mx.array) -> mx.array:
         return array.T if self.transposed and ours.startswith("blocks.") else array
 
-    def theirs(self, weights: Mapping[str, mx.array]) -> Weights:
+    def theirs(self, weights: Mapping[str, mx.array]) -> Arrays:
         renamed = {}
         for ours, array in weights.items():
             names = self.names(ours)
@@ -51,11 +50,13 @@ GPT_BLOCK = {
     "mlp.down": "mlp.c_proj",
 }
 # With no "transformer." before the names: transformers takes either, and mlx-lm only this.
-HF_GPT1 = Layout({"tokens": "tokens_embed", "positions": "positions_embed"}, "h", GPT_BLOCK, True)
-HF_GPT2 = Layout(
+HF_GPT1 = WeightLayout(
+    {"tokens": "tokens_embed", "positions": "positions_embed"}, "h", GPT_BLOCK, True
+)
+HF_GPT2 = WeightLayout(
     {"tokens": "wte", "positions": "wpe", "norm": "ln_f", "head": "lm_head"}, "h", GPT_BLOCK, True
 )
-HF_QWEN3 = Layout(
+HF_QWEN3 = WeightLayout(
     {"tokens": "model.embed_tokens", "norm": "model.norm"},
     "model.layers",
     {
@@ -87,15 +88,15 @@ GGUF_BLOCK = {
     "mlp.up": "ffn_up",
     "mlp.down": "ffn_down",
 }
-GGUF_GPT2 = Layout(GGUF_OUTER, "blk", GGUF_BLOCK)
-GGUF_QWEN3 = Layout(
+GGUF_GPT2 = WeightLayout(GGUF_OUTER, "blk", GGUF_BLOCK)
+GGUF_QWEN3 = WeightLayout(
     GGUF_OUTER,
     "blk",
     GGUF_BLOCK | {"attention.qkv": "attn_q attn_k attn_v", "mlp.up": "ffn_gate ffn_up"},
 )
 
 
-def stand_ins(config: ModelConfig) -> Weights:
+def stand_ins(config: ModelConfig) -> Arrays:
     """What GPT-2 has and `mini` lacks, with the values that change nothing."""
     if config.family != "mini":
         return {}

@@ -1,46 +1,46 @@
-"""Add up a model's loss over batches that it is not trained on."""
+"""A model's loss or accuracy on data that it is not trained on."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
-import mlx.core as mx
-from mlx.utils import tree_map
+import numpy as np
 
-from mlxgpt.backend.lanes import count_lanes, count_rows, in_lanes, share_cores, split_rows
-from mlxgpt.corpus import Batch
-from mlxgpt.model.gpt import Model
-from mlxgpt.model.loss import Arrays, Loss
-from mlxgpt.model.tap import no_tap
+from mlxgpt.examples.batches import scoring_groups
+from mlxgpt.examples.completions import Completions
+from mlxgpt.tokens.windows import Batch
+from tokenizer import Tokenizer
 
+# From batches to their summed loss and its count, under the model's current weights.
 Scorer = Callable[[Iterable[Batch]], tuple[float, float]]
 
 
-def scorer(model: Model, loss: Loss) -> Scorer:
-    """A function from batches to (summed loss, count) under the model's weights of the moment."""
-
-    def add_up(batch: Arrays, lanes: int) -> mx.array:
-        sums = in_lanes(lambda rows: loss(model, rows, no_tap), split_rows(batch, lanes), lanes)
-        return mx.stack([mx.stack(list(pair)) for pair in sums]).sum(axis=0)
-
-    compiled = mx.compile(add_up, inputs=[model.state])
-
-    def score(batches: Iterable[Batch]) -> tuple[float, float]:
-        total = count = 0.0
-        for batch in batches:
-            lanes = count_lanes(model.config, count_rows(batch))
-            share_cores(lanes)
-            sums = compiled(tree_map(mx.array, batch), lanes)
-            total, count = total + float(sums[0]), count + float(sums[1])
-        return total, count
-
-    return score
-
-
-def text_scores(nats: float, tokens: float, byte_count: float) -> dict[str, float]:
-    """Bits per byte compares models whose tokenizers differ. The other two do not."""
+def loss_scores(nats: float, tokens: float, byte_count: float | None = None) -> dict[str, float]:
+    """Bits per byte compares models whose tokenizers differ. Loss and perplexity do not."""
     loss = nats / tokens
-    return {
-        "loss": loss,
-        "perplexity": math.exp(min(loss, 700)),  # a float overflows beyond that
-        "bits_per_byte": nats / math.log(2) / byte_count,
-    }
+    scores = {"loss": loss, "perplexity": math.exp(min(loss, 700))}  # A float overflows past that.
+    if byte_count is not None:
+        scores["bits_per_byte"] = nats / math.log(2) / max(byte_count, 1)
+    return scores | {"tokens": int(tokens)}
+
+
+def text_scores(
+    score: Scorer, batches: Callable[[], Iterable[Batch]], tokenizer: Tokenizer
+) -> dict[str, float]:
+    """Of the windows that `scoring_batches` cuts. A special token counts as no bytes."""
+    sizes = np.array([len(tokenizer.token_bytes(id)) for id in range(tokenizer.vocab_size)])
+    sizes[list(tokenizer.special_tokens.values())] = 0
+    byte_count = sum(int(sizes[b["targets"][b["weights"] > 0]].sum()) for b in batches())
+    return loss_scores(*score(batches()), byte_count)
+
+
+def completion_scores(score: Scorer, examples: Completions, rows: int) -> dict[str, float]:
+    """Of the completions' tokens alone, taken so many rows at a time."""
+    return loss_scores(*score(map(examples.batch_of, scoring_groups(examples.lengths, rows))))
+
+
+def accuracy_scores(right: Sequence[bool]) -> dict[str, float]:
+    """The standard error is that of a sample's mean: other rows would give another accuracy."""
+    rows, correct = len(right), sum(map(bool, right))
+    accuracy = correct / rows
+    error = math.sqrt(accuracy * (1 - accuracy) / max(rows - 1, 1))
+    return {"accuracy": accuracy, "standard_error": error, "correct": correct, "rows": rows}

@@ -1,14 +1,14 @@
-"""What a classifier makes of texts, and how well that agrees with their labels."""
+"""A classifier's predictions, and how well they agree with their labels."""
 
 from collections.abc import Sequence
 
 import mlx.core as mx
 import numpy as np
 
-from mlxgpt.backend.lanes import share_cores
-from mlxgpt.corpus.examples import scoring_groups
-from mlxgpt.corpus.labels import Texts
-from mlxgpt.evaluation.accuracy import accuracy_scores
+from mlxgpt.backend.kernels import compiled
+from mlxgpt.evaluation.held_out import accuracy_scores
+from mlxgpt.examples.batches import scoring_groups
+from mlxgpt.examples.labels import EncodedTexts
 from mlxgpt.model.classifier import Classifier
 
 BATCH_TOKENS, MOST_ROWS = 4096, 32
@@ -19,22 +19,19 @@ class Labeller:
 
     def __init__(self, model: Classifier) -> None:
         def predict(inputs: mx.array, last: mx.array) -> mx.array:
-            logits = model.read_label(model.stream(inputs), last).astype(mx.float32)
+            logits = model.read_label(model.hidden_states(inputs), last).astype(mx.float32)
             return logits - mx.logsumexp(logits, axis=-1, keepdims=True)
 
-        self.predict = mx.compile(predict, inputs=[model.state])
+        self.predict = compiled(predict, inputs=[model.state])
         self.classes = model.config.classes
 
-    def __call__(self, texts: Texts, rows: int | None = None) -> np.ndarray:
+    def __call__(self, texts: EncodedTexts, rows: int | None = None) -> np.ndarray:
         """(texts, classes): the logarithm of each label's probability."""
-        share_cores(1)
         rows = rows or min(max(BATCH_TOKENS // max(texts.lengths, default=1), 1), MOST_ROWS)
         found = np.zeros((len(texts.ids), self.classes))
         for group in scoring_groups(texts.lengths, rows):
             batch = texts.batch_of(group)
-            found[group] = np.array(
-                self.predict(mx.array(batch["inputs"]), mx.array(batch["last"]))
-            )
+            found[group] = self.predict(mx.array(batch["inputs"]), mx.array(batch["last"]))
         return found
 
 

@@ -10,12 +10,12 @@ import mlx.core as mx
 import numpy as np
 from mlx.utils import tree_map
 
-from mlxgpt.backend.lanes import share_cores
+from mlxgpt.backend.kernels import compiled
 from mlxgpt.model.cache import KVCache
 from mlxgpt.model.gpt import GPT
 from mlxgpt.model.loss import cross_entropy
 
-Ids = tuple[int, ...]
+IdTuple = tuple[int, ...]
 
 BATCH_TOKENS = 2048
 LOGIT_ROWS = 256  # with GPT-2's vocabulary, each is 200 kB
@@ -28,21 +28,20 @@ class Likelihood(NamedTuple):
 
 
 def likelihoods(
-    model: GPT, requests: Sequence[tuple[Ids, Ids]], progress: Callable[[float], None]
+    model: GPT, requests: Sequence[tuple[IdTuple, IdTuple]], progress: Callable[[float], None]
 ) -> list[Likelihood]:
     """For each (prompt, answer), neither empty, that fits the context but for its last token.
 
     What all prompts begin with, such as the solved examples, is read once. Answers of one token
     to the same prompt share a row.
     """
-    share_cores(1)
     # The last token of a prompt is never shared: its position is the first that is scored.
     positions = zip(*(prompt[:-1] for prompt, _ in requests), strict=False)
     prefix = tuple(ids[0] for ids in takewhile(lambda ids: len(set(ids)) == 1, positions))
     asked = defaultdict(list)
     for number, (prompt, answer) in enumerate(requests):
         asked[(prompt + answer)[len(prefix) : -1]].append(number)
-    stream, room = reader_after(model, prefix), model.config.context - len(prefix)
+    hidden_states, room = reader_after(model, prefix), model.config.context - len(prefix)
     nats, misses, done = np.zeros(len(requests)), np.zeros(len(requests)), 0
     for rows, inputs in batches(list(asked), len(prefix), room):
         scored = [
@@ -51,34 +50,36 @@ def likelihoods(
             for number in asked[row]
             for place, token in enumerate(requests[number][1], len(row) - len(requests[number][1]))
         ]
-        x = stream(mx.array(inputs))
+        x = hidden_states(mx.array(inputs))
         for first in range(0, len(scored), LOGIT_ROWS):
             numbers, *columns = zip(*scored[first : first + LOGIT_ROWS], strict=True)
             lines, places, targets = map(mx.array, columns)
-            logits = model.read_out(x[lines, places])
+            logits = model.lm_head(x[lines, places])
             np.add.at(nats, list(numbers), np.array(cross_entropy(logits, targets)))
             np.add.at(misses, list(numbers), np.array(logits.argmax(axis=-1) != targets))
         progress((done := done + len(rows)) / len(asked))
     return list(map(Likelihood, nats.tolist(), (misses == 0).tolist()))
 
 
-def reader_after(model: GPT, prefix: Ids) -> Callable[[mx.array], mx.array]:
-    """`model.stream`, for rows that all follow the prefix."""
+def reader_after(model: GPT, prefix: IdTuple) -> Callable[[mx.array], mx.array]:
+    """`model.hidden_states`, for rows that all follow the prefix."""
     caches = model.new_caches()
     if prefix:
-        model.stream(mx.array([prefix]), caches)
-        mx.eval([cache.past for cache in caches])
+        model.hidden_states(mx.array([prefix]), caches)
+        mx.eval([cache.kv for cache in caches])
 
     def repeated(cache: KVCache, rows: int) -> KVCache:
         cache = copy.copy(cache)
         if prefix:
-            cache.past = tree_map(lambda x: mx.broadcast_to(x, (rows, *x.shape[1:])), cache.past)
+            cache.kv = tree_map(lambda x: mx.broadcast_to(x, (rows, *x.shape[1:])), cache.kv)
         return cache
 
-    return mx.compile(lambda ids: model.stream(ids, [repeated(c, len(ids)) for c in caches]))
+    return compiled(lambda ids: model.hidden_states(ids, [repeated(c, len(ids)) for c in caches]))
 
 
-def batches(rows: list[Ids], shared: int, room: int) -> Iterator[tuple[list[Ids], np.ndarray]]:
+def batches(
+    rows: list[IdTuple], shared: int, room: int
+) -> Iterator[tuple[list[IdTuple], np.ndarray]]:
     """Rows of one padded length, and their array. Each also attends to `shared` positions."""
     by_length = defaultdict(list)
     for row in rows:

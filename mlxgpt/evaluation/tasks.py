@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import ascii_lowercase
 
-from mlxgpt.corpus.example_files import LABELS, TEXTS
-from mlxgpt.corpus.examples import in_random_order
-from mlxgpt.corpus.labels import label_names, label_numbers, plain_label
-from mlxgpt.corpus.tables import Row, Table, read_table
 from mlxgpt.errors import MlxgptError
+from mlxgpt.examples.batches import in_random_order
+from mlxgpt.examples.labels import label_names, label_numbers, plain_label
+from mlxgpt.examples.reading import LABELS, TEXTS
+from mlxgpt.examples.tables import Row, Table, read_table
+from mlxgpt.messages import Notify, ignore
 
 ASKING = ("text", "prompt", "question")
-LAYOUTS = [
+TASK_COLUMNS = [
     *((asks, "choices", answers) for asks in ASKING for answers in ("answer", "label")),
     *((asks, answers) for answers in ("completion", "answer", "label") for asks in ASKING),
     TEXTS,
@@ -35,14 +36,14 @@ class Question:
         return self.choices[self.right]
 
 
-def read_task(path: str | Path, encoding: str) -> Table:
-    return read_table(path, LAYOUTS, headerless=LABELS, encoding=encoding)
+def read_task(path: str | Path, encoding: str, note: Notify = ignore) -> Table:
+    return read_table(path, TASK_COLUMNS, headerless=LABELS, encoding=encoding, note=note)
 
 
 def questions_in(table: Table, words: Mapping[str, str]) -> list[Question]:
     """`words` say how to write each label of a task that has labels and no choices."""
-    rows, asks, answers = table.rows, table.layout[0], table.layout[-1]
-    labelled = table.layout[1:] == ("label",)
+    rows, asks, answers = table.rows, table.columns[0], table.columns[-1]
+    labelled = table.columns[1:] == ("label",)
     if words and not labelled:
         raise MlxgptError("--label is for a task of texts and labels, without choices. Drop it.")
     if labelled:
@@ -52,10 +53,10 @@ def questions_in(table: Table, words: Mapping[str, str]) -> list[Question]:
             raise MlxgptError("Give --label for two labels or more, each with words of its own.")
         numbers = zip(rows, label_numbers(rows, list(words)), strict=True)
         return [Question(row, row[asks], choices, number) for row, number in numbers]
-    if "choices" in table.layout:
+    if "choices" in table.columns:
         numbers = zip(rows, right_choices(rows, answers), strict=True)
         return [Question(row, row[asks], tuple(row.listed("choices")), n) for row, n in numbers]
-    if table.layout == TEXTS:
+    if table.columns == TEXTS:
         return list(map(last_word, rows))
     return [Question(row, row[asks], (row[answers],)) for row in rows]
 

@@ -4,20 +4,19 @@ import base64
 import codecs
 import functools
 from dataclasses import asdict
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from mlxgpt.errors import MlxgptError
+from mlxgpt.explorer.source import Explored, Subject
 from mlxgpt.lens.geometry import Space, analogy, plane_facing, widest_plane
-from mlxgpt.lens.labels import Labels
-from mlxgpt.lens.subject import Subject
+from mlxgpt.lens.labels import TokenLabels
 from mlxgpt.lens.tokens import describe_token
 from mlxgpt.lens.trace import Trace, depth, highest, log_probabilities, unit
+from mlxgpt.records import Json
 from mlxgpt.sizes import parameters_by_part
 from tokenizer.errors import utf8
-
-Json = dict[str, Any]
 
 LONGEST_TEXT = 4000  # characters of a prompt or a word, and tokens added to a prompt
 MOST_TOKENS = 64  # more would not be legible, and attention grows with the square
@@ -26,15 +25,7 @@ NEAREST = 10
 DOTS = 2048
 
 
-class Source(Protocol):
-    """Where the model comes from. It may have trained further each time that it is asked."""
-
-    def subject(self, trained: bool) -> Subject: ...
-
-    def news(self) -> Json: ...
-
-
-def about_model(source: Source, request: Json) -> Json:
+def about_model(source: Explored, request: Json) -> Json:
     news, subject = source.news(), source.subject(trained=True)
     config = subject.network.config
     shape = asdict(config) | asdict(config.parts) | {"depth": depth(subject.network)}
@@ -42,11 +33,11 @@ def about_model(source: Source, request: Json) -> Json:
 
 
 @functools.lru_cache(maxsize=1)  # The page asks every few seconds.
-def named_dots(labels: Labels) -> list[tuple[int, str]]:
+def named_dots(labels: TokenLabels) -> list[tuple[int, str]]:
     return [(token, labels.of(token)) for token in dots_of(labels.tokenizer.vocab_size)]
 
 
-def forward_pass(source: Source, request: Json) -> Json:
+def forward_pass(source: Explored, request: Json) -> Json:
     """`added` are the tokens picked so far. As text, they might be split in another way."""
     subject = subject_for(source, request)
     network, labels = subject.network, subject.labels
@@ -59,17 +50,17 @@ def forward_pass(source: Source, request: Json) -> Json:
     lens = []
     for logits in trace.lens():
         logs = log_probabilities(logits)
-        best, shares = logits.argmax(axis=-1).tolist(), np.exp(logs.max(axis=-1)).tolist()
+        best, probs = logits.argmax(axis=-1).tolist(), np.exp(logs.max(axis=-1)).tolist()
         lens.append(
             [
-                {"id": token, "label": labels.of(token, ids[: at + 1]), "probability": shares[at]}
+                {"id": token, "label": labels.of(token, ids[: at + 1]), "probability": probs[at]}
                 for at, token in enumerate(best)
             ]
         )
     decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
     answer = {
         "text": prompt + decoder.decode(labels.bytes_of(added)),
-        "unfinished": labels.spell(decoder.getstate()[0]),  # a character that has only begun
+        "unfinished": labels.label_bytes(decoder.getstate()[0]),  # a character that has only begun
         "unread": first,
         "tokens": [describe_token(labels, whole, at) for at in range(first, len(whole))],
         "embeddings": packed(trace.embeddings),
@@ -88,7 +79,7 @@ def forward_pass(source: Source, request: Json) -> Json:
     return answer
 
 
-def embedding_map(source: Source, request: Json) -> Json:
+def embedding_map(source: Explored, request: Json) -> Json:
     """A flat view: of the vocabulary, facing one word, or holding an analogy of three."""
     subject = subject_for(source, request)
     space, asked = subject.space, request.get("words")
@@ -148,7 +139,7 @@ def packed(array: np.ndarray) -> Json:
     }
 
 
-def subject_for(source: Source, request: Json) -> Subject:
+def subject_for(source: Explored, request: Json) -> Subject:
     if not isinstance(trained := request.get("trained"), bool):
         raise MlxgptError("`trained` must be true or false.")
     return source.subject(trained)

@@ -8,8 +8,10 @@ from pathlib import Path
 from string import Template
 
 from mlxgpt.errors import MlxgptError
-from mlxgpt.explorer.answers import Json, Source, about_model, embedding_map, forward_pass
+from mlxgpt.explorer.answers import about_model, embedding_map, forward_pass
+from mlxgpt.explorer.source import Explored
 from mlxgpt.paths import writing
+from mlxgpt.records import Json
 
 STATIC = files("mlxgpt.explorer") / "static"
 STYLES = ("page", "figures")
@@ -53,7 +55,7 @@ def fingerprint(code: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()}'"
 
 
-def save_page(source: Source, path: Path) -> None:
+def save_page(source: Explored, path: Path) -> None:
     """A page with all that its one prompt leads to, before and after training."""
     model = about_model(source, {})
     saved: Json = {"model": model}

@@ -11,12 +11,14 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 from mlxgpt.errors import MlxgptError
-from mlxgpt.explorer.answers import Json, Source, about_model, embedding_map, forward_pass
+from mlxgpt.explorer.answers import about_model, embedding_map, forward_pass
 from mlxgpt.explorer.page import page
+from mlxgpt.explorer.source import Explored
+from mlxgpt.records import Json
 from tokenizer import TokenizerError
 
 # All that is served. No part of a request ever names a file.
-ROUTES: dict[tuple[str, str], Callable[[Source, Json], Json | bytes]] = {
+ROUTES: dict[tuple[str, str], Callable[[Explored, Json], Json | bytes]] = {
     ("GET", "/"): lambda source, request: page(),
     ("GET", "/api/model"): about_model,
     ("POST", "/api/forward"): forward_pass,
@@ -46,7 +48,7 @@ class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, source: Source, port: int = 0) -> None:
+    def __init__(self, source: Explored, port: int = 0) -> None:
         self.source, self.worker = source, ThreadPoolExecutor(max_workers=1)
         try:
             super().__init__((ADDRESS, port), Handler)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mlxgpt.errors import MlxgptError
-from mlxgpt.lens.labels import Labels
+from mlxgpt.lens.labels import TokenLabels
 from mlxgpt.lens.trace import highest, unit
 from tokenizer.decoding import SPACE_SIGN, readable
 
@@ -27,7 +27,7 @@ class Word:
 
 
 class Space:
-    def __init__(self, table: np.ndarray, labels: Labels) -> None:
+    def __init__(self, table: np.ndarray, labels: TokenLabels) -> None:
         self.table, self.labels = table, labels  # (V, C)
         self.lengths = np.sqrt(np.einsum("vc,vc->v", table, table)).clip(1e-20)
 
@@ -73,7 +73,7 @@ class Space:
             for token in highest(cosines, count)
         ]
 
-    def standing(self, word: Word, vector: np.ndarray, asked: Sequence[Word]) -> dict[str, Any]:
+    def rank_of(self, word: Word, vector: np.ndarray, asked: Sequence[Word]) -> dict[str, Any]:
         """Where a word would come in `nearest`, with the inputs and as analogy tests count."""
         cosines, own = self.cosines(vector), float(unit(word.vector) @ unit(vector))
         nearer = set(np.flatnonzero(cosines > own).tolist())

@@ -25,7 +25,7 @@ WIDE_SPACE = "\u3000".encode()
 EXAMPLES = 2
 
 
-class Labels:
+class TokenLabels:
     """The labels of one tokenizer's tokens."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
@@ -34,10 +34,10 @@ class Labels:
 
     def of(self, token: int, after: Sequence[int] = ()) -> str:
         """A token alone, or as the one that comes after these."""
-        return self.spell(self.bytes_of([token]), self.bytes_of(after[-REACH:]))
+        return self.label_bytes(self.bytes_of([token]), self.bytes_of(after[-REACH:]))
 
     def in_context(self, ids: Sequence[int]) -> list[str]:
-        return [self.spell(*self.surrounded(ids, position)) for position in range(len(ids))]
+        return [self.label_bytes(*self.surrounded(ids, position)) for position in range(len(ids))]
 
     def surrounded(self, ids: Sequence[int], position: int) -> tuple[bytes, bytes, bytes]:
         """A token's bytes, and enough of those before and after it to finish its characters."""
@@ -48,25 +48,25 @@ class Labels:
     def bytes_of(self, ids: Sequence[int]) -> bytes:
         return b"".join(map(self.tokenizer.token_bytes, ids))
 
-    def spell(self, piece: bytes, before: bytes = b"", after: bytes = b"") -> str:
+    def label_bytes(self, piece: bytes, before: bytes = b"", after: bytes = b"") -> str:
         if piece.isascii():
             return readable(piece)
         begun = next(LAST_BEGUN.finditer(before[-REACH:]))[0]
         start, end, label = len(begun), len(begun) + len(piece), ""
         for match in CHARACTER.finditer(begun + piece + after[:REACH]):
-            share = match.string[max(match.start(), start) : min(match.end(), end)]
-            if share:
-                label += self.spell_share(share, match[0])
+            fragment = match.string[max(match.start(), start) : min(match.end(), end)]
+            if fragment:
+                label += self.label_fragment(fragment, match[0])
         return label
 
-    def spell_share(self, share: bytes, character: bytes) -> str:
-        """`share` is what a token holds of `character`, which may itself be cut short."""
+    def label_fragment(self, fragment: bytes, character: bytes) -> str:
+        """`fragment` is what a token holds of `character`, which may itself be cut short."""
         if character.decode(errors="ignore"):
             name = "□" if character == WIDE_SPACE else readable(character)
-            return name + FRACTIONS.get(len(share) / len(character), "")
+            return name + FRACTIONS.get(len(fragment) / len(character), "")
         if examples := self.examples(character):
-            return f"({b''.join(examples).decode()}…){FRACTIONS[len(share) / len(examples[0])]}"
-        return readable(share)  # No character that can be shown has these bytes.
+            return f"({b''.join(examples).decode()}…){FRACTIONS[len(fragment) / len(examples[0])]}"
+        return readable(fragment)  # No character that can be shown has these bytes.
 
     def find_examples(self, fragment: bytes) -> list[bytes]:
         """Familiar characters of one length that hold these bytes."""

@@ -6,18 +6,18 @@ from itertools import accumulate
 from typing import Any
 
 from mlxgpt.errors import MlxgptError
-from mlxgpt.lens.labels import Labels
+from mlxgpt.lens.labels import TokenLabels
 from tokenizer.decoding import SPACE_SIGN
 from tokenizer.errors import utf8
 
 
-def describe_token(labels: Labels, ids: Sequence[int], position: int) -> dict[str, Any]:
+def describe_token(labels: TokenLabels, ids: Sequence[int], position: int) -> dict[str, Any]:
     """Its merges come in the order learned. `start` and `end` count the token's own bytes."""
     tokenizer = labels.tokenizer
     piece, before, after = labels.surrounded(ids, position)
 
-    def spell(start: int, end: int) -> str:
-        return labels.spell(piece[start:end], before + piece[:start], piece[end:] + after)
+    def label_bytes(start: int, end: int) -> str:
+        return labels.label_bytes(piece[start:end], before + piece[:start], piece[end:] + after)
 
     merges: list[dict[str, Any]] = []
     unopened = [(ids[position], 0, len(piece))]
@@ -26,14 +26,17 @@ def describe_token(labels: Labels, ids: Sequence[int], position: int) -> dict[st
         if parts := tokenizer.parts(token):
             seam = start + len(tokenizer.token_bytes(parts[0]))
             unopened += [(parts[0], start, seam), (parts[1], seam, end)]
-            named = {"label": spell(start, end), "parts": [spell(start, seam), spell(seam, end)]}
+            named = {
+                "label": label_bytes(start, end),
+                "parts": [label_bytes(start, seam), label_bytes(seam, end)],
+            }
             merges.append({"id": token, **named, "start": start, "end": end})
     merges.sort(key=lambda merge: (merge["id"], merge["start"]))
-    label = spell(0, len(piece))
+    label = label_bytes(0, len(piece))
     return {"id": ids[position], "label": label, "bytes": list(piece), "merges": merges}
 
 
-def position_of(word: str, labels: Labels, ids: Sequence[int]) -> int:
+def position_of(word: str, labels: TokenLabels, ids: Sequence[int]) -> int:
     """The token in which the word's last occurrence ends: only that one has seen all of it."""
     text, wanted = labels.bytes_of(ids), re.escape(utf8(word.replace(SPACE_SIGN, " ")))
     # "he" in "he saw the hen" is the first word. Only if none stands alone will any letters do.

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 import mlx.core as mx
 import numpy as np
 
-from mlxgpt.backend.forms import use_form
+from mlxgpt.backend.forms import as_written
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.build import checked_ids
 from mlxgpt.model.gpt import GPT
@@ -27,32 +27,32 @@ class Trace:
                 seen[name] = activation[0]
             return activation
 
-        with use_form("written"):  # The faster forms never hold the attention weights.
-            last = network.stream(checked_ids(ids, network.config)[None], tap=record)[0]
+        with as_written():  # The faster forms never hold the attention weights.
+            last = network.hidden_states(checked_ids(ids, network.config)[None], tap=record)[0]
         mx.eval(last, seen)
         self.network = network
-        streams = [seen[name] for name in ["embedded", *blocks]] if blocks else [last]
-        self.streams = mx.stack(streams)  # (layers + 1, T, C)
+        states = [seen[name] for name in ["embedded", *blocks]] if blocks else [last]
+        self.states = mx.stack(states)  # (layers + 1, T, C)
         self.embeddings = to_numpy(network.tokens.weight[mx.array(list(ids))])  # (T, C)
         self.attention = {layer: to_numpy(seen[name]) for layer, name in weights.items()}
 
     def vectors(self) -> np.ndarray:  # (layers + 1, T, C)
-        return to_numpy(self.streams)
+        return to_numpy(self.states)
 
     def next_logits(self) -> np.ndarray:  # (V,)
-        return self.read_out(self.streams[-1, -1])
+        return self.lm_head(self.states[-1, -1])
 
     def lens(self, positions: slice = slice(None)) -> Iterator[np.ndarray]:  # each (T, V)
         """Layer by layer, the logits if the model stopped there. After the last one it does."""
-        streams = self.streams[:, positions]
+        states = self.states[:, positions]
         # Reading a large head costs more than using it, so several layers share each reading.
-        together = max(ROWS_AT_ONCE // streams.shape[1], 1)
-        for start in range(0, len(streams), together):
-            yield from self.read_out(streams[start : start + together])
+        together = max(ROWS_AT_ONCE // states.shape[1], 1)
+        for start in range(0, len(states), together):
+            yield from self.lm_head(states[start : start + together])
 
-    def read_out(self, vectors: mx.array) -> np.ndarray:
-        with use_form("written"):
-            return to_numpy(self.network.read_out(vectors))
+    def lm_head(self, vectors: mx.array) -> np.ndarray:
+        with as_written():
+            return to_numpy(self.network.lm_head(vectors))
 
     def movement(self) -> tuple[np.ndarray, np.ndarray]:  # twice (layers + 1, T)
         """How far each vector has come from its token's embedding: the distance and the cosine."""

@@ -1,55 +1,61 @@
-"""Attention: each position gathers from the positions that it may see."""
+"""Attention: each position takes a weighted mean of the values of the positions before it.
+
+To run an edit of an equation in place of its `@faster_forms`, give the command `--as-written`.
+"""
 
 import mlx.core as mx
 from mlx.nn.layers.base import Module
 
-from mlxgpt.backend.forms import has_faster_form
+from mlxgpt.backend import cpu, fused, one_token
+from mlxgpt.backend.forms import faster_forms
 from mlxgpt.config import ROTARY_BASE, ModelConfig
 from mlxgpt.model.cache import Cache
 from mlxgpt.model.layers import Linear, RMSNorm
 from mlxgpt.model.tap import Tap, no_tap
 
 
-def causal_mask(queries: int, keys: int) -> mx.array:
-    """(T, S), true where a query may read a key. Queries are the last T of S positions."""
-    return mx.arange(keys - queries, keys)[:, None] >= mx.arange(keys)
+def causal_mask(positions: mx.array, keys: int) -> mx.array:  # (T,) -> (T, S)
+    """True where the query at a position may read a key. The sampler uses it too."""
+    return positions[:, None] >= mx.arange(keys)
 
 
-@has_faster_form
-def attend(q: mx.array, k: mx.array, v: mx.array, visible: mx.array | None, tap: Tap) -> mx.array:
-    """softmax(q k^T / sqrt(D)) v, over the visible keys: with no mask given, the causal ones.
+@faster_forms(fused=fused.attend, cpu=cpu.attend)
+def attend(q: mx.array, k: mx.array, v: mx.array, mask: mx.array | None, tap: Tap) -> mx.array:
+    """softmax(q k^T / sqrt(D)) v, over the keys that the mask allows. The default mask is causal.
 
-    q is (B, H, T, D); k and v are (B, H, S, D). S exceeds T when a cache holds the past.
+    q is (B, H, T, D); k and v are (B, H, S, D). S exceeds T when a cache holds the past,
+    and in sampling it includes slots that are still empty, which the mask hides.
     """
     scores = (q * q.shape[-1] ** -0.5) @ k.swapaxes(-1, -2)  # (B, H, T, S)
-    if visible is None:
-        visible = causal_mask(*scores.shape[-2:])
+    if mask is None:
+        queries, keys = scores.shape[-2:]
+        mask = causal_mask(mx.arange(keys - queries, keys), keys)
     # The lowest finite value, because -inf turns a row of pure padding into NaN.
-    scores = mx.where(visible, scores, mx.finfo(scores.dtype).min)
-    weights = tap("attention", mx.softmax(scores, axis=-1, precise=True))
-    return weights @ v  # (B, H, T, D)
+    scores = mx.where(mask, scores, mx.finfo(scores.dtype).min)
+    probs = tap("attention", mx.softmax(scores, axis=-1, precise=True))
+    return probs @ v  # (B, H, T, D)
 
 
-@has_faster_form
-def rotate(x: mx.array, start: int | mx.array) -> mx.array:
-    """Rotary positions: turn pairs of numbers by angles that grow with the position.
+@faster_forms(fused=fused.rope)
+def rope(x: mx.array, start: int | mx.array) -> mx.array:
+    """Rotary positions: rotate pairs of numbers by angles that grow with the position.
 
-    The product of a turned query and a turned key then depends on how far apart they stand.
+    The product of a rotated query and a rotated key then depends on their distance.
     """
     length, half = x.shape[-2], x.shape[-1] // 2
-    speeds = ROTARY_BASE ** (-mx.arange(half) / half)
-    angles = (start + mx.arange(length))[:, None] * speeds  # (T, D/2)
+    frequencies = ROTARY_BASE ** (-mx.arange(half) / half)
+    angles = (start + mx.arange(length))[:, None] * frequencies  # (T, D/2)
     cos, sin = mx.cos(angles).astype(x.dtype), mx.sin(angles).astype(x.dtype)
     first, second = mx.split(x, 2, axis=-1)
     return mx.concatenate([first * cos - second * sin, first * sin + second * cos], axis=-1)
 
 
-@has_faster_form
+@faster_forms(one_token=one_token.split_heads)
 def split_heads(x: mx.array, heads: int) -> mx.array:  # (B, T, C) -> (B, H, T, D)
     return mx.unflatten(x, -1, (heads, -1)).swapaxes(1, 2)
 
 
-@has_faster_form
+@faster_forms(one_token=one_token.join_heads)
 def join_heads(x: mx.array) -> mx.array:  # (B, H, T, D) -> (B, T, C)
     return x.swapaxes(1, 2).flatten(2)
 
@@ -70,7 +76,7 @@ class Attention(Module):
     def __call__(
         self,
         x: mx.array,  # (B, T, C)
-        visible: mx.array | None = None,
+        mask: mx.array | None = None,
         cache: Cache | None = None,
         tap: Tap = no_tap,
     ) -> mx.array:
@@ -79,8 +85,8 @@ class Attention(Module):
             q, k = self.q_norm(q), self.k_norm(k)
         if self.rotary:
             start = cache.length if cache else 0
-            q, k = rotate(q, start), rotate(k, start)
+            q, k = rope(q, start), rope(k, start)
         if cache:
             k, v = cache.extend(k, v)
-        gathered = join_heads(attend(q, k, v, visible, tap))
-        return self.output(gathered) if "output" in self else gathered
+        attended = join_heads(attend(q, k, v, mask, tap))
+        return self.output(attended) if "output" in self else attended

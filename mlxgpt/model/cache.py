@@ -2,43 +2,43 @@
 
 import mlx.core as mx
 
-Past = tuple[mx.array, mx.array]  # keys and values, each (B, H, S, D)
+KV = tuple[mx.array, mx.array]  # keys and values, each (B, H, S, D)
 
 
 class KVCache:
     """Grows with the text."""
 
-    visible = None  # It holds nothing but the past, so the causal mask will do.
+    mask = None  # It holds nothing but the past, so the causal mask will do.
 
     def __init__(self) -> None:
-        self.past: Past | None = None
+        self.kv: KV | None = None
 
     @property
     def length(self) -> int:
-        return self.past[0].shape[2] if self.past else 0
+        return self.kv[0].shape[2] if self.kv else 0
 
-    def extend(self, k: mx.array, v: mx.array) -> Past:
-        if self.past:
-            k, v = mx.concatenate([self.past[0], k], 2), mx.concatenate([self.past[1], v], 2)
-        self.past = k, v
-        return self.past
+    def extend(self, k: mx.array, v: mx.array) -> KV:
+        if self.kv:
+            k, v = mx.concatenate([self.kv[0], k], 2), mx.concatenate([self.kv[1], v], 2)
+        self.kv = k, v
+        return self.kv
 
 
 class FixedCache:
-    """Has all its room from the start. Shapes then never change, so a pass is compiled once.
+    """Has its full size from the start. Shapes then never change, so a pass is compiled once.
 
-    `visible` is (T, S), and hides the room that is still empty as well as the future.
+    `mask` is (T, S), and hides the slots that are still empty as well as the future.
     """
 
-    def __init__(self, past: Past | None, length: mx.array, visible: mx.array) -> None:
-        self.past, self.length, self.visible = past, length, visible
+    def __init__(self, kv: KV | None, length: mx.array, mask: mx.array) -> None:
+        self.kv, self.length, self.mask = kv, length, mask
 
-    def extend(self, k: mx.array, v: mx.array) -> Past:
-        room = (*k.shape[:2], self.visible.shape[1], k.shape[3])
-        keys, values = self.past or (mx.zeros(room, k.dtype), mx.zeros(room, v.dtype))
+    def extend(self, k: mx.array, v: mx.array) -> KV:
+        shape = (*k.shape[:2], self.mask.shape[1], k.shape[3])
+        keys, values = self.kv or (mx.zeros(shape, k.dtype), mx.zeros(shape, v.dtype))
         at = self.length[None]
-        self.past = mx.slice_update(keys, k, at, [2]), mx.slice_update(values, v, at, [2])
-        return self.past
+        self.kv = mx.slice_update(keys, k, at, [2]), mx.slice_update(values, v, at, [2])
+        return self.kv
 
 
 Cache = KVCache | FixedCache

@@ -6,7 +6,7 @@ from mlxgpt.config import ModelConfig
 from mlxgpt.model.gpt import GPT
 from mlxgpt.model.layers import Linear
 from mlxgpt.model.loss import Arrays, cross_entropy
-from mlxgpt.model.tap import Tap
+from mlxgpt.model.tap import Tap, no_tap
 
 
 class Classifier(GPT):
@@ -23,14 +23,14 @@ class Classifier(GPT):
 
 
 def label_loss(
-    model: Classifier, batch: Arrays, tap: Tap, lm_weight: float = 0.0
+    model: Classifier, batch: Arrays, tap: Tap = no_tap, lm_weight: float = 0.0
 ) -> tuple[mx.array, mx.array]:
     """For each text: the loss of its label, plus `lm_weight` times the mean loss of its tokens."""
     inputs, last = batch["inputs"], batch["last"]
-    x = model.stream(inputs, tap=tap)
+    x = model.hidden_states(inputs, tap=tap)
     losses = cross_entropy(model.read_label(x, last), batch["labels"])  # (B,)
     if lm_weight:
-        token_losses = cross_entropy(model.read_out(x[:, :-1]), inputs[:, 1:])  # (B, T - 1)
+        token_losses = cross_entropy(model.lm_head(x[:, :-1]), inputs[:, 1:])  # (B, T - 1)
         scored = mx.arange(inputs.shape[1] - 1) < last[:, None]
         losses += lm_weight * (token_losses * scored).sum(axis=1) / mx.maximum(last, 1)
     return losses.sum(), mx.array(float(len(losses)))

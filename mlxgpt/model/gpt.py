@@ -11,24 +11,24 @@ from mlxgpt.config import ModelConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.attention import Attention
 from mlxgpt.model.cache import Cache, KVCache
-from mlxgpt.model.layers import MLP, NEAR_ZERO, NORMS, Embedding, Linear
+from mlxgpt.model.layers import MLP, NEAR_ZERO, NORMS, SMALL, Embedding, Linear
 from mlxgpt.model.tap import Tap, no_tap, within
 
 Layer = Callable[[mx.array], mx.array]
 
 
 def pre_norm(x: mx.array, norm: Layer, sublayer: Layer) -> mx.array:
-    """GPT-2 onwards: the sublayer reads a normalised copy and the stream passes untouched."""
+    """GPT-2 onwards: the sublayer reads a normalised copy, and its output is added to x."""
     return x + sublayer(norm(x))
 
 
 def post_norm(x: mx.array, norm: Layer, sublayer: Layer) -> mx.array:
-    """The 2017 Transformer and GPT-1: the stream itself is normalised after each sum."""
+    """The 2017 Transformer and GPT-1: the sum itself is normalised."""
     return norm(x + sublayer(x))
 
 
 class Block(Module):
-    """Positions exchange information, then each one works on what it gathered."""
+    """Attention moves information between positions. The MLP then works on each one alone."""
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -40,11 +40,11 @@ class Block(Module):
     def __call__(
         self,
         x: mx.array,  # (B, T, C)
-        visible: mx.array | None = None,
+        mask: mx.array | None = None,
         cache: Cache | None = None,
         tap: Tap = no_tap,
     ) -> mx.array:
-        attention = partial(self.attention, visible=visible, cache=cache, tap=tap)
+        attention = partial(self.attention, mask=mask, cache=cache, tap=tap)
         x = self.residual(x, self.attention_norm, lambda x: tap("gathered", attention(x)))
         return self.residual(x, self.mlp_norm, lambda x: tap("mlp", self.mlp(x)))
 
@@ -56,16 +56,16 @@ class Model(Module):
         super().__init__()
         self.config = config
         self.precision = mx.float32  # of activations
-        self.recompute = False  # keep only each block's input, and redo the rest for gradients
+        self.recompute = False  # activation checkpointing: save memory by running blocks twice
 
 
 class GPT(Model):
-    """Embed the tokens, refine their vectors block by block, and read out the next token."""
+    """Embed the tokens, refine their vectors block by block, and score every next token."""
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         parts, width = config.parts, config.width
-        self.tokens = Embedding(config.vocab_size, width, NEAR_ZERO if parts.tied_head else 0.2)
+        self.tokens = Embedding(config.vocab_size, width, NEAR_ZERO if parts.tied_head else SMALL)
         if parts.positions == "learned":
             self.positions = Embedding(config.context, width)
         self.blocks = [Block(config) for _ in range(config.layers)]
@@ -77,28 +77,29 @@ class GPT(Model):
     def __call__(
         self, ids: mx.array, caches: Sequence[Cache] = (), tap: Tap = no_tap
     ) -> mx.array:  # (B, T) -> (B, T, V)
-        return self.read_out(self.stream(ids, caches, tap))
+        return self.lm_head(self.hidden_states(ids, caches, tap))
 
-    def stream(
+    def hidden_states(
         self, ids: mx.array, caches: Sequence[Cache] = (), tap: Tap = no_tap
     ) -> mx.array:  # (B, T) -> (B, T, C)
         """Each position's vector after the last block. `caches` hold the positions before."""
-        start, visible = (caches[0].length, caches[0].visible) if caches else (0, None)
+        start, mask = (caches[0].length, caches[0].mask) if caches else (0, None)
         end = start + ids.shape[1]
-        if isinstance(end, int) and end > self.config.context:  # MLX would not say a word.
+        # MLX does not check indices. In the sampler `end` is an array, which it keeps in range.
+        if isinstance(end, int) and end > self.config.context:
             raise MlxgptError(f"{end} tokens do not fit a context of {self.config.context}.")
         x = tap("tokens", self.tokens(ids))
-        if "positions" in self:
+        if "positions" in self:  # A Module is a dictionary of its parts, and families differ.
             x = x + self.positions(start + mx.arange(ids.shape[1]))
         x = tap("embedded", x.astype(self.precision))
         for index, block in enumerate(self.blocks):
             name, cache = f"blocks.{index}", caches[index] if caches else None
-            run = partial(block, visible=visible, cache=cache, tap=within(name, tap))
+            run = partial(block, mask=mask, cache=cache, tap=within(name, tap))
             x = tap(name, checkpoint(block, run)(x) if self.recompute else run(x))
         return x
 
-    def read_out(self, x: mx.array) -> mx.array:  # (..., C) -> (..., V)
-        """Logits: how well a vector matches each token's row of the head."""
+    def lm_head(self, x: mx.array) -> mx.array:  # (..., C) -> (..., V)
+        """Logits: the dot product of a normalised vector with each token's row of the head."""
         x = self.norm(x) if "norm" in self else x
         return self.head(x) if "head" in self else x @ self.tokens.weight.astype(x.dtype).T
 

@@ -1,6 +1,7 @@
 """Layers that work on each position alone: linear maps, norms and the MLP.
 
 Weights are kept in float32. Each layer computes in the precision of its input.
+To run an edit of an equation in place of its `@faster_forms`, give the command `--as-written`.
 """
 
 import math
@@ -8,21 +9,25 @@ import math
 import mlx.core as mx
 from mlx.nn.layers.base import Module
 
-from mlxgpt.backend.forms import has_faster_form
+from mlxgpt.backend import cpu, fused, one_token
+from mlxgpt.backend.forms import faster_forms
 from mlxgpt.config import NORM_EPSILON, ModelConfig
 
-# Tables that give logits start this small, so that an untrained model finds all tokens equally
-# likely. A layer that writes to the stream starts at zero, so that its block first does no harm.
-NEAR_ZERO = 0.05
+# The first length of a table's rows. One that gives logits starts near zero, so that an untrained
+# model finds all tokens equally likely. One that only embeds has no such limit.
+NEAR_ZERO, SMALL = 0.05, 0.2
 
 
-@has_faster_form
+@faster_forms(one_token=one_token.project)
 def project(x: mx.array, weight: mx.array) -> mx.array:  # (..., I), (O, I) -> (..., O)
     return x @ weight.T
 
 
 class Linear(Module):
-    """x W^T + b. With `scale` 1, the output starts about as large as the input."""
+    """x W^T + b. With `scale` 1, the output starts about as large as the input.
+
+    A layer whose output is added to the residual has `scale` 0, so that at first it adds nothing.
+    """
 
     def __init__(self, inputs: int, outputs: int, bias: bool, scale: float = 1.0) -> None:
         super().__init__()
@@ -46,7 +51,7 @@ class Embedding(Module):
         return self.weight[ids]
 
 
-@has_faster_form
+@faster_forms(fused=fused.layer_norm, cpu=cpu.layer_norm)
 def layer_norm(x: mx.array, gain: mx.array, bias: mx.array) -> mx.array:
     """Give each vector mean 0 and variance 1, then a learned scale and shift."""
     centred = x - x.mean(axis=-1, keepdims=True)
@@ -54,7 +59,7 @@ def layer_norm(x: mx.array, gain: mx.array, bias: mx.array) -> mx.array:
     return centred * mx.rsqrt(variance + NORM_EPSILON["layer"]) * gain + bias
 
 
-@has_faster_form
+@faster_forms(fused=fused.rms_norm, cpu=cpu.rms_norm)
 def rms_norm(x: mx.array, gain: mx.array) -> mx.array:
     """LayerNorm without the mean and the shift."""
     return x * mx.rsqrt((x * x).mean(axis=-1, keepdims=True) + NORM_EPSILON["rms"]) * gain
@@ -78,7 +83,6 @@ class RMSNorm(Module):
         return rms_norm(x, self.weight.astype(x.dtype))
 
 
-@has_faster_form
 def gelu(x: mx.array) -> mx.array:
     """GPT-2's smooth ReLU. Its usual (1 + tanh(u)) / 2 is the same as sigmoid(2u)."""
     return x * mx.sigmoid(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
@@ -88,7 +92,7 @@ def relu(x: mx.array) -> mx.array:
     return mx.maximum(x, 0)
 
 
-@has_faster_form
+@faster_forms(cpu=cpu.swiglu)
 def swiglu(x: mx.array) -> mx.array:  # (..., 2M) -> (..., M)
     """One half of the numbers decides how much of the other half gets through."""
     gate, value = mx.split(x, 2, axis=-1)
@@ -100,7 +104,7 @@ ACTIVATIONS = {"gelu": gelu, "relu": relu, "swiglu": swiglu}
 
 
 class MLP(Module):
-    """Widen each position's vector, bend it, and narrow it again."""
+    """Widen each position's vector, apply the activation, and narrow it again."""
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()

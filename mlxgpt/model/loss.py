@@ -1,20 +1,23 @@
-"""The loss: how surprised the model is by the token that really came next."""
+"""The loss: the negative log-probability of the token that really came next.
+
+To run an edit of an equation in place of its `@faster_forms`, give the command `--as-written`.
+"""
 
 from collections.abc import Callable
-from typing import Any
 
 import mlx.core as mx
 
-from mlxgpt.backend.forms import has_faster_form
+from mlxgpt.backend import cpu, fused
+from mlxgpt.backend.forms import faster_forms
 from mlxgpt.model.gpt import GPT
-from mlxgpt.model.tap import Tap
+from mlxgpt.model.tap import Tap, no_tap
 
 Arrays = dict[str, mx.array]
-# (model, batch, tap) -> (sum, count). Pieces of a batch are added up, and divided only once.
-Loss = Callable[[Any, Arrays, Tap], tuple[mx.array, mx.array]]
+# (model, batch, tap=no_tap) -> (summed loss, count). The step divides one by the other.
+Loss = Callable[..., tuple[mx.array, mx.array]]
 
 
-@has_faster_form
+@faster_forms(fused=fused.cross_entropy, cpu=cpu.cross_entropy)
 def cross_entropy(logits: mx.array, targets: mx.array) -> mx.array:  # (..., V), (...) -> (...)
     """-ln softmax(logits)[target], in nats. Guessing evenly among V tokens costs ln V."""
     logits = logits.astype(mx.float32)
@@ -22,7 +25,7 @@ def cross_entropy(logits: mx.array, targets: mx.array) -> mx.array:  # (..., V),
     return mx.logsumexp(logits, axis=-1) - chosen
 
 
-def next_token_loss(model: GPT, batch: Arrays, tap: Tap) -> tuple[mx.array, mx.array]:
-    """`targets` are `inputs` moved on by one token; `weights` are 0 where nothing is scored."""
+def next_token_loss(model: GPT, batch: Arrays, tap: Tap = no_tap) -> tuple[mx.array, mx.array]:
+    """`targets` are `inputs` shifted by one token. `weights` are 1 to score a position, else 0."""
     losses = cross_entropy(model(batch["inputs"], tap=tap), batch["targets"])  # (B, T)
     return (losses * batch["weights"]).sum(), batch["weights"].sum()

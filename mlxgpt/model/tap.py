@@ -5,6 +5,8 @@ from collections.abc import Callable
 import mlx.core as mx
 
 # Looking inside a model is a tap that records. Dropout is a tap that zeroes.
+# The names: "tokens", "embedded", and in each block "attention" (its probabilities), "gathered"
+# (its output) and "mlp". Do not rename them: they seed dropout, also in runs that are resumed.
 Tap = Callable[[str, mx.array], mx.array]
 
 

@@ -21,23 +21,23 @@ from mlxgpt.model.loss import Arrays, cross_entropy
 from mlxgpt.model.tap import Tap, no_tap, within
 
 SMOOTHING = 0.1
-# Large enough that positions do not drown the tokens, small enough for a first loss near ln V.
+# Large enough that positions do not outweigh the tokens, small enough for a first loss near ln V.
 EMBEDDING_SCALE = 0.5
 
 
 def sinusoids(start: int, end: int, width: int) -> mx.array:  # (end - start, C)
-    """Positions as the hands of many clocks, each slower than the last. Nothing is learned."""
+    """Positions as sines and cosines of falling frequency. Nothing is learned."""
     column = mx.arange(width)
     angles = mx.arange(start, end)[:, None] * 10_000.0 ** (-(column - column % 2) / width)
     return mx.where(column % 2, mx.cos(angles), mx.sin(angles))
 
 
-class Reading(NamedTuple):
+class SourceKV(NamedTuple):
     """The source as one decoder block sees it. It is computed once, however long the target."""
 
     keys: mx.array  # (B, H, S, D)
     values: mx.array  # (B, H, S, D)
-    visible: mx.array  # (B, 1, 1, S), false for padding
+    mask: mx.array  # (B, 1, 1, S), false for padding
 
 
 class CrossAttention(Module):
@@ -49,11 +49,11 @@ class CrossAttention(Module):
         self.q, self.kv = Linear(width, width, bias=True), Linear(width, 2 * width, bias=True)
         self.output = Linear(width, width, bias=True, scale=0)
 
-    def read(self, encoded: mx.array, visible: mx.array) -> Reading:
+    def read(self, encoded: mx.array, mask: mx.array) -> SourceKV:
         k, v = mx.split(self.kv(encoded), 2, axis=-1)
-        return Reading(split_heads(k, self.heads), split_heads(v, self.heads), visible)
+        return SourceKV(split_heads(k, self.heads), split_heads(v, self.heads), mask)
 
-    def __call__(self, x: mx.array, source: Reading, tap: Tap) -> mx.array:
+    def __call__(self, x: mx.array, source: SourceKV, tap: Tap) -> mx.array:
         q = split_heads(self.q(x), self.heads)
         return tap("gathered", self.output(join_heads(attend(q, *source, tap))))
 
@@ -67,7 +67,7 @@ class DecoderBlock(Module):
         self.cross, self.cross_norm = CrossAttention(config), LayerNorm(config.width)
         self.mlp, self.mlp_norm = MLP(config), LayerNorm(config.width)
 
-    def __call__(self, x: mx.array, source: Reading, cache: KVCache | None, tap: Tap) -> mx.array:
+    def __call__(self, x: mx.array, source: SourceKV, cache: KVCache | None, tap: Tap) -> mx.array:
         attention = partial(self.attention, cache=cache, tap=tap)
         x = post_norm(x, self.attention_norm, lambda x: tap("gathered", attention(x)))
         x = post_norm(x, self.cross_norm, lambda x: self.cross(x, source, within("cross", tap)))
@@ -93,25 +93,25 @@ class Translator(Model):
         x = self.tokens(ids) * math.sqrt(width) + sinusoids(start, start + ids.shape[1], width)
         return x.astype(self.precision)
 
-    def encode(self, source: mx.array, present: mx.array, tap: Tap = no_tap) -> list[Reading]:
+    def encode(self, source: mx.array, present: mx.array, tap: Tap = no_tap) -> list[SourceKV]:
         """Each token sees the whole sentence, both ways. `present` is false for padding."""
-        visible = present[:, None, None, :]
+        mask = present[:, None, None, :]
         x = tap("encoder.embedded", self.embed(source))
         for index, block in enumerate(self.encoder):
-            run = partial(block, visible=visible, tap=within(f"encoder.{index}", tap))
+            run = partial(block, mask=mask, tap=within(f"encoder.{index}", tap))
             x = checkpoint(block, run)(x) if self.recompute else run(x)
-        return [block.cross.read(x, visible) for block in self.decoder]
+        return [block.cross.read(x, mask) for block in self.decoder]
 
     def decode(
         self,
         inputs: mx.array,
-        readings: Sequence[Reading],
+        sources: Sequence[SourceKV],
         caches: Sequence[KVCache] = (),
         tap: Tap = no_tap,
     ) -> mx.array:  # (B, T) -> (B, T, V)
         """A target's padding comes after its tokens, so the causal mask already hides it."""
         x = tap("decoder.embedded", self.embed(inputs, caches[0].length if caches else 0))
-        for index, (block, source) in enumerate(zip(self.decoder, readings, strict=True)):
+        for index, (block, source) in enumerate(zip(self.decoder, sources, strict=True)):
             cache = caches[index] if caches else None
             run = partial(block, cache=cache, tap=within(f"decoder.{index}", tap))
             x = checkpoint(block, run)(x, source) if self.recompute else run(x, source)
@@ -122,11 +122,11 @@ class Translator(Model):
 
 
 def translation_loss(
-    model: Translator, batch: Arrays, tap: Tap, smoothing: float = SMOOTHING
+    model: Translator, batch: Arrays, tap: Tap = no_tap, smoothing: float = SMOOTHING
 ) -> tuple[mx.array, mx.array]:
-    """Label smoothing moves a share of the right answer onto all tokens evenly.
+    """Label smoothing spreads part of the target's probability evenly over all tokens.
 
-    Their mean surprise is that of the right token, plus its logit's lead over the mean logit.
+    Their mean loss is the target's loss, plus the target's logit minus the mean logit.
     """
     logits = model(batch["source"], batch["present"], batch["inputs"], tap).astype(mx.float32)
     right = mx.take_along_axis(logits, batch["targets"][..., None], axis=-1)[..., 0]

@@ -15,7 +15,7 @@ class WindowCache:
     """The embeddings that the next position's window reaches back to."""
 
     def __init__(self) -> None:
-        self.past: mx.array | None = None
+        self.kv: mx.array | None = None  # named as in a GPT's cache, so that both are sampled alike
 
 
 def join_windows(x: mx.array, window: int, cache: WindowCache) -> mx.array:
@@ -24,9 +24,9 @@ def join_windows(x: mx.array, window: int, cache: WindowCache) -> mx.array:
     Zeros stand for whatever came before the text began.
     """
     rows, length, width = x.shape
-    past = mx.zeros((rows, window - 1, width), x.dtype) if cache.past is None else cache.past
+    past = mx.zeros((rows, window - 1, width), x.dtype) if cache.kv is None else cache.kv
     x = mx.concatenate([past, x], axis=1)
-    cache.past = x[:, length:]
+    cache.kv = x[:, length:]
     return mx.concatenate([x[:, place : place + length] for place in range(window)], axis=-1)
 
 
@@ -51,9 +51,9 @@ class WindowModel(Model):
     def __call__(
         self, ids: mx.array, caches: Sequence[WindowCache] = (), tap: Tap = no_tap
     ) -> mx.array:  # (B, T) -> (B, T, V)
-        return self.read_out(self.stream(ids, caches, tap))
+        return self.lm_head(self.hidden_states(ids, caches, tap))
 
-    def stream(
+    def hidden_states(
         self, ids: mx.array, caches: Sequence[WindowCache] = (), tap: Tap = no_tap
     ) -> mx.array:  # (B, T) -> (B, T, MLP width)
         x = tap("embedded", tap("tokens", self.tokens(ids)).astype(self.precision))
@@ -63,7 +63,7 @@ class WindowModel(Model):
             x = tap(f"hidden.{index}.mlp", x)
         return x
 
-    def read_out(self, x: mx.array) -> mx.array:  # (..., MLP width) -> (..., V)
+    def lm_head(self, x: mx.array) -> mx.array:  # (..., MLP width) -> (..., V)
         return self.head(x)
 
     def new_caches(self) -> list[WindowCache]:

@@ -1,118 +1,111 @@
 """A checkpoint: one folder, never changed, with all that is needed to sample or to resume."""
 
-import hashlib
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import mlx.core as mx
 
-from mlxgpt.config import ModelConfig
+from mlxgpt.config import ModelConfig, ModelDetails
+from mlxgpt.disk import new_directory
 from mlxgpt.errors import MlxgptError
+from mlxgpt.model.loss import Arrays
+from mlxgpt.records import Damaged, Json, Manifest, describe_file, from_json, read_record
 from mlxgpt.sizes import count_parameters
-from mlxgpt.store.files import (
-    Damaged,
-    has_fields,
-    is_number,
-    publish_directory,
-    read_record,
-    reading,
-    write_record,
-)
 from tokenizer import Tokenizer
 
-MANIFEST, TOKENIZER = "checkpoint.json", "tokenizer.json"
-WEIGHTS, OPTIMIZER = "model.safetensors", "optimizer.safetensors"
-Arrays = dict[str, mx.array]
+WEIGHTS, OPTIMIZER, TOKENIZER = "model.safetensors", "optimizer.safetensors", "tokenizer.json"
+
+
+@dataclass
+class Progress:
+    """What resuming needs besides the step, the weights and the optimiser."""
+
+    seconds: float = 0.0  # spent so far, over all sessions
+    preparation: float = 0.0  # of those, up to the first step's end; a timed schedule starts there
+    tokens_seen: int = 0
+    initial_loss: float | None = None
+    warm_from: int = 0  # the step at which the latest warm-up began
+    finished: bool = False
+    run: str = ""  # its id
+    length: tuple[float | None, ...] = ()  # the steps and the minutes that were asked for
 
 
 @dataclass(frozen=True)
-class Manifest:
-    """What a checkpoint says of itself."""
+class FileEntry:
+    bytes: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class CheckpointManifest(Manifest):
+    FILE = "checkpoint.json"
 
     config: ModelConfig
     step: int
     scores: dict[str, float]  # on held-out data; empty if the model was not scored at this step
-    details: dict[str, Any]  # how to use the model, such as the names of its labels
-    progress: dict[str, Any]  # what resuming needs besides the step and the optimiser
+    details: ModelDetails
+    progress: Progress
+    files: dict[str, FileEntry] = field(default_factory=dict)
+
+    def entry(self, name: str) -> Json:
+        return vars(self.files.get(name, FileEntry(-1, "")))
 
 
 def save_checkpoint(
     folder: Path,
-    manifest: Manifest,
+    manifest: CheckpointManifest,
     tokenizer: Tokenizer,
-    weights: dict[str, mx.array],
-    optimizer: dict[str, mx.array],
+    weights: Arrays,
+    optimizer: Arrays,
 ) -> None:
     folder.parent.mkdir(exist_ok=True)
-    with publish_directory(folder) as staging:
+    with new_directory(folder) as staging:
         for name, arrays in ((WEIGHTS, weights), (OPTIMIZER, optimizer)):
             with (staging / name).open("wb") as file:  # Given a path, MLX hides why a write failed.
                 mx.save_safetensors(file, arrays)
         tokenizer.save(staging / TOKENIZER)
-        files = {name: describe(staging / name) for name in (WEIGHTS, OPTIMIZER, TOKENIZER)}
-        write_record(staging / MANIFEST, asdict(manifest) | {"files": files})
-
-
-def describe(path: Path) -> dict[str, Any]:
-    with reading(path) as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-        return {"bytes": file.tell(), "sha256": digest}
-
-
-def details_fit(details: dict[str, Any], config: ModelConfig) -> bool:
-    optional: dict[str, Any] = {"start": 0, "prompt_end": ""}
-    if not config.classes:
-        optional |= {"context": 1, "labels": []}
-    given = optional | details
-    return (
-        has_fields(given, start=int, prompt_end=str, context=int, labels=list)
-        and 0 <= given["start"] < config.vocab_size
-        and 1 <= given["context"] <= config.context
-        and [type(label) for label in given["labels"]] == [str] * config.classes
-    )
+        names = (WEIGHTS, OPTIMIZER, TOKENIZER)
+        files = {name: FileEntry(**describe_file(staging / name)) for name in names}
+        replace(manifest, files=files).write(staging)
 
 
 class Checkpoint:
     """Opening one reads its manifest. Each other file is verified when it is asked for."""
 
     def __init__(self, folder: Path) -> None:
-        path = folder / MANIFEST
-        fields = {"scores": dict, "details": dict, "progress": dict}
-        record = read_record(path, config=dict, step=int, files=dict, **fields)
+        path = folder / CheckpointManifest.FILE
+        record = read_record(path, Json)
         try:
-            config = ModelConfig(**record["config"])
+            ModelConfig(**record.get("config"))  # Here an unknown key would mean another model.
         except (TypeError, MlxgptError) as error:
             raise Damaged(f"{path} describes a model that this mlxgpt cannot build.") from error
-        self.folder, self.files = folder, record["files"]
-        self.manifest = Manifest(config, record["step"], **{name: record[name] for name in fields})
-        if not self.makes_sense():
-            raise Damaged(f"{path} is damaged or was edited.")
+        self.folder = folder
+        with suppress(TypeError):
+            self.manifest: CheckpointManifest = from_json(CheckpointManifest, record)
+            if self.is_consistent():
+                return
+        raise Damaged(f"{path} is damaged or was edited.")
 
-    def makes_sense(self) -> bool:
-        """Anyone can make a checksum, so a manifest from elsewhere is not taken at its word."""
+    def is_consistent(self) -> bool:
+        """Anyone can compute a checksum, so the values are checked too."""
         manifest = self.manifest
         return (
             manifest.step >= 0
-            and all(map(is_number, manifest.scores.values()))
-            and details_fit(manifest.details, manifest.config)
-            and all(has_fields(entry, bytes=int, sha256=str) for entry in self.files.values())
-            and self.files.keys() >= {WEIGHTS, TOKENIZER}
-            # So no model is ever built that is far larger than the file that is to fill it.
-            and count_parameters(manifest.config) <= self.files[WEIGHTS]["bytes"]
+            and not manifest.details.misfits(manifest.config)
+            and manifest.files.keys() >= {WEIGHTS, TOKENIZER}
+            # So that no model is built that is far larger than the file that is to fill it.
+            and count_parameters(manifest.config) <= manifest.files[WEIGHTS].bytes
         )
 
     def verified(self, name: str) -> Path:
-        path = self.folder / name
-        if not describe(path).items() <= self.files.get(name, {}).items():
-            raise Damaged(f"{path} is damaged, or was edited or swapped.")
-        return path
+        return self.manifest.verified(self.folder / name)
 
-    def arrays(self, name: str) -> dict[str, mx.array]:
+    def arrays(self, name: str) -> Arrays:
         """The contents of WEIGHTS or OPTIMIZER."""
         path = self.verified(name)
         try:
-            arrays: dict[str, mx.array] = mx.load(str(path))  # type: ignore[assignment]
+            arrays: Arrays = mx.load(str(path))  # type: ignore[assignment]
             mx.eval(arrays)  # MLX reads lazily, and a trainer may soon prune the file.
         except (RuntimeError, ValueError) as error:
             raise Damaged(f"{path} cannot be read: {error}") from error

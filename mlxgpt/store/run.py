@@ -8,27 +8,31 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from mlxgpt.disk import PARTIAL, is_open_as, path_of_open, remove_directory
 from mlxgpt.errors import MlxgptError
+from mlxgpt.messages import Notify
+from mlxgpt.model.loss import Arrays
 from mlxgpt.paths import writing
-from mlxgpt.store.checkpoint import Arrays, Checkpoint, Manifest, save_checkpoint
-from mlxgpt.store.files import (
-    PARTIAL,
-    Damaged,
-    has_fields,
-    is_open_as,
-    path_of_open,
-    read_record,
-    remove_directory,
-    write_record,
-)
+from mlxgpt.records import Damaged, Json, read_record, write_record
+from mlxgpt.store.checkpoint import Checkpoint, CheckpointManifest, save_checkpoint
+from mlxgpt.tokens.folder import TokensManifest
 from tokenizer import Tokenizer
 
 RUNS = Path("runs")
 RECORD, METRICS = "run.json", "metrics.jsonl"
 Loaded = TypeVar("Loaded")
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    id: str  # Checkpoints name their run by it, since the settings may change.
+    command: str  # what follows `mlxgpt` to resume it
+    settings: Json  # trainer/settings.py gives them their types
+    versions: Json = field(default_factory=dict)
 
 
 class Run:
@@ -99,7 +103,7 @@ class Run:
                 ) from None
             for path in self.folder.glob(f"checkpoints/{PARTIAL}*"):
                 shutil.rmtree(path, ignore_errors=True)
-            # Only drafts of run.json: a folder of that name is some other command's work.
+            # Only files, which were to be run.json: such a folder is another command's work.
             for path in filter(Path.is_file, self.folder.glob(PARTIAL + "[0-9a-f]" * 32)):
                 path.unlink()
             self._lock = descriptor
@@ -121,19 +125,20 @@ class Run:
         (self.folder / METRICS).unlink(missing_ok=True)
         self.examples.unlink(missing_ok=True)
         shutil.rmtree(self.folder / "checkpoints", ignore_errors=True)
-        if not (self.tokens / "manifest.json").exists():
+        if not (self.tokens / TokensManifest.FILE).exists():
             shutil.rmtree(self.tokens, ignore_errors=True)
             (self.folder / RECORD).unlink(missing_ok=True)
 
-    def record(self) -> dict[str, Any]:
-        return read_record(self.folder / RECORD, id=str, command=str, settings=dict)
+    def record(self) -> RunRecord:
+        record: RunRecord = read_record(self.folder / RECORD, RunRecord)
+        return record
 
-    def write_record(self, record: dict[str, Any]) -> None:
+    def write_record(self, record: RunRecord) -> None:
         with writing(self.folder / RECORD):
-            write_record(self.folder / RECORD, record)
+            write_record(self.folder / RECORD, vars(record))
 
     def log(self, entry: dict[str, Any]) -> None:
-        """Add a line to the log. It is only for looking at, so a full disk does not matter."""
+        """Add a line to the log. Nothing depends on it, so a failed write is ignored."""
         with suppress(OSError), (self.folder / METRICS).open("a+b") as file:
             torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
             file.write(b"\n" * torn + json.dumps(entry).encode() + b"\n")
@@ -149,7 +154,8 @@ class Run:
         with suppress(FileNotFoundError), (self.folder / METRICS).open("rb") as lines:
             for line in lines:
                 with suppress(ValueError, RecursionError):
-                    if has_fields(entry := json.loads(line), step=int):
+                    entry = json.loads(line)
+                    if isinstance(entry, dict) and type(entry.get("step")) is int:
                         while entries and entries[-1]["step"] > entry["step"]:
                             entries.pop()
                         if "resumed" not in entry:
@@ -165,7 +171,7 @@ class Run:
         steps = [int(name[5:]) for name in names if re.fullmatch(r"step-(0|[1-9][0-9]*)", name)]
         return [self.checkpoint_folder(step) for step in sorted(steps, reverse=True)]
 
-    def scored(self) -> dict[Path, Manifest]:
+    def scored(self) -> dict[Path, CheckpointManifest]:
         """The checkpoints that have a held-out loss, newest first."""
         manifests = {}
         for folder in self.checkpoints():
@@ -181,12 +187,12 @@ class Run:
         """
         scored, folders = self.scored(), self.checkpoints()
         best = lowest_loss(scored)
-        if best and best == next(iter(scored)) and not scored[best].progress.get("finished"):
+        if best and best == next(iter(scored)) and not scored[best].progress.finished:
             return folders
         return sorted(folders, key=lambda folder: folder != best)
 
     def save(
-        self, manifest: Manifest, tokenizer: Tokenizer, weights: Arrays, optimizer: Arrays
+        self, manifest: CheckpointManifest, tokenizer: Tokenizer, weights: Arrays, optimizer: Arrays
     ) -> None:
         """Add a checkpoint, and remove those that are no longer needed."""
         target = self.checkpoint_folder(manifest.step)
@@ -217,13 +223,11 @@ class Run:
                 folder.rename(next(name for name in names if not name.exists()))
 
 
-def lowest_loss(scored: dict[Path, Manifest]) -> Path | None:
+def lowest_loss(scored: dict[Path, CheckpointManifest]) -> Path | None:
     return min(scored, key=lambda folder: scored[folder].scores["loss"], default=None)
 
 
-def first_whole(
-    folders: list[Path], read: Callable[[Checkpoint], Loaded], note: Callable[[str], None]
-) -> Loaded:
+def first_whole(folders: list[Path], read: Callable[[Checkpoint], Loaded], note: Notify) -> Loaded:
     """Read the first of these checkpoints that verifies, and say which were passed over."""
     folder, *fallbacks = folders
     try:

@@ -1,1 +1,1 @@
-"""Training, with no files or printing. Start at loop.py, then step.py."""
+"""The mathematics of training, with no files or printing. Start at step.py."""

@@ -8,14 +8,15 @@ import zlib
 
 import mlx.core as mx
 
-from mlxgpt.model.tap import Tap, no_tap
+from mlxgpt.model.loss import Loss
+from mlxgpt.model.tap import Tap
 
-# The model's input, and whatever a sublayer adds to the stream.
+# The model's input, and whatever a sublayer adds to the residual.
 PLACES = ("embedded", "gathered", "mlp")
 
 
 def dropout(rate: float, seeds: mx.array) -> Tap:
-    """Zero a share of the activations at random, and scale up the rest to keep the mean."""
+    """Zero a fraction of the activations at random, and scale up the rest to keep the mean."""
 
     def drop(name: str, x: mx.array) -> mx.array:  # (B, ...)
         if not name.endswith(PLACES):
@@ -24,4 +25,11 @@ def dropout(rate: float, seeds: mx.array) -> Tap:
         draw = mx.vmap(lambda key: mx.random.bernoulli(1 - rate, x.shape[1:], key=key))
         return x * draw(mx.stack([seeds, place], axis=1)) / (1 - rate)
 
-    return drop if rate else no_tap
+    return drop
+
+
+def with_dropout(loss_fn: Loss, rate: float) -> Loss:
+    """The same loss with dropout on. The batch holds the seeds."""
+    if not rate:
+        return loss_fn
+    return lambda model, batch: loss_fn(model, batch, dropout(rate, batch["seeds"]))

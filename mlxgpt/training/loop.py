@@ -1,4 +1,4 @@
-"""The training loop, the same for every model and task."""
+"""The learning-rate schedule, and the loop that takes one step after another."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -7,57 +7,58 @@ from dataclasses import dataclass
 import mlx.core as mx
 import numpy as np
 
-from mlxgpt.backend.lanes import count_rows
-from mlxgpt.corpus import Batch
 from mlxgpt.errors import MlxgptError
+from mlxgpt.tokens.windows import Batch
 
-WARM_UP_STEPS = 30
-DECAY_SHARE = 0.6
+WARMUP_STEPS = 30
+DECAY_FRACTION = 0.6  # of the run, at its end
 
 
 class Diverged(MlxgptError):
-    """The numbers have stopped being finite, and no later step could mend them."""
+    """The loss, the gradients or the weights are NaN or infinite."""
 
 
 @dataclass(frozen=True)
-class Progress:
+class StepResult:
     step: int  # updates finished so far
     loss: float
     tokens: int  # read in this step
 
 
-def pace(steps_warming: int, share_done: float) -> float:
-    """The learning rate as a share of its peak: it rises, holds, and falls to 0 at the end."""
-    rising = max((steps_warming + 1) / WARM_UP_STEPS, 0)
-    return min(rising, 1, max(1 - share_done, 0) / DECAY_SHARE)
+def lr_schedule(step: int, fraction_done: float) -> float:
+    """The learning rate as a fraction of its peak: it rises, holds, and falls to 0 at the end."""
+    warmup = max((step + 1) / WARMUP_STEPS, 0)
+    decay = max(1 - fraction_done, 0) / DECAY_FRACTION
+    return min(warmup, 1, decay)
 
 
-def train(
+def train_loop(
     update: Callable[[Batch, float], tuple[mx.array, mx.array]],
     batch_at: Callable[[int], Batch],
     schedule: Iterable[tuple[int, float]],
     seed: int,
-) -> Iterator[Progress]:
-    """Run an update for each (step, rate) and report it. The caller prints, evaluates and saves.
+) -> Iterator[StepResult]:
+    """Run an update for each (step, peak rate × `lr_schedule`). The caller evaluates and saves.
 
+    `update` is `train_step`, compiled. dropout.py makes its masks from the batch's `seeds`.
     Batch and dropout follow from the seed and the step, so resuming is starting at a later step.
-    A step is reported once the next is under way, so that the device never waits for Python.
+    A step's loss is read once the next step has started, so the device never waits for Python.
     """
-    under_way = None
-    for step, rate in schedule:
+    previous = None
+    for step, lr in schedule:
         batch = batch_at(step)
-        seeds = np.random.SeedSequence([seed, step]).generate_state(count_rows(batch))
-        started = (step + 1, batch["inputs"].size, *update(batch | {"seeds": seeds}, rate))
-        if under_way:
-            yield finish(*under_way)
-        under_way = started
-    if under_way:
-        yield finish(*under_way)
+        dropout_seeds = np.random.SeedSequence([seed, step]).generate_state(len(batch["inputs"]))
+        loss, grad_norm = update(batch | {"seeds": dropout_seeds}, lr)
+        if previous:
+            yield wait_for(*previous)
+        previous = (step + 1, loss, grad_norm, batch["inputs"].size)
+    if previous:
+        yield wait_for(*previous)
 
 
-def finish(step: int, tokens: int, loss: mx.array, gradient_norm: mx.array) -> Progress:
-    require_finite(step, float(loss), float(gradient_norm))
-    return Progress(step, float(loss), tokens)
+def wait_for(step: int, loss: mx.array, grad_norm: mx.array, tokens: int) -> StepResult:
+    require_finite(step, float(loss), float(grad_norm))  # MLX is lazy: `float` waits for it.
+    return StepResult(step, float(loss), tokens)
 
 
 def require_finite(step: int, *values: float) -> None:

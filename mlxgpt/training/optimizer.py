@@ -5,20 +5,16 @@ from typing import Any
 
 import mlx.core as mx
 from mlx.optimizers.optimizers import AdamW, Muon
-from mlx.utils import tree_flatten, tree_map_with_path
+from mlx.utils import tree_flatten, tree_map_with_path, tree_unflatten
 
-from mlxgpt.backend.lanes import in_lanes
 from mlxgpt.config import TrainConfig
 from mlxgpt.errors import MlxgptError
+from mlxgpt.model.build import weights_of
+from mlxgpt.model.gpt import Model
 from mlxgpt.model.loss import Arrays
 
-MUON_RATE_RATIO = 2.5  # Muon's learning rate, as a multiple of AdamW's
-LARGEST_NORM = 1.0
-TABLES = ("tokens.", "positions.", "head.")  # rows stand for ids, so Muon does not suit them
-
-
-def squared_length(x: mx.array) -> mx.array:
-    return mx.inner(x.flatten(), x.flatten())
+MUON_LR_RATIO = 2.5  # Muon's learning rate, as a multiple of AdamW's
+TABLES = ("tokens.", "positions.", "head.")  # a row for each id, which does not suit Muon
 
 
 def orthogonalise(x: mx.array) -> mx.array:
@@ -27,7 +23,8 @@ def orthogonalise(x: mx.array) -> mx.array:
         return orthogonalise(x.swapaxes(-1, -2)).swapaxes(-1, -2)
     x = x * mx.rsqrt((x * x).sum(axis=(-2, -1), keepdims=True) + 1e-20)
     for _ in range(5):
-        gram = x @ x.swapaxes(-1, -2)
+        # x = 3.4445 x - 4.775 G x + 2.0315 G G x, with the constants that Muon's authors tuned.
+        gram = x @ x.swapaxes(-1, -2)  # G
         x = mx.addmm(x, mx.addmm(gram, gram, gram, alpha=2.0315, beta=-4.775), x, beta=3.4445)
     return x
 
@@ -40,11 +37,13 @@ class StackedMuon(Muon):
 
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: Arrays) -> mx.array:
         state["v"] = self.momentum * state["v"] + (1 - self.momentum) * gradient
+        # Nesterov momentum: the direction mixes the gradient in once more.
         direction = orthogonalise(self.momentum * state["v"] + (1 - self.momentum) * gradient)
         rows, columns = parameter.shape[-2:]
-        rate = self.learning_rate * MUON_RATE_RATIO
+        lr = self.learning_rate * MUON_LR_RATIO
+        # The square root gives a tall matrix's entries as large a step as a square one's.
         step = direction * max(1, rows / columns) ** 0.5 + self.weight_decay * parameter
-        return mx.subtract(parameter, rate * step)
+        return mx.subtract(parameter, lr * step)
 
 
 class Optimizer:
@@ -55,7 +54,7 @@ class Optimizer:
 
     def __init__(self, weights: Arrays, config: TrainConfig) -> None:
         groups = defaultdict(list)
-        # Largest first, so that lanes that take turns get about equal work.
+        # Largest first, so that work can be divided evenly by taking the groups in turn.
         for name, weight in sorted(weights.items(), key=lambda item: (-item[1].size, item[0])):
             table = any(part in name for part in TABLES)
             muon = config.optimizer == "muon" and weight.ndim == 2 and not table
@@ -73,24 +72,20 @@ class Optimizer:
             self.groups.append((names, optimizer))
         self.state = {names[0]: optimizer.state for names, optimizer in self.groups}
 
-    def apply(
-        self, weights: Arrays, gradients: Arrays, count: mx.array, rate: mx.array, lanes: int
-    ) -> tuple[Arrays, mx.array]:
-        """The next weights, from gradients summed over `count` tokens, and their mean's norm."""
-        stacks = [mx.stack([gradients[name] for name in names]) for names, _ in self.groups]
-        norm = mx.sqrt(mx.stack(in_lanes(squared_length, stacks, lanes)).sum()) / count
-        # Clipping: one odd batch may not move the model further than a usual one.
-        scale = 1 / (count * mx.maximum(norm / LARGEST_NORM, 1))
+    def stack(self, arrays: Arrays) -> list[mx.array]:
+        """Weights or their gradients, by name, as one array for each group."""
+        return [mx.stack([arrays[name] for name in names]) for names, _ in self.groups]
 
-        def update(index: int) -> Arrays:
-            names, optimizer = self.groups[index]
-            optimizer.learning_rate = rate
-            old = {"stack": mx.stack([weights[name] for name in names])}
-            new = optimizer.apply_gradients({"stack": stacks[index] * scale}, old)["stack"]
-            return dict(zip(names, new, strict=True))
+    def update(self, model: Model, grads: list[mx.array], lr: mx.array) -> None:
+        """Replace the model's weights, given the stacked gradients."""
+        for group, weights in enumerate(self.stack(weights_of(model))):
+            model.update(tree_unflatten(self.update_group(group, weights, grads[group], lr)))
 
-        updated = in_lanes(update, range(len(stacks)), lanes)
-        return {name: weight for group in updated for name, weight in group.items()}, norm
+    def update_group(self, group: int, weights: mx.array, grads: mx.array, lr: mx.array) -> Arrays:
+        names, optimizer = self.groups[group]
+        optimizer.learning_rate = lr
+        new = optimizer.apply_gradients({"stack": grads}, {"stack": weights})["stack"]
+        return dict(zip(names, new, strict=True))
 
     def saved(self) -> Arrays:
         return dict(tree_flatten(self.state))

@@ -1,91 +1,52 @@
-"""One training step: loss, gradients, clipping and the update, compiled as a whole."""
+"""One training step: loss, gradients, clipping and the update."""
 
-import math
 from collections.abc import Callable
-from typing import Any
 
 import mlx.core as mx
 from mlx.nn.utils import value_and_grad
-from mlx.utils import tree_flatten, tree_map, tree_unflatten
+from mlx.utils import tree_flatten
 
-from mlxgpt.backend.lanes import count_lanes, count_rows, in_lanes, share_cores, split_rows
-from mlxgpt.corpus import Batch
-from mlxgpt.model.build import weights_of
 from mlxgpt.model.gpt import Model
 from mlxgpt.model.loss import Arrays, Loss
-from mlxgpt.training.dropout import dropout
 from mlxgpt.training.optimizer import Optimizer
-from mlxgpt.training.team import Team
 
-Sums = tuple[mx.array, mx.array, Arrays]  # loss, count and gradients, none of them divided yet
+MAX_GRAD_NORM = 1.0
+
+# The loss and its gradients, each summed over a batch's scored tokens, and the count of those.
+Sums = tuple[mx.array, Arrays, mx.array]
 
 
-class Step:
-    """Call it with a batch and a rate. It returns the mean loss and the gradient's norm.
+def loss_and_grads(model: Model, loss_fn: Loss, batch: Arrays) -> Sums:
+    """The forward pass gives the loss. The backward pass gives its gradient for every weight."""
+    (loss, count), grads = value_and_grad(model, loss_fn)(model, batch)
+    return loss, dict(tree_flatten(grads)), count
 
-    A batch with more than `micro_batch` rows is taken in pieces, with the same result.
+
+def mean_and_clip(grads: list[mx.array], count: mx.array) -> tuple[list[mx.array], mx.array]:
+    """Divide the gradients by the count, and scale them down if their norm is above the limit.
+
+    Clipping keeps one unusual batch from moving the weights much further than a usual one.
     """
+    norm = mx.sqrt(mx.stack([mx.inner(g.flatten(), g.flatten()) for g in grads]).sum()) / count
+    scale = 1 / (count * mx.maximum(norm / MAX_GRAD_NORM, 1))
+    return [g * scale for g in grads], norm
 
-    def __init__(
-        self,
-        model: Model,
-        optimizer: Optimizer,
-        loss: Loss,
-        dropout_rate: float,
-        micro_batch: int,
-        team: Team,
-    ) -> None:
-        self.model, self.optimizer, self.loss = model, optimizer, loss
-        self.dropout_rate, self.micro_batch, self.team = dropout_rate, micro_batch, team
-        self.lanes = count_lanes(model.config, micro_batch)
-        self.state = [model.state, optimizer.state]
-        self.compiled_add: Callable[..., Sums] = mx.compile(self.add_up, inputs=[model.state])
-        self.compiled_update: Callable[..., tuple[mx.array, mx.array]] = mx.compile(
-            self.update, inputs=self.state, outputs=self.state
-        )
 
-    def __call__(self, batch: Batch, rate: float) -> tuple[mx.array, mx.array]:
-        share_cores(self.lanes)
-        mine = split_rows(batch, self.team.size)[self.team.rank]
-        pieces = tree_map(
-            mx.array, split_rows(mine, math.ceil(count_rows(mine) / self.micro_batch))
-        )
-        # Alone, the last piece is compiled with the update. Ranks have to confer between the two.
-        last = pieces.pop() if self.team.size == 1 else None
-        sums = None
-        for piece in pieces:
-            sums = self.add(piece, sums)
-        sums = self.team.average(sums)
-        # An array, because mx.compile would trace again for every new Python float.
-        loss, norm = self.compiled_update(last, sums, mx.array(rate))
-        del sums  # so that its memory can be used again within the update
-        mx.async_eval(loss, norm, self.state)
-        return loss, norm
+def train_step(
+    model: Model,
+    optimizer: Optimizer,
+    loss_fn: Loss,
+    batch: Arrays,
+    lr: mx.array,
+    backward: Callable[[Model, Loss, Arrays], Sums] = loss_and_grads,
+) -> tuple[mx.array, mx.array]:
+    """Update the weights once. Returns the mean loss, and the gradient's norm before clipping.
 
-    def add(self, piece: Arrays, earlier: Sums | None) -> Sums:
-        sums = self.compiled_add(piece, earlier)
-        mx.eval(sums)  # Otherwise MLX would hold every piece's activations at once.
-        return sums
-
-    def update(self, last: Arrays | None, earlier: Sums, rate: mx.array) -> tuple[Any, Any]:
-        total, count, gradients = self.add_up(last, earlier) if last else earlier
-        count = mx.maximum(count, 1e-6)  # a batch with nothing to score has no gradient
-        weights, norm = self.optimizer.apply(
-            weights_of(self.model), gradients, count, rate, self.lanes
-        )
-        self.model.update(tree_unflatten(weights))
-        return total / count, norm
-
-    def add_up(self, batch: Arrays, earlier: Sums | None) -> Sums:
-        """This batch's sums, added to the earlier ones. On a CPU each core takes some rows."""
-        weights = weights_of(self.model)
-        sums = in_lanes(self.gradients, split_rows(batch, self.lanes), self.lanes)
-        self.model.update(tree_unflatten(weights))  # Taking gradients left stand-ins there.
-        sums += [earlier] if earlier else []
-        added: Sums = tree_map(lambda first, *rest: sum(rest, first), *sums)
-        return added
-
-    def gradients(self, batch: Arrays) -> Sums:
-        tap = dropout(self.dropout_rate, batch["seeds"])
-        (total, count), gradients = value_and_grad(self.model, self.loss)(self.model, batch, tap)
-        return total, count, dict(tree_flatten(gradients))
+    trainer/parallel.py compiles this function. Its `backward` calls `loss_and_grads` on pieces
+    of the batch and adds up the results, which is why those are sums and not means.
+    """
+    loss, grads, count = backward(model, loss_fn, batch)
+    count = mx.maximum(count, 1e-6)  # A batch may have no token to score.
+    clipped, norm = mean_and_clip(optimizer.stack(grads), count)
+    optimizer.update(model, clipped, lr)
+    return loss / count, norm

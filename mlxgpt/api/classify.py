@@ -1,0 +1,77 @@
+"""Label texts with a model that was fine-tuned on labels."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from mlxgpt.errors import MlxgptError
+from mlxgpt.evaluation.labels import Labeller, label_scores
+from mlxgpt.examples.labels import EncodedTexts, label_numbers
+from mlxgpt.examples.reading import LABELS, TEXTS, holds_rows, read_examples
+from mlxgpt.examples.tables import Row, Table, is_table
+from mlxgpt.generation.language_model import LanguageModel
+from mlxgpt.loading import Name, loaded
+from mlxgpt.messages import Notify, ignore
+from mlxgpt.model.classifier import Classifier
+from mlxgpt.text import files
+
+
+class Prediction(NamedTuple):
+    text: str
+    label: str
+    probability: float
+
+
+def classify(
+    model: LanguageModel | Name, texts: str | Iterable[str], *, note: Notify = ignore
+) -> list[Prediction]:
+    """The likeliest label of each text."""
+    model = loaded(model, note, made_by="finetune")
+    return predict(model, [texts] if isinstance(texts, str) else [*texts], note)[0]
+
+
+def classify_rows(
+    model: LanguageModel, rows: Sequence[Row], note: Notify, context: int | None = None
+) -> tuple[list[Prediction], dict[str, float]]:
+    """Predictions and, if the rows have labels, the scores that they earn."""
+    labels = label_numbers(rows, labels_of(model)) if "label" in rows[0].cells else None
+    predictions, found = predict(model, [row["text"] for row in rows], note, context)
+    return predictions, label_scores(found, labels) if labels else {}
+
+
+def predict(
+    model: LanguageModel, texts: Sequence[str], note: Notify, context: int | None = None
+) -> tuple[list[Prediction], np.ndarray]:
+    names = labels_of(model)
+    if not all(isinstance(text, str) and text.strip() for text in texts):
+        raise MlxgptError("A text to classify is blank, or is no string. Give it some words.")
+    encoded = EncodedTexts.encode(texts, model.tokenizer, context or model.context, note)
+    found = Labeller(cast(Classifier, model.network))(encoded)
+    best = zip(texts, found.argmax(axis=1), found.max(axis=1), strict=True)
+    return [Prediction(text, names[label], math.exp(top)) for text, label, top in best], found
+
+
+def labels_of(model: LanguageModel) -> list[str]:
+    if not model.gpt.config.classes:
+        raise MlxgptError(
+            f"{model.name} has not learned any labels. Teach it with `mlxgpt finetune` on a file "
+            "of text and label, or prompt it with `mlxgpt eval --task`."
+        )
+    return list(model.details.labels or ())
+
+
+def read_texts(path: str, encoding: str, note: Notify) -> Table:
+    """A table with `text` and perhaps `label`, or else a text on each line."""
+    if is_table(path) or holds_rows(path, encoding):
+        return read_examples([path], encoding, (LABELS, TEXTS), note)
+    name = files.shown(path)
+    with files.open_text(path, encoding) as text:
+        lines = enumerate(map(str.strip, files.lines_of(text, name)), 1)
+        rows = [Row(name, number, {"text": line}) for number, line in lines if line]
+    if not rows:
+        raise MlxgptError(f"{name} is empty. Give it one text on each line.")
+    if all("\t" in row["text"] or row["text"].startswith('{"') for row in rows):
+        raise MlxgptError(f"{name} looks like a table. Save it as a .tsv or .jsonl file.")
+    return Table(TEXTS, rows)

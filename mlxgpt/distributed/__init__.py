@@ -1,0 +1,1 @@
+"""Data parallelism: several processes that train one model."""

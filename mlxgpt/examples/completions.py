@@ -1,0 +1,65 @@
+"""Prompts with their completions, as ids and batches in which only the completion is scored."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mlxgpt.examples.batches import padded
+from mlxgpt.examples.tables import Row
+from mlxgpt.messages import Notify, counted
+from mlxgpt.tokens.windows import Batch
+from tokenizer import Tokenizer
+
+# It follows every prompt. Otherwise the model could not tell that the prompt is complete.
+PROMPT_END = "\n"
+
+
+@dataclass(frozen=True)
+class Completions:
+    inputs: list[list[int]]  # the prompt, then the completion but for its last token
+    targets: list[list[int]]  # the completion, which ends with the end-of-text token
+    context: int
+
+    @classmethod
+    def encode(
+        cls, rows: Iterable[Row], tokenizer: Tokenizer, context: int, note: Notify
+    ) -> "Completions":
+        """The two are encoded apart, so that a prompt has the same ids when it is sampled from."""
+        inputs, targets, long = [], [], 0
+        end = [] if tokenizer.end_of_text is None else [tokenizer.end_of_text]
+        for row in rows:
+            completion = tokenizer.encode(row["completion"]) + end
+            if len(completion) >= context:
+                raise row.error(
+                    f"the completion has {len(completion):,} tokens, which leaves no room for its "
+                    f"prompt in a context of {context:,}. Shorten it, or use a longer context."
+                )
+            ids = tokenizer.encode(row["prompt"] + PROMPT_END) + completion[:-1]
+            long += len(ids) > context
+            inputs.append(ids[-context:])
+            targets.append(completion)
+        if long:
+            note(f"Cut the start off {counted(long, 'prompt')}, to fit a context of {context:,}.")
+        return cls(inputs, targets, context)
+
+    @property
+    def lengths(self) -> list[int]:
+        return list(map(len, self.inputs))
+
+    @cached_property
+    def longest_completion(self) -> int:
+        return max(map(len, self.targets))
+
+    def batch_of(self, rows: list[int]) -> Batch:
+        inputs = padded([self.inputs[row] for row in rows], self.context)
+        # It depends on the inputs' length alone, so that there are no more shapes than lengths.
+        shape = (len(rows), min(self.longest_completion, inputs.shape[1]))
+        places, targets = np.zeros((2, *shape), np.int32)
+        weights = np.zeros(shape, np.float32)
+        for line, row in enumerate(rows):
+            end, count = len(self.inputs[row]), len(self.targets[row])
+            places[line, :count] = range(end - count, end)
+            targets[line, :count], weights[line, :count] = self.targets[row], 1
+        return {"inputs": inputs, "places": places, "targets": targets, "weights": weights}

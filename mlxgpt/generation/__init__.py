@@ -1,0 +1,1 @@
+"""From a model to text. Start at sampler.py."""

@@ -1,0 +1,1 @@
+"""Each kind of training: its settings, its data, its loss and its scores."""

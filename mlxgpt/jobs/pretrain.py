@@ -1,0 +1,115 @@
+"""`mlxgpt train`: a new model and tokenizer on plain text, with the settings of a preset."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from mlxgpt.config import require, require_choice
+from mlxgpt.errors import MlxgptError
+from mlxgpt.jobs.text import text_job
+from mlxgpt.messages import Notify
+from mlxgpt.model.build import new_model
+from mlxgpt.planning.auto import AUTO_MINUTES, automatic_preset, steps_for_text
+from mlxgpt.planning.forecast import TEXT_PRESETS
+from mlxgpt.planning.speed import usable_flops
+from mlxgpt.presets import PRESETS, Preset
+from mlxgpt.sizes import training_flops_per_token
+from mlxgpt.text.default import default_text
+from mlxgpt.text.documents import Corpus, scan
+from mlxgpt.tokens.prepare import TokenizerPlan
+from mlxgpt.trainer.job import Job, Recipe, Setup
+from mlxgpt.trainer.machine import Machine
+from mlxgpt.trainer.settings import (
+    DataConfig,
+    Options,
+    ScratchSettings,
+    scaled_to_width,
+    sets_length,
+    with_options,
+)
+
+
+@dataclass(frozen=True)
+class PretrainSettings(ScratchSettings):
+    text_field: str = "text"
+    bpe_dropout: float = 0.0
+
+    def __post_init__(self) -> None:
+        require("bpe_dropout", self.bpe_dropout, 0, 0.9, kind=float)
+        require("vocab_size", self.model.vocab_size, 256 + self.tokenizer.end_of_text)
+
+    @property
+    def tokenizer(self) -> TokenizerPlan:
+        return TokenizerPlan(self.model.vocab_size, self.split, end_of_text=self.split != "none")
+
+
+class Pretraining(Recipe[PretrainSettings]):
+    command, settings_type, not_options = "train", PretrainSettings, ("family", "classes")
+
+    def begin(
+        self, files: Sequence[str], options: Options, machine: Machine, note: Notify
+    ) -> tuple[PretrainSettings, Corpus]:
+        name = options.get("preset") or "mini"
+        if name in PRESETS and name not in TEXT_PRESETS:
+            raise MlxgptError(
+                f"{name} is an encoder-decoder, which learns from pairs of sentences. "
+                f"Train it with `mlxgpt translate train PAIRS --preset {name}`."
+            )
+        require_choice("preset", name, ("auto", *TEXT_PRESETS))
+        settings = settings_of(preset_or_smallest(name), {**options, "preset": name}, machine)
+        options = {**options, "files": tuple(files) or (str(default_text(note).absolute()),)}
+        settings = with_options(settings, {"files": options["files"]})
+        corpus, training = self.read(settings, note), settings.training
+        if name == "auto":
+            return automatic_settings(corpus.byte_count, options, machine, note), corpus
+        steps = steps_for_text(corpus.byte_count, training.batch_size * settings.model.context)
+        if not sets_length(options) and steps < (training.steps or 0):
+            note(f"This little text is soon memorised, so the run is cut to {steps} steps.")
+            settings = with_options(settings, {"steps": steps})
+        return settings, corpus
+
+    def read(self, settings: PretrainSettings, note: Notify) -> Corpus:
+        source = settings.source
+        return scan(source.files, source.encoding, settings.text_field, note)
+
+    def job(self, setup: Setup[PretrainSettings]) -> Job:
+        settings = setup.settings
+        tokens = setup.tokens(settings.tokenizer, settings.model.context)
+        config = replace(settings.model, vocab_size=tokens.tokenizer.vocab_size)
+        network = new_model(config, settings.training.seed)
+        job = text_job(setup, network, tokens, bpe_dropout=settings.bpe_dropout)
+        return replace(job, default_lr=preset_or_smallest(settings.preset).training.learning_rate)
+
+
+def preset_or_smallest(name: str) -> Preset:
+    """Until the text is known, `auto` is the smallest preset that it may choose."""
+    return PRESETS.get(name, PRESETS["modern"])
+
+
+def settings_of(preset: Preset, options: Options, machine: Machine) -> PretrainSettings:
+    defaults = PretrainSettings(
+        preset.training, DataConfig(), preset.model, "", preset.split, "text", preset.bpe_dropout
+    )
+    settings = with_options(defaults, scaled_to_width(preset, options))
+    machine.plan(settings.model, settings.training)
+    return settings
+
+
+def automatic_settings(
+    byte_count: int, options: Options, machine: Machine, note: Notify
+) -> PretrainSettings:
+    """The speed is only an estimate, so it picks the model, and the clock ends the run."""
+    machine.world.require_agreement({"text": byte_count})
+    minutes = options.get("minutes") or AUTO_MINUTES
+    flops = machine.world.size * min(machine.world.all_gather(usable_flops()))
+    preset = automatic_preset(byte_count, minutes, flops, note)
+    settings = settings_of(preset, options, machine)
+    if options.get("steps") is not None:
+        note("With --steps, the run may take more or less time than that.")
+        return settings
+    tokens = (preset.training.steps or 0) * preset.training.batch_size * preset.model.context
+    steps = None
+    # A recipe that leaves time to spare was limited by the amount of text.
+    if tokens * training_flops_per_token(preset.model) < 0.95 * 60 * minutes * flops:
+        steps = max(tokens // (settings.training.batch_size * settings.model.context), 1)
+        note(f"More than {steps:,} steps would only memorise it, so the run may end sooner.")
+    return with_options(settings, {"steps": steps, "minutes": minutes})

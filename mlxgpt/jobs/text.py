@@ -1,0 +1,71 @@
+"""Learn to predict plain text, whether from scratch or from a trained model."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mlxgpt.config import ModelDetails
+from mlxgpt.evaluation.baseline import xz_bits_per_byte
+from mlxgpt.evaluation.held_out import text_scores
+from mlxgpt.generation.language_model import LanguageModel
+from mlxgpt.model.gpt import Model
+from mlxgpt.model.loss import next_token_loss
+from mlxgpt.tokens.bpe_dropout import with_bpe_dropout
+from mlxgpt.tokens.folder import Tokens
+from mlxgpt.tokens.windows import scoring_batches, window_batches
+from mlxgpt.trainer.events import TrainResult
+from mlxgpt.trainer.job import Job, Setup
+from mlxgpt.trainer.parallel import scorer
+
+# While training, a longer text is scored on evenly spread windows. `mlxgpt eval` scores it all.
+HELD_OUT_LIMIT = 65_536
+TRAIN_LIMIT = 16_384
+
+
+def text_job(
+    setup: Setup[Any],
+    network: Model,
+    tokens: Tokens,
+    context: int | None = None,
+    bpe_dropout: float = 0,
+) -> Job:
+    """With a `context`, rows are that long instead of as long as the model could take."""
+    training, tokenizer = setup.settings.training, tokens.tokenizer
+    # A text that is one long document teaches the model nothing about the end-of-text token.
+    documents = np.any(tokens.train[:1_000_000] == tokenizer.end_of_text)
+    start = (documents and tokenizer.end_of_text) or tokenizer.encode("\n")[0]
+    model = LanguageModel(network, tokenizer, details=ModelDetails(start, context))
+    batch_at = window_batches(tokens.train, model.context, training.batch_size, training.seed)
+    score = scorer(network, next_token_loss, setup.world)
+
+    def evaluate(rows: int, last: bool) -> dict[str, float]:
+        def scores_on(ids: np.ndarray, limit: int) -> dict[str, float]:
+            batches = partial(scoring_batches, ids, model.context, rows, start, limit)
+            return text_scores(score, batches, tokenizer) if len(ids) else {}
+
+        scores = scores_on(tokens.held_out, HELD_OUT_LIMIT)
+        if last:
+            scores["train_loss"] = scores_on(tokens.train, TRAIN_LIMIT)["loss"]
+        return scores
+
+    def finish(result: TrainResult) -> TrainResult:
+        """Add a sample, and the score of a compressor that the model ought to beat."""
+        scores = dict(result.scores)
+        if len(tokens.held_out):
+            with suppress(ImportError):  # Python can be built without lzma.
+                scores["xz_bits_per_byte"] = xz_bits_per_byte(tokens)
+        return replace(result, scores=scores, text=model.generate(max_tokens=80, seed=0))
+
+    return Job(
+        model,
+        next_token_loss,
+        with_bpe_dropout(batch_at, tokenizer, bpe_dropout, training.seed),
+        evaluate,
+        evaluation_tokens=min(len(tokens.held_out), HELD_OUT_LIMIT),
+        longest=model.context,
+        sample=lambda: model.generate(max_tokens=40, seed=0),
+        finish=finish,
+    )

@@ -1,0 +1,133 @@
+"""`mlxgpt translate train`: a new encoder-decoder on pairs of sentences."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+from mlxgpt.config import require, require_choice
+from mlxgpt.errors import MlxgptError
+from mlxgpt.evaluation.held_out import loss_scores
+from mlxgpt.examples.batches import example_batches, hold_out, padded_length, scoring_groups
+from mlxgpt.examples.pairs import (
+    SPECIAL_TOKENS,
+    EncodedPair,
+    encode_pairs,
+    learn_shared_tokenizer,
+    pair_batch,
+    read_pairs,
+)
+from mlxgpt.examples.tables import Row, Table
+from mlxgpt.generation.language_model import LanguageModel
+from mlxgpt.messages import Notify, ignore
+from mlxgpt.model.build import new_model
+from mlxgpt.model.translator import translation_loss
+from mlxgpt.planning.auto import FEWEST_STEPS
+from mlxgpt.presets import PRESETS
+from mlxgpt.store.checkpoint import Checkpoint
+from mlxgpt.store.run import first_whole
+from mlxgpt.tokens.windows import Batch, scramble
+from mlxgpt.trainer.job import Job, Recipe, Setup
+from mlxgpt.trainer.machine import Machine
+from mlxgpt.trainer.parallel import scorer
+from mlxgpt.trainer.settings import (
+    DataConfig,
+    Options,
+    ScratchSettings,
+    scaled_to_width,
+    sets_length,
+    with_options,
+)
+
+TRANSLATORS = tuple(name for name in PRESETS if PRESETS[name].model.family == "transformer")
+SCORED_PAIRS = 2000  # at most, at each evaluation
+MOST_PASSES = 30  # beyond these, a preset's steps only memorise the pairs
+
+
+class Translating(Recipe[ScratchSettings]):
+    command, settings_type, not_options = "translate train", ScratchSettings, ("family", "classes")
+
+    def begin(
+        self, files: Sequence[str], options: Options, machine: Machine, note: Notify
+    ) -> tuple[ScratchSettings, Table]:
+        name = options.get("preset") or TRANSLATORS[0]
+        require_choice("preset", name, TRANSLATORS)
+        preset, source = PRESETS[name], DataConfig(tuple(files), held_out=0.02)
+        settings = ScratchSettings(preset.training, source, preset.model, name, preset.split)
+        settings = with_options(settings, scaled_to_width(preset, {**options, "preset": name}))
+        require("vocab_size", settings.model.vocab_size, 256 + len(SPECIAL_TOKENS))
+        machine.plan(settings.model, training := settings.training)
+        if not files:
+            raise MlxgptError("Name a file of sentence pairs: a source, a tab and a target a line.")
+        table = self.read(settings, note)
+        steps = max(MOST_PASSES * len(table.rows) // training.batch_size, FEWEST_STEPS)
+        if not sets_length(options) and steps < (training.steps or 0):
+            note(f"So few pairs are soon memorised, so the run is cut to {steps} steps.")
+            settings = with_options(settings, {"steps": steps})
+        return settings, table
+
+    def read(self, settings: ScratchSettings, note: Notify) -> Table:
+        return read_pairs(settings.source.files, settings.source.encoding, note)
+
+    def job(self, setup: Setup[ScratchSettings]) -> Job:
+        settings, table, note = setup.settings, cast(Table, setup.data), setup.note
+        sides, context = split_pairs(table, settings.source.held_out), settings.model.context
+        if folders := setup.run.checkpoints():
+            tokenizer = first_whole(folders, Checkpoint.tokenizer, ignore)
+        else:
+            note("Learning one vocabulary for both languages.")
+            tokenizer = learn_shared_tokenizer(sides[0], settings.model.vocab_size, settings.split)
+        train, held_out = (encode_pairs(side, tokenizer, context) for side in sides)
+        if not train:
+            raise MlxgptError(
+                f"No pair to train on fits {context} tokens. "
+                "Give single sentences, or raise --context."
+            )
+        if too_long := len(table.rows) - len(train) - len(held_out):
+            note(f"Pairs left out as longer than {context} tokens: {too_long:,}. See --context.")
+        note(f"Pairs     {len(train):,} to train on, {len(held_out):,} held out")
+        config = replace(settings.model, vocab_size=tokenizer.vocab_size)
+        model = LanguageModel(new_model(config, settings.training.seed), tokenizer)
+        job = translation_job(setup, model, train, held_out[:SCORED_PAIRS])
+        preset = PRESETS.get(settings.preset, PRESETS[TRANSLATORS[0]])
+        return replace(job, default_lr=preset.training.learning_rate)
+
+
+def split_pairs(table: Table, fraction: float) -> tuple[list[Row], list[Row]]:
+    """Shuffled, since the tokenizer and the scores take the first pairs only."""
+    shuffled = replace(table, rows=sorted(table.rows, key=lambda row: scramble(row["source"])))
+    return hold_out(shuffled, lambda sources: max(round(fraction * sources), 1) if fraction else 0)
+
+
+def translation_job(
+    setup: Setup[Any], model: LanguageModel, train: list[EncodedPair], held_out: list[EncodedPair]
+) -> Job:
+    training, lengths = setup.settings.training, [pair.length for pair in train]
+    # Without label smoothing, so that the scores mean what they do for a GPT.
+    score = scorer(model.network, partial(translation_loss, smoothing=0), setup.world)
+
+    def batch_of(rows: list[int], pairs: list[EncodedPair] = train) -> Batch:
+        return pair_batch([pairs[row] for row in rows], model.context)
+
+    def scores_on(pairs: list[EncodedPair], rows: int) -> dict[str, float]:
+        groups = scoring_groups([pair.length for pair in pairs], rows)
+        written = (token for pair in pairs for token in pair.target[1:-1])
+        byte_count = sum(map(len, map(model.tokenizer.token_bytes, written)))
+        return loss_scores(*score(batch_of(group, pairs) for group in groups), byte_count)
+
+    def evaluate(rows: int, last: bool) -> dict[str, float]:
+        scores = scores_on(held_out, rows) if held_out else {}
+        if last:
+            scores["train_loss"] = scores_on(train[:SCORED_PAIRS], rows)["loss"]
+        return scores
+
+    longest = max(pair.length for pair in train + held_out)
+    return Job(
+        model,
+        translation_loss,
+        example_batches(lengths, batch_of, training.batch_size, training.seed),
+        evaluate,
+        evaluation_tokens=sum(pair.length for pair in held_out),
+        # A row is a source and a target, and each passes through a stack of its own.
+        longest=2 * min(padded_length(longest), model.context),
+    )

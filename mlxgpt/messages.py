@@ -1,0 +1,28 @@
+"""Counts, sizes and times in words, and the callback that is told such lines."""
+
+from collections.abc import Callable
+
+Notify = Callable[[str], None]  # is given each line that a command would print as a note
+
+MINUTE, HOUR, DAY, YEAR = 60, 3600, 86_400, 365.25 * 86_400
+
+
+def ignore(event: object) -> None:
+    """The callback of a caller who gave none."""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def size_in_words(count: float) -> str:
+    """Bytes, in powers of 1,000 as Apple counts them."""
+    units = (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
+    name, size = next((unit for unit in units if count >= unit[1]), units[-1])
+    return f"{count / size:,.{0 if count >= 100 * size else 1}f} {name}"
+
+
+def time_in_words(seconds: float) -> str:
+    units = (("years", YEAR), ("days", DAY), ("hours", HOUR), ("minutes", MINUTE), ("seconds", 1))
+    name, size = next((unit for unit in units if seconds >= 1.5 * unit[1]), units[-1])
+    return f"{seconds / size:,.{0 if seconds >= 10 * size else 1}f} {name}"

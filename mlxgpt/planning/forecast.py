@@ -1,0 +1,138 @@
+"""What training will need, by arithmetic. MLX never refuses memory: a Mac swaps instead.
+
+The constants were fitted on the CPU. benchmarks/memory.py holds them against real runs.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+from mlxgpt.config import ModelConfig, TrainConfig
+from mlxgpt.errors import MlxgptError
+from mlxgpt.messages import size_in_words
+from mlxgpt.presets import PRESETS
+from mlxgpt.sizes import (
+    count_parameters,
+    count_sublayers,
+    parameters_by_part,
+    training_flops_per_token,
+)
+
+GB = 1e9
+FLOAT = 4
+PROGRAM = 100e6  # Python, MLX, the tokenizer and the compiled step
+SLACK = 1.1  # what the allocator holds, for each byte of live arrays
+# A step is faster when freed memory is kept for the next, which takes up to this many times the
+# peak. That is worth more than a larger micro-batch, but less than a second forward pass.
+ROOM = 1.3
+# The update's working room, in copies of the weights. MLX allocates many operations ahead of the
+# one that is running, unless a memory limit holds it back.
+UPDATE_COPIES = {"muon": 5.5, "adamw": 4}
+HELD_BACK_COPIES = 3
+KEPT_CHECKPOINTS = 5  # the newest two, the best, the last that was scored, and one being written
+# What `mlxgpt train` offers. The rest are for `mlxgpt translate`.
+TEXT_PRESETS = [name for name, preset in PRESETS.items() if preset.model.family != "transformer"]
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    """How a batch is fitted into memory. Neither choice changes the result beyond rounding."""
+
+    micro_batch: int  # rows taken at once
+    recompute: bool  # activation checkpointing
+    peak: float  # bytes, for the whole process
+
+
+def shape_in_words(config: ModelConfig) -> str:
+    sight = f"{config.heads} head{'s' * (config.heads > 1)}, context {config.context:,}"
+    if config.window:
+        sight = f"window {config.window}"
+    layers = f"{config.layers} layer{'s' * (config.layers > 1)}"
+    return f"{layers}, width {config.width:,}, {sight}, vocabulary {config.vocab_size:,}"
+
+
+def optimizer_numbers(config: ModelConfig, training: TrainConfig) -> int:
+    """AdamW remembers two numbers for each weight, and Muon one."""
+    parts = parameters_by_part(config)
+    by_muon = parts.get("attention", 0) + parts.get("MLP", 0)
+    return 2 * count_parameters(config) - by_muon * (training.optimizer == "muon")
+
+
+def checkpoint_bytes(config: ModelConfig, training: TrainConfig) -> int:
+    return FLOAT * (count_parameters(config) + optimizer_numbers(config, training))
+
+
+def step_flops(config: ModelConfig, training: TrainConfig, rows: int, recompute: bool) -> float:
+    """Of the matrix products in a step on this many rows."""
+    parts = parameters_by_part(config)
+    by_muon = (parts.get("attention", 0) + parts.get("MLP", 0)) * (training.optimizer == "muon")
+    # Five Newton-Schulz rounds. Each costs a weight 4 × width, and about 0.7 × width for the Gram
+    # matrix's square, since the shorter side of every matrix is the width.
+    update = 5 * 4.7 * config.width * by_muon
+    passes = 4 / 3 if recompute else 1
+    return rows * config.context * training_flops_per_token(config) * passes + update
+
+
+def activation_bytes(config: ModelConfig, training: TrainConfig, recompute: bool) -> float:
+    """What the forward pass of one row keeps for the backward pass."""
+    attentions, mlps = count_sublayers(config)
+    size = 2 if training.precision == "bfloat16" else FLOAT
+    # A GPU's fused attention keeps no scores, so there this errs on the safe side.
+    attention = size * 10 * config.width + FLOAT * config.heads * config.context
+    mlp = size * 4 * (config.width + config.mlp_width)
+    blocks: float = attentions * attention + mlps * mlp
+    if recompute:  # each block's input, and the inside of one block at a time
+        blocks = blocks / config.layers + mlps * size * config.width
+    logits = 3 * FLOAT * config.vocab_size  # with their exponentials and their gradient
+    return config.context * (blocks + logits)
+
+
+def process_bytes(
+    config: ModelConfig, training: TrainConfig, rows: int, size: int, recompute: bool, copies: float
+) -> float:
+    """For `rows` rows in micro-batches of `size`, with `copies` of the weights in the update."""
+    weights = FLOAT * count_parameters(config)
+    earlier_gradients = weights * (size < rows)
+    narrowed_weights = weights / 2 * (training.precision == "bfloat16" and not recompute)
+    kept = size * activation_bytes(config, training, recompute)
+    # Activations are freed as gradients appear, so they and the update take turns.
+    working = max(kept + earlier_gradients + narrowed_weights, copies * weights)
+    return PROGRAM + SLACK * (checkpoint_bytes(config, training) + working)
+
+
+def best_plan(config: ModelConfig, training: TrainConfig, rows: int, budget: float) -> MemoryPlan:
+    """The fastest way to take `rows` rows within the budget, or else the smallest."""
+    needs = partial(process_bytes, config, training, rows)
+    sizes = {-(-rows // pieces) for pieces in range(1, rows + 1)}
+    for recompute in (False, True):
+        least = {size: needs(size, recompute, HELD_BACK_COPIES) for size in sizes}
+        allowed = max(min(least.values()), budget / ROOM)
+        size = max(size for size in sizes if least[size] <= allowed)
+        if allowed <= budget:
+            likely = needs(size, recompute, UPDATE_COPIES[training.optimizer])
+            return MemoryPlan(size, recompute, min(likely, budget))
+    return MemoryPlan(size, True, allowed)
+
+
+def least_memory(config: ModelConfig, training: TrainConfig) -> float:
+    return best_plan(config, training, training.batch_size, budget=0).peak
+
+
+def plan_memory(config: ModelConfig, training: TrainConfig, rows: int, budget: float) -> MemoryPlan:
+    """The best plan, or a refusal that says what would fit."""
+    plan = best_plan(config, training, rows, budget)
+    if plan.peak <= budget:
+        return plan
+    fitting = {
+        name: count_parameters(PRESETS[name].model)
+        for name in TEXT_PRESETS
+        if least_memory(PRESETS[name].model, PRESETS[name].training) <= budget
+    }
+    remedy = "Allow more with --memory."
+    if fitting:
+        name = max(fitting, key=fitting.__getitem__)
+        remedy = f"The largest preset that fits is {name}, with {fitting[name]:,} parameters."
+    raise MlxgptError(
+        f"Training {count_parameters(config):,} parameters at context {config.context:,} needs at "
+        f"least {size_in_words(plan.peak)} of memory, and the budget is {size_in_words(budget)}. "
+        + remedy
+    )

@@ -1,0 +1,1 @@
+"""From documents to token ids, and from ids to batches of windows."""

@@ -1,0 +1,235 @@
+"""Split a corpus, learn its tokenizer, and write its ids to a folder, or reuse an earlier one."""
+
+import math
+import os
+import shutil
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from mlxgpt.disk import PARTIAL, flush_to_disk
+from mlxgpt.errors import MlxgptError
+from mlxgpt.messages import Notify, ignore
+from mlxgpt.paths import writing
+from mlxgpt.records import Damaged, describe_file, digest_of
+from mlxgpt.text.documents import SAMPLE_BYTES, Corpus
+from mlxgpt.text.files import shown
+from mlxgpt.tokens.folder import FILES, HELD_OUT, TOKENIZER, TRAIN, Tokens, TokensManifest, id_type
+from mlxgpt.tokens.worker import Chunk
+from mlxgpt.tokens.workers import core_count, encode_chunks
+from tokenizer import END_OF_TEXT, Tokenizer, TokenizerError
+
+CHUNK_BYTES = 1 << 17
+UNCUT_LIMIT = 1 << 20  # bytes that are encoded as one piece, at most
+BYTES_PER_PROCESS = 2_000_000  # less is done before a process would have paid for its start
+PROCESS_LIMIT = 12
+
+
+@dataclass(frozen=True)
+class TokenizerPlan:
+    """A tokenizer that is yet to be learned. `vocab_size` counts the end-of-text token."""
+
+    vocab_size: int
+    split: str
+    end_of_text: bool
+
+
+def prepare_tokens(
+    corpus: Corpus,
+    folder: Path,
+    tokenizer: Tokenizer | TokenizerPlan,
+    *,
+    held_out: float = 0.1,
+    reuse: Iterable[Path] = (),
+    overwrite: bool = False,
+    note: Notify = ignore,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Tokens:
+    """Encode `corpus` into `folder`, holding out the last fraction `held_out` of its bytes.
+
+    A plan's tokenizer learns from the training part only. Tokens of the same text and settings
+    are taken from `folder` itself or from a folder in `reuse`, if they verify. Whole tokens of
+    anything else in `folder` stay, unless `overwrite`. `progress` is given bytes done and in all.
+    """
+    cut = split_point(corpus, held_out)
+    recipe = digest_of([corpus.digest, cut, describe(tokenizer)])
+    with writing(shown(folder)):
+        tokens = reuse_tokens(folder, recipe, reuse, overwrite, note)
+        if tokens is None:
+            learned = learn_tokenizer(corpus, cut, tokenizer, note)
+            try:
+                write_tokens(corpus, cut, learned, folder, recipe, note, progress)
+            except BaseException:
+                clear(folder)  # On a full disk, this frees the space again.
+                raise
+            tokens = Tokens.open(folder)
+    if tokens.tokenizer.vocab_size < tokenizer.vocab_size:
+        note(
+            f"The text repeats too little to fill a vocabulary of {tokenizer.vocab_size:,}, "
+            f"so it has {tokens.tokenizer.vocab_size:,} tokens."
+        )
+    return tokens
+
+
+def split_point(corpus: Corpus, held_out: float) -> int:
+    """The byte at which the held-out text starts."""
+    # In floating point, a tenth of 30 is a little more than 3.
+    size = math.ceil(corpus.byte_count * Fraction(str(held_out)))
+    cut = corpus.byte_count - size
+    # Documents stay whole where that changes neither part by more than a tenth.
+    after = bisect_left(corpus.ends, cut)
+    nearest = min(corpus.ends[max(after - 1, 0) : after + 1], key=lambda end: abs(end - cut))
+    return nearest if 10 * abs(nearest - cut) <= min(size, cut) else corpus.character_start(cut)
+
+
+def describe(tokenizer: Tokenizer | TokenizerPlan) -> object:
+    if isinstance(tokenizer, TokenizerPlan):
+        return asdict(tokenizer)
+    pieces = [tokenizer.token_bytes(token).hex() for token in range(tokenizer.vocab_size)]
+    return [tokenizer.split, tokenizer.merges, tokenizer.end_of_text, pieces]
+
+
+def reuse_tokens(
+    folder: Path, recipe: str, reuse: Iterable[Path], overwrite: bool, note: Notify
+) -> Tokens | None:
+    """Return tokens that were made to this recipe before, or leave `folder` ready for new ones."""
+    try:
+        present = Tokens.open(folder)
+    except Damaged:
+        clear(folder)
+    else:
+        if TokensManifest.read(folder).recipe == recipe:
+            return present
+        if not overwrite:
+            raise MlxgptError(
+                f"{shown(folder)} holds the tokens of another text or other settings. Give the "
+                "text and settings that made them, or choose another folder with --out."
+            )
+        clear(folder)
+    for source in reuse:
+        # Whatever is wrong with another run's tokens is no reason to stop this one.
+        with suppress(MlxgptError, OSError):
+            manifest = TokensManifest.read(source)
+            if manifest.recipe != recipe:
+                continue
+            for name in FILES:
+                try:
+                    os.link(source / name, folder / name)
+                except OSError:
+                    shutil.copyfile(source / name, folder / name)
+            seal(folder, manifest)
+            tokens = Tokens.open(folder)
+            note(f"Reusing the tokens in {shown(source)}.")
+            return tokens
+        clear(folder)
+    return None
+
+
+def clear(folder: Path) -> None:
+    """Remove the files, manifest first. Writing over them would reach runs that share them."""
+    folder.mkdir(exist_ok=True)
+    for name in (TokensManifest.FILE, *FILES):
+        (folder / name).unlink(missing_ok=True)
+    for staging in folder.glob(f"{PARTIAL}*"):  # of a file whose writer was killed
+        staging.unlink()
+
+
+def learn_tokenizer(
+    corpus: Corpus, cut: int, plan: Tokenizer | TokenizerPlan, note: Notify
+) -> Tokenizer:
+    if not isinstance(plan, TokenizerPlan):
+        return plan
+    part = f"a {SAMPLE_BYTES / 1e6:g} MB sample of " if cut > SAMPLE_BYTES else ""
+    note(f"Learning a vocabulary of {plan.vocab_size:,} tokens from {part}the training text.")
+    special_tokens = [END_OF_TEXT] if plan.end_of_text else []
+    try:
+        return Tokenizer.train(
+            corpus.sample(cut), plan.vocab_size, split=plan.split, special_tokens=special_tokens
+        )
+    except TokenizerError as error:
+        raise MlxgptError(str(error)) from error
+
+
+def write_tokens(
+    corpus: Corpus,
+    cut: int,
+    tokenizer: Tokenizer,
+    folder: Path,
+    recipe: str,
+    note: Notify,
+    progress: Callable[[int, int], None],
+) -> None:
+    lengths = np.array([len(tokenizer.token_bytes(i)) for i in range(tokenizer.vocab_size)])
+    if tokenizer.end_of_text is not None:
+        lengths[tokenizer.end_of_text] = 0
+    sizes = {TRAIN: 0, HELD_OUT: 0}
+    total = corpus.byte_count
+    progress(0, total)
+    for name, start, stop in ((TRAIN, 0, cut), (HELD_OUT, cut, total)):
+        processes = min(core_count(), PROCESS_LIMIT, (stop - start) // BYTES_PER_PROCESS)
+        chunks = chunks_of(corpus, start, stop, tokenizer, note)
+        with (
+            closing(encode_chunks(tokenizer, chunks, processes)) as results,
+            (folder / name).open("wb") as file,
+        ):
+            for result in results:
+                ids = np.frombuffer(result, np.uint32)
+                file.write(ids.astype(id_type(tokenizer.vocab_size)).tobytes())
+                sizes[name] += int(lengths[ids].sum())
+                progress(min(start + sizes[name], stop), total)
+    tokenizer.save(folder / TOKENIZER)
+    digests = (describe_file(folder / name)["sha256"] for name in FILES)
+    seal(folder, TokensManifest(corpus.digest, recipe, sizes[TRAIN], sizes[HELD_OUT], *digests))
+
+
+def seal(folder: Path, manifest: TokensManifest) -> None:
+    """Write the manifest once the files that it lists are on disk."""
+    for name in FILES:
+        flush_to_disk(folder / name)
+    manifest.write(folder)
+
+
+def chunks_of(
+    corpus: Corpus, start: int, stop: int, tokenizer: Tokenizer, note: Notify
+) -> Iterator[Chunk]:
+    """Gather short documents, and cut long ones, into chunks of about one size."""
+    chunk: Chunk = []
+    chunk_start, warned = start, False
+    for at, end in corpus.parts(start, stop):
+        followed = end < corpus.byte_count and corpus.ends[bisect_left(corpus.ends, end)] == end
+        while at < end:
+            text, exact = next_piece(corpus, at, end, tokenizer)
+            if not exact and not warned:
+                warned = True
+                note(
+                    f"Over {UNCUT_LIMIT >> 20} MB of the text goes on without a break that the "
+                    "tokenizer knows, so a few tokens there differ from those of a single pass."
+                )
+            at += len(text.encode())
+            chunk.append((text, separator(text, tokenizer) if followed and at == end else []))
+            if at - chunk_start >= CHUNK_BYTES // 2 or at == stop:
+                yield chunk
+                chunk, chunk_start = [], at
+
+
+def next_piece(corpus: Corpus, start: int, end: int, tokenizer: Tokenizer) -> tuple[str, bool]:
+    """The next text to encode, and whether it ends where a token of a single pass would."""
+    for size in (CHUNK_BYTES, UNCUT_LIMIT):
+        if end - start <= size:
+            return corpus.read(start, end), True
+        text = corpus.read(start, corpus.character_start(start + size))
+        if cut := tokenizer.find_cut(text, len(text)):
+            return text[:cut], True
+    return text, False
+
+
+def separator(text: str, tokenizer: Tokenizer) -> list[int]:
+    """What keeps a document apart from the next: the end-of-text token, or else a line end."""
+    if tokenizer.end_of_text is not None:
+        return [tokenizer.end_of_text]
+    return [] if text.endswith("\n") else tokenizer.encode("\n")

@@ -1,0 +1,171 @@
+"""Forecast a run's memory, disk and time from a few steps, without writing anything."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any, cast
+
+import mlx.core as mx
+import numpy as np
+from mlx.utils import tree_map
+
+from mlxgpt.backend.device import device_name
+from mlxgpt.config import TrainConfig
+from mlxgpt.distributed.world import World, join_world
+from mlxgpt.examples.reading import write_rows
+from mlxgpt.examples.tables import Table
+from mlxgpt.messages import Notify, ignore
+from mlxgpt.planning.forecast import KEPT_CHECKPOINTS, MemoryPlan, checkpoint_bytes, step_flops
+from mlxgpt.planning.speed import LARGE_MODEL_FRACTION, matmul_peak, usable_flops
+from mlxgpt.sizes import count_parameters, training_flops_per_token
+from mlxgpt.store.checkpoint import Progress
+from mlxgpt.store.run import Run
+from mlxgpt.text.documents import Corpus
+from mlxgpt.tokens.folder import Tokens, id_type
+from mlxgpt.tokens.prepare import BYTES_PER_PROCESS, TokenizerPlan, learn_tokenizer, split_point
+from mlxgpt.tokens.workers import core_count
+from mlxgpt.trainer.clock import Clock
+from mlxgpt.trainer.driver import Paths, begin
+from mlxgpt.trainer.events import OnEvent, notes_to
+from mlxgpt.trainer.job import Job, Recipe, Setup
+from mlxgpt.trainer.machine import Machine
+from mlxgpt.trainer.parallel import split_rows
+from mlxgpt.trainer.settings import Options, S
+from tokenizer import Tokenizer
+
+ENCODED_BYTES = 200_000  # of the text, from which the rest is estimated
+TRIAL_TOKENS = 1 << 21  # more than any context
+TRIAL_BATCHES = 20
+TIMED_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What a run would need. Sizes are in bytes, and memory is that of each rank."""
+
+    device: str
+    parameters: int
+    vocab_size: int
+    micro_batch: int  # rows taken at once
+    recompute: bool  # activation checkpointing
+    forecast_memory: int
+    memory_budget: int
+    disk: int  # tokens and checkpoints, at the most
+    steps: int
+    tokens_per_second: float  # leaves out compiling, evaluating and saving
+    seconds: float  # in all
+
+
+class TrialSetup(Setup[S]):
+    """Encodes only a sample of a text, and estimates the rest from that.
+
+    It still learns the tokenizer, because the vocabulary that a text fills sets the model's size.
+    """
+
+    disk = seconds = 0.0  # what encoding the whole text would take
+
+    def tokens(self, tokenizer: Tokenizer | TokenizerPlan, context: int) -> Tokens:
+        corpus = cast(Corpus, self.data)
+        cut, total = split_point(corpus, self.settings.source.held_out), corpus.byte_count
+        tokenizer = learn_tokenizer(corpus, cut, tokenizer, self.note)
+        started, text = time.perf_counter(), "".join(corpus.sample(cut, ENCODED_BYTES))
+        ids, size = np.array(tokenizer.encode(text), np.int32), max(len(text.encode()), 1)
+        processes = max(min(core_count(), total // BYTES_PER_PROCESS), 1)
+        self.seconds = (time.perf_counter() - started) * (total / size - 1) / processes
+        self.disk = total * len(ids) / size * np.dtype(id_type(tokenizer.vocab_size)).itemsize
+        counts = [round(part * len(ids) / size) for part in (cut, total - cut)]
+        if counts[0] <= context:
+            raise self.too_little_text(counts[0], context)
+        self.note(f"Tokens    about {counts[0]:,} to train on, {counts[1]:,} held out")
+        train, held_out = (np.resize(ids, min(count, TRIAL_TOKENS)) for count in counts)
+        return Tokens(train, held_out, cut, total - cut, tokenizer)
+
+
+def forecast_run(
+    recipe: Recipe[S],
+    files: Paths,
+    options: Options,
+    memory: float | None = None,
+    on_event: OnEvent = ignore,
+) -> Forecast:
+    with join_world() as world, tempfile.TemporaryDirectory() as folder:
+        world.require_agreement({**options, "dry_run": True})
+        machine, on_event = Machine.of(world, memory), ignore if world.rank else on_event
+        settings, data = begin(recipe, files, options, machine, notes_to(on_event))
+        setup = TrialSetup(settings, data, Run(Path(folder)), world, on_event)
+        if isinstance(data, Table):
+            write_rows(setup.run.examples, data.rows)
+            setup.disk = setup.run.examples.stat().st_size
+        job, training = recipe.job(setup), settings.training
+        preparing = time.monotonic() - machine.started + setup.seconds
+        config = job.model.config
+        plan = machine.plan(replace(config, context=job.longest), training)
+        for line in machine.describe(config, job.longest, training, plan):
+            setup.note(line)
+        tokens, each = average_step(job, training, plan, machine, setup.note)
+
+    clock = Clock(training, 0, Progress(), time.monotonic() - preparing, job.evaluation_tokens)
+    clock.count([(tokens, each)])
+    left = clock.seconds_left() or 0
+    # With --minutes, fewer steps than were asked for may fit, and their pauses take time too.
+    fitting = max(int(1000 * (left - clock.closing_seconds()) / clock.seconds_for(1000)), 1)
+    return Forecast(
+        device=device_name(),
+        parameters=count_parameters(config),
+        vocab_size=config.vocab_size,
+        micro_batch=plan.micro_batch,
+        recompute=plan.recompute,
+        forecast_memory=int(plan.peak),
+        memory_budget=int(machine.budget),
+        disk=int(setup.disk + KEPT_CHECKPOINTS * checkpoint_bytes(config, training)),
+        steps=min(training.steps or fitting, fitting) if training.minutes else training.steps or 0,
+        tokens_per_second=tokens / each,
+        seconds=preparing + left,
+    )
+
+
+def average_step(
+    job: Job, training: TrainConfig, plan: MemoryPlan, machine: Machine, note: Notify
+) -> tuple[int, float]:
+    """Its tokens and its seconds. It times a step on a few rows, and adds the other rows."""
+    world, batches = machine.world, [job.batch_at(step) for step in range(TRIAL_BATCHES)]
+    length = fmean(batch["inputs"].shape[1] for batch in batches)  # Examples differ in length.
+    typical = min(batches, key=lambda batch: abs(batch["inputs"].shape[1] - length))
+    config = replace(job.model.config, context=typical["inputs"].shape[1])
+    tokens, all_rows = round(training.batch_size * length), machine.rows(training)
+    peak = min(world.all_gather(matmul_peak(training.precision)))
+    if step_flops(config, training, 1, plan.recompute) > TIMED_SECONDS * peak:
+        note("A step is too slow to time here, so it is estimated from a matrix product.")
+        flops = step_flops(config, training, all_rows, plan.recompute)
+        return tokens, flops / (LARGE_MODEL_FRACTION * peak) * length / config.context
+    note("Timing a few steps.")
+    update = machine.step_for(job.model.network, job.loss_fn, training, plan)
+    affordable = TIMED_SECONDS * usable_flops() / training_flops_per_token(config) / config.context
+    rows = min(update.lanes * (int(affordable) // update.lanes or 1), plan.micro_batch)
+    rows = min(world.all_gather(rows))
+    batch = {name: array[: rows * world.size] for name, array in typical.items()}
+    batch["seeds"] = np.arange(len(batch["inputs"]), dtype=np.uint32)
+    with machine.reserved(plan):
+        seconds = seconds_each(lambda: (update(batch, 1e-5), update.state), world)
+        if more := all_rows / rows - 1:
+            piece = tree_map(mx.array, split_rows(batch, world.size)[0])
+            seconds += more * seconds_each(lambda: update.compiled_sums(piece), world)
+    return tokens, seconds * length / config.context
+
+
+def seconds_each(work: Callable[[], Any], world: World) -> float:
+    """On the slowest rank, without the first call, which compiles. `work` returns its arrays."""
+
+    def timed(calls: int) -> float:
+        started = time.perf_counter()
+        for _ in range(calls):
+            arrays = work()
+        mx.eval(arrays)
+        return float(max(world.all_gather((time.perf_counter() - started) / calls)))
+
+    timed(1)
+    once = timed(1)
+    return timed(int(TIMED_SECONDS / once)) if once < TIMED_SECONDS else once

@@ -1,0 +1,1 @@
+"""The one driver for every kind of training. Start at driver.py."""

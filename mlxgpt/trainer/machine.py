@@ -1,0 +1,105 @@
+"""Where a run takes place: its ranks, its memory, and how a batch is fitted into those."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from mlxgpt.backend.device import (
+    device_name,
+    kept_awake,
+    memory_budget,
+    memory_limits,
+    on_gpu,
+    speed_warnings,
+)
+from mlxgpt.backend.forms import as_written_flag
+from mlxgpt.backend.lanes import sharing_cores
+from mlxgpt.config import ModelConfig, TrainConfig, require
+from mlxgpt.distributed.world import World
+from mlxgpt.errors import MlxgptError
+from mlxgpt.messages import counted, size_in_words, time_in_words
+from mlxgpt.model.gpt import Model
+from mlxgpt.model.loss import Loss
+from mlxgpt.planning.forecast import (
+    GB,
+    KEPT_CHECKPOINTS,
+    PROGRAM,
+    ROOM,
+    SLACK,
+    MemoryPlan,
+    checkpoint_bytes,
+    plan_memory,
+    shape_in_words,
+)
+from mlxgpt.sizes import count_parameters
+from mlxgpt.trainer.parallel import CompiledStep
+
+
+@dataclass(frozen=True)
+class Machine:
+    """None of it is stored, so a resumed run may have another."""
+
+    budget: float = field(default_factory=memory_budget)  # bytes for each rank
+    world: World = field(default_factory=World)
+    started: float = field(default_factory=time.monotonic)
+
+    @classmethod
+    def of(cls, world: World, memory: float | None) -> "Machine":
+        """Ranks on one machine divide its memory, and all plan for the least that any rank has.
+
+        With one plan they cut held-out data into the same batches, and so can divide those.
+        """
+        if memory is not None:
+            require("memory", memory, 0.01, 1e6, kind=float)
+        whole = memory_budget() if memory is None else memory * GB
+        return cls(min(world.all_gather(whole / world.local_size)), world)
+
+    def rows(self, training: TrainConfig) -> int:
+        """The most rows of a batch that any rank has."""
+        return -(-training.batch_size // self.world.size)
+
+    def plan(self, config: ModelConfig, training: TrainConfig) -> MemoryPlan:
+        """How this rank takes its rows. It refuses a model that cannot fit."""
+        if training.batch_size < self.world.size:
+            raise MlxgptError(
+                f"{self.world.size} ranks cannot share a batch of {training.batch_size}. "
+                "Use fewer ranks, or start a run with a larger --batch-size."
+            )
+        return plan_memory(config, training, self.rows(training), self.budget)
+
+    def step_for(
+        self, model: Model, loss_fn: Loss, training: TrainConfig, plan: MemoryPlan
+    ) -> CompiledStep:
+        model.recompute = plan.recompute
+        return CompiledStep(model, loss_fn, training, plan.micro_batch, self.world)
+
+    @contextmanager
+    def reserved(self, plan: MemoryPlan) -> Iterator[None]:
+        """Set the machine up for training, and put it back as it was afterwards."""
+        arrays, roomy = (self.budget - PROGRAM) / SLACK, ROOM * plan.peak <= self.budget
+        with memory_limits(arrays, plan.peak, roomy), kept_awake(), sharing_cores(1):
+            yield
+
+    def describe(
+        self, model: ModelConfig, longest: int, training: TrainConfig, plan: MemoryPlan
+    ) -> list[str]:
+        """The plan of a run, in words. `longest` is the most tokens in a row of a batch."""
+        ranks = f", rank 0 of {self.world.size}" * (self.world.size > 1)
+        lengths = [counted(training.steps, "step")] if training.steps else []
+        lengths += [time_in_words(60 * training.minutes)] if training.minutes else []
+        how = f", in micro-batches of {plan.micro_batch}" * (plan.micro_batch < self.rows(training))
+        how += ", with activation checkpointing" * plan.recompute
+        how += " (calculated, not measured on a GPU)" * on_gpu()
+        written = ", with the equations as written in model/" * bool(as_written_flag())
+        disk = size_in_words(KEPT_CHECKPOINTS * checkpoint_bytes(model, training))
+        return [
+            f"Device    {device_name()}{ranks}{written}",
+            f"Model     {model.family}, {count_parameters(model):,} parameters: "
+            + shape_in_words(model),
+            f"Training  {' or '.join(lengths)}, batch {training.batch_size} × {longest:,} tokens, "
+            f"{training.optimizer}, {training.precision}",
+            f"Memory    about {size_in_words(plan.peak)} of {size_in_words(self.budget)}{how}",
+            f"Disk      up to {disk} of checkpoints",
+            *speed_warnings(training.precision),
+        ]

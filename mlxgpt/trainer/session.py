@@ -1,0 +1,201 @@
+"""Train a job in its run's folder: step, pause to evaluate and save, and stop when asked."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import mlx.core as mx
+
+from mlxgpt.backend.device import advice_for, peak_memory
+from mlxgpt.backend.forms import as_written_flag
+from mlxgpt.backend.lanes import sharing_cores
+from mlxgpt.errors import MlxgptError
+from mlxgpt.messages import time_in_words
+from mlxgpt.model.build import weights_of
+from mlxgpt.model.loss import Arrays
+from mlxgpt.sizes import count_parameters
+from mlxgpt.store.checkpoint import CheckpointManifest
+from mlxgpt.store.run import Run
+from mlxgpt.trainer.clock import Clock
+from mlxgpt.trainer.events import Evaluated, OnEvent, Stepped, TrainResult, notes_to
+from mlxgpt.trainer.interrupts import Listener, stop_requests
+from mlxgpt.trainer.job import Job
+from mlxgpt.trainer.machine import Machine
+from mlxgpt.trainer.restore import restore
+from mlxgpt.trainer.settings import Settings
+from mlxgpt.training.loop import Diverged, lr_schedule, require_finite, train_loop
+
+LOG_EVERY = 10  # steps
+OVERFIT_MARGIN = 1.01
+UNTRAINED_MARGIN = 0.5  # a first loss this near ln V is that of a model that knows nothing yet
+# The time is forecast after this many timed steps, and these seconds or a tenth of the run.
+FORECAST_STEPS, FORECAST_SECONDS = 3, 5
+
+
+def resume_command(command: str, folder: Path) -> str:
+    return f"mlxgpt {command} --resume --out {shlex.quote(str(folder))}{as_written_flag()}"
+
+
+def fit(job: Job, run: Run, settings: Settings, machine: Machine, on_event: OnEvent) -> TrainResult:
+    """Train from the run's last whole checkpoint, or from the start, until done or stopped."""
+    session = Session(job, run, settings, machine, on_event)
+    with machine.reserved(session.plan), stop_requests(session.listener.ask_to_stop):
+        try:
+            session.train()
+        except KeyboardInterrupt:
+            session.note(f"Stopped without saving.{session.how_to_resume()}")
+            raise
+        except Diverged as error:
+            raise Diverged(f"{error} {session.how_to_recover()}") from None
+        except (RuntimeError, MemoryError) as error:
+            if (advice := advice_for(str(error))) is None:
+                raise
+            raise MlxgptError(advice + session.how_to_resume()) from error
+    if session.listener.failure:
+        raise session.listener.failure
+    return session.result()
+
+
+class Session:
+    """One process's part of a run: segments of steps, with a pause after each."""
+
+    def __init__(
+        self, job: Job, run: Run, settings: Settings, machine: Machine, on_event: OnEvent
+    ) -> None:
+        self.job, self.run, self.machine, self.config = job, run, machine, settings.training
+        self.listener = Listener(on_event)
+        self.note = notes_to(self.listener)
+        self.plan = machine.plan(replace(job.model.config, context=job.longest), self.config)
+        self.update = machine.step_for(job.model.network, job.loss_fn, self.config, self.plan)
+        step, self.progress, self.scores = restore(run, settings, self.update, self.note)
+        self.clock = Clock(self.config, step, self.progress, machine.started, job.evaluation_tokens)
+        self.command = run.record().command
+        self.losses: list[float] = []  # since the last line of the log
+        self.pause_for = ""  # why the last segment ended
+        self.forecast_given = False
+
+    def train(self) -> None:
+        job, config, clock = self.job, self.config, self.clock
+        if not self.progress.finished:
+            for line in self.machine.describe(job.model.config, job.longest, config, self.plan):
+                self.note(line)
+        while not self.progress.finished and self.pause_for != "stop":
+            first = clock.step
+            with sharing_cores(self.update.lanes):
+                for result in train_loop(self.update, job.batch_at, self.segment(), config.seed):
+                    clock.tick(result, last_of_segment=bool(self.pause_for))
+                    self.after_step(result.loss)
+            if clock.step > first:
+                self.pause()
+
+    def segment(self) -> Iterator[tuple[int, float]]:
+        """Steps and their learning rates, until there is a reason to pause."""
+        step = first = self.clock.step
+        while True:
+            done = self.clock.fraction_done(step)
+            reason = self.clock.reason_to_pause(step, done) if step > first else ""
+            # Rank 0's clock counts for all ranks, and any of them may ask to stop.
+            views = self.machine.world.all_gather([done, reason, self.listener.wants_stop])
+            done, self.pause_for, _ = views[0]
+            # A run that has no step yet takes one, so that there is a checkpoint to go on from.
+            if self.pause_for != "end" and step and any(stop for *_, stop in views):
+                self.pause_for = "stop"
+                self.listener.ask_to_stop()
+            if self.pause_for:
+                return
+            lr = self.config.learning_rate * lr_schedule(step - self.progress.warm_from, done)
+            yield step, lr
+            step += 1
+
+    def after_step(self, loss: float) -> None:
+        clock, model = self.clock, self.job.model.config
+        if clock.step == 1:
+            guess = math.log(model.vocab_size)
+            untrained = not model.classes and abs(loss - guess) < UNTRAINED_MARGIN
+            beside = f"; guessing evenly would give ln V = {guess:.4f}" * untrained
+            self.note(f"First loss {loss:.4f}{beside}.")
+            if self.config.minutes and clock.seconds() > 60 * self.config.minutes / 2:
+                spent = time_in_words(clock.seconds())
+                self.note(f"Preparing took {spent}, most of the time allowed. Give more --minutes.")
+        self.losses.append(loss)
+        if clock.step == 1 or clock.step % LOG_EVERY == 0:
+            self.run.log({"step": clock.step, "train_loss": fmean(self.losses)})
+            self.losses.clear()
+        done, left = clock.fraction_done(clock.step), clock.seconds_left()
+        if not self.forecast_given and left is not None and len(clock.recent) >= FORECAST_STEPS:
+            self.forecast(left)
+        self.listener(Stepped(clock.step, loss, done, clock.tokens_per_second(), left))
+
+    def forecast(self, left: float) -> None:
+        clock = self.clock
+        if clock.timed_seconds >= min(FORECAST_SECONDS, (left - clock.closing_seconds()) / 10):
+            total, self.forecast_given = time_in_words(clock.seconds() + left), True
+            self.note(f"The run should take about {total} in all, evaluations included.")
+
+    def pause(self) -> None:
+        weights = weights_of(self.job.model.network)
+        # The last update came after the last loss. Weights that it broke must not be saved.
+        size = mx.stack([mx.square(weight).sum() for weight in weights.values()]).sum()
+        require_finite(self.clock.step, float(size))
+        self.progress.finished = self.pause_for == "end"
+        self.scores = self.evaluate() if self.pause_for in ("end", "evaluate") else {}
+        if self.machine.world.rank == 0:
+            self.save(weights)
+        self.clock.after_save()
+
+    def evaluate(self) -> dict[str, float]:
+        job, step = self.job, self.clock.step
+        scores = job.evaluate(self.plan.micro_batch, self.progress.finished)
+        require_finite(step, *scores.values())
+        sample = {"text": job.sample()} if job.sample else {}
+        self.run.log({"step": step, "scores": scores, **sample})
+        self.listener(Evaluated(step, scores))
+        self.clock.after_evaluation()
+        return scores
+
+    def save(self, weights: Arrays) -> None:
+        model, step = self.job.model, self.clock.step
+        length = self.config.steps, self.config.minutes
+        progress = replace(self.progress, seconds=self.clock.seconds(), length=length)
+        manifest = CheckpointManifest(model.config, step, self.scores, model.details, progress)
+        try:
+            self.run.save(manifest, model.tokenizer, weights, self.update.optimizer.saved())
+        except MlxgptError as error:
+            raise MlxgptError(f"{error}{self.how_to_resume()}") from error
+
+    def how_to_resume(self) -> str:
+        resume = resume_command(self.command, self.run.folder)
+        return f" The last checkpoint is safe. Go on with: {resume}" * bool(self.run.checkpoints())
+
+    def how_to_recover(self) -> str:
+        """At the same learning rate, a resumed run would diverge at the same step."""
+        lower = f"--learning-rate {min(self.config.learning_rate / 3, self.job.default_lr):.2g}"
+        if not (folders := self.run.checkpoints()):
+            return f"Start again with a lower rate, such as {lower}."
+        return (
+            f"The last good checkpoint is {folders[0]}. Start again with a lower rate, or go on "
+            f"with one: {resume_command(self.command, self.run.folder)} {lower}"
+        )
+
+    def result(self) -> TrainResult:
+        best, scored = next(iter(self.run.best_first()), None), self.run.scored()
+        losses = [manifest.scores["loss"] for manifest in scored.values()]
+        return TrainResult(
+            run=self.run.folder,
+            finished=self.progress.finished,
+            step=self.clock.step,
+            parameters=count_parameters(self.job.model.config),
+            vocab_size=self.job.model.config.vocab_size,
+            tokens_seen=self.progress.tokens_seen,
+            tokens_per_second=self.clock.tokens_per_second(),
+            initial_loss=self.progress.initial_loss,
+            scores=self.scores,
+            best_checkpoint=best,
+            best_scores=scored[best].scores if best in scored else {},
+            overfitted=bool(losses) and losses[0] > OVERFIT_MARGIN * min(losses),
+            peak_memory=peak_memory(),
+            forecast_memory=int(self.plan.peak),
+        )

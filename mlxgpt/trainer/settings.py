@@ -1,0 +1,116 @@
+"""A run's settings: frozen dataclasses here, and one flat table in options and in run.json."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, is_dataclass
+from typing import Any, TypeVar
+
+from mlxgpt.config import LARGEST_SIZE, ModelConfig, TrainConfig, require
+from mlxgpt.errors import MlxgptError
+from mlxgpt.presets import Preset
+from mlxgpt.records import Damaged, Json, field_types, from_json
+from mlxgpt.store.run import RECORD, Run
+
+Options = Mapping[str, Any]  # keyword arguments as the caller gave them; None means not given
+S = TypeVar("S", bound="Settings")
+
+LENGTH = ("steps", "minutes")
+FUSED_HEAD_WIDTH = 64  # the narrowest that Metal has a fused attention kernel for
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    files: tuple[str, ...] = ()
+    data: str = ""  # a digest of their contents
+    encoding: str = "utf-8"
+    held_out: float = 0.1
+
+    def __post_init__(self) -> None:
+        require("held_out", self.held_out, 0, 0.9, kind=float)
+        if any("\0" in name for name in self.files):
+            raise MlxgptError("A file's name has a NUL character. Check the name.")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What every run has. Each command's recipe adds its own fields."""
+
+    training: TrainConfig
+    source: DataConfig
+
+    @property
+    def run_name(self) -> str:
+        """A new run's folder is runs/NAME-N."""
+        return "run"
+
+
+@dataclass(frozen=True)
+class ScratchSettings(Settings):
+    """Of a run that starts with a new model and a new tokenizer."""
+
+    model: ModelConfig  # with the vocabulary that was asked for; a short text fills less
+    preset: str
+    split: str
+
+    @property
+    def run_name(self) -> str:
+        return self.preset
+
+
+def flatten(settings: Any) -> Json:
+    """The fields of the nested dataclasses side by side, named as the options are."""
+    flat: Json = {}
+    for name, value in vars(settings).items():
+        flat |= flatten(value) if is_dataclass(value) else {name: value}
+    return flat
+
+
+def given(options: Options) -> Json:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def sets_length(options: Options) -> bool:
+    return not given(options).keys().isdisjoint(LENGTH)
+
+
+def with_options(settings: S, options: Options) -> S:
+    """A copy with the given options in place, checked. A new length replaces both old limits."""
+    changes = dict.fromkeys(LENGTH if sets_length(options) else ()) | given(options)
+
+    def rebuilt(part: Any) -> Any:
+        values = vars(part).items()
+        new = {k: rebuilt(v) if is_dataclass(v) else changes.get(k, v) for k, v in values}
+        return type(part)(**new)
+
+    result: S = rebuilt(settings)
+    return result
+
+
+def scaled_to_width(preset: Preset, options: Options) -> Json:
+    """The options, with the MLP's width and the number of heads following a new --width."""
+    model, width, scaled = preset.model, options.get("width"), {}
+    if width is not None:
+        require("width", width, 1, LARGEST_SIZE * model.width // model.mlp_width)
+        scaled["mlp_width"] = width * model.mlp_width // model.width
+        if model.head_width == FUSED_HEAD_WIDTH:
+            scaled["heads"] = max(width // FUSED_HEAD_WIDTH, 1)
+    return scaled | given(options)
+
+
+def option_names(kind: Any) -> set[str]:
+    parts = field_types(kind).items()
+    return set().union(*(option_names(p) if is_dataclass(p) else {name} for name, p in parts))
+
+
+def unflatten(kind: type[S], flat: Json) -> S:
+    nested = {name: flat for name, part in field_types(kind).items() if is_dataclass(part)}
+    settings: S = from_json(kind, flat | nested)
+    return settings
+
+
+def stored_settings(run: Run, kind: type[S]) -> S:
+    """The settings in run.json. One that is newer than the run takes its default."""
+    flat = run.record().settings
+    try:
+        return unflatten(kind, flat)
+    except (TypeError, MlxgptError) as error:
+        raise Damaged(f"{run.folder / RECORD} has impossible settings.") from error

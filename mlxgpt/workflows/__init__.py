@@ -1,1 +1,0 @@
-"""Whole jobs, made of the package's parts. They report events and never print."""

@@ -1,0 +1,53 @@
+"""A missing extra gives a command that installs it, however mlxgpt itself was installed."""
+
+import json
+import shlex
+import sys
+import tomllib
+from pathlib import Path
+
+import exported
+import pytest
+
+import mlxgpt
+from mlxgpt.api.export import export
+from mlxgpt.convert import extras
+
+PROJECT = Path(__file__).resolve().parents[2]
+
+
+def asked_of_pip(extra, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, extras.PACKAGES[extra], None)
+    with pytest.raises(mlxgpt.MlxgptError) as caught:
+        if extra == "hub":
+            mlxgpt.load("owner/name")
+        else:
+            export(exported.model("modern"), tmp_path / "out.gguf")
+    words = shlex.split(str(caught.value).partition("un: ")[2])
+    assert words[:4] == [sys.executable, "-m", "pip", "install"]
+    return words[4:]
+
+
+@pytest.mark.parametrize("extra", ["hub", "gguf"])
+def test_a_clone_is_named(extra, tmp_path, monkeypatch):
+    monkeypatch.setattr(extras, "BESIDE_THE_PACKAGE", PROJECT)
+    assert asked_of_pip(extra, tmp_path, monkeypatch) == ["-e", f"{PROJECT}[{extra}]"]
+
+
+@pytest.mark.parametrize("extra", ["hub", "gguf"])
+def test_an_installed_copy_names_its_source_while_that_exists(extra, tmp_path, monkeypatch):
+    source, record = tmp_path / "it's my 猫 $HOME", tmp_path / "site/mlxgpt-1.dist-info"
+    for folder in (source / "mlxgpt", record):
+        folder.mkdir(parents=True)
+    (source / "pyproject.toml").touch()
+    (record / "direct_url.json").write_text(json.dumps({"url": source.as_uri()}))
+    monkeypatch.setattr(extras, "BESIDE_THE_PACKAGE", record.parent)
+    monkeypatch.syspath_prepend(record.parent)
+    assert asked_of_pip(extra, tmp_path, monkeypatch) == [f"{source}[{extra}]"]
+
+    (source / "pyproject.toml").unlink()
+    [package] = asked_of_pip(extra, tmp_path, monkeypatch)
+    project = tomllib.loads((PROJECT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert [need.partition(">=")[0] for need in project["optional-dependencies"][extra]] == [
+        package
+    ]

@@ -1,0 +1,301 @@
+"""Folders as people have them open rightly. Anything else is refused, and the cause is named."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import exported
+import mlx.core as mx
+import needs
+import numpy as np
+import pytest
+
+import mlxgpt
+from mlxgpt.api.export import export
+from mlxgpt.loading import load_config, load_tokenizer
+
+IDS = [3, 299, 280, 41]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def saved(family="gpt2"):
+    model = exported.model(family)
+    export(model, "saved")
+    return model
+
+
+def edit_weights(change):
+    weights = mx.load("saved/model.safetensors")
+    mx.eval(weights)
+    mx.save_safetensors("saved/model.safetensors", change(weights))
+
+
+def refusal(name="saved"):
+    with pytest.raises(mlxgpt.MlxgptError) as caught:
+        mlxgpt.load(name)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda weights: {f"transformer.{name}": array for name, array in weights.items()},
+        lambda weights: weights | {"h.0.attn.bias": mx.tri(4), "h.1.attn.masked_bias": mx.ones(1)},
+        lambda weights: weights | {"lm_head.weight": weights["wte.weight"]},
+        lambda weights: {name.replace("wte", "lm_head"): array for name, array in weights.items()},
+    ],
+)
+def test_other_ways_to_save_the_same_weights(change):
+    model = saved()
+    edit_weights(change)
+    np.testing.assert_array_equal(mlxgpt.load("saved").logits(IDS), model.logits(IDS))
+
+
+def test_half_precision_is_widened():
+    model = saved("modern")
+    edit_weights(lambda weights: {name: a.astype(mx.bfloat16) for name, a in weights.items()})
+    rounded = model.network.tokens.weight.astype(mx.bfloat16).astype(mx.float32)
+    np.testing.assert_array_equal(mlxgpt.load("saved").network.tokens.weight, rounded)
+
+
+@pytest.mark.parametrize("header", ["", "#version: 0.2\n"])
+def test_the_older_tokenizer_files_as_windows_saves_them(header):
+    model = saved()
+    vocab, merges = model.tokenizer.to_vocabulary()
+    Path("saved/tokenizer.json").unlink()
+    Path("saved/vocab.json").write_text(json.dumps(vocab), "utf-8-sig")
+    lines = header + "".join(f"{left} {right}\n" for left, right in merges) + "\n"
+    Path("saved/merges.txt").write_text(lines, "utf-8-sig", newline="\r\n")
+    assert mlxgpt.load("saved").tokenizer == model.tokenizer
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "value"),
+    [
+        ("gpt2", "model_type", "llama"),
+        ("gpt2", "architectures", ["GPT2ForSequenceClassification"]),
+        ("gpt2", "activation_function", "gelu"),
+        ("gpt2", "layer_norm_epsilon", 1e-6),
+        ("gpt2", "scale_attn_weights", False),
+        ("gpt2", "scale_attn_by_inverse_layer_idx", True),
+        ("gpt2", "add_cross_attention", True),
+        ("gpt2", "tie_word_embeddings", False),
+        ("gpt2", "auto_map", {"AutoModel": "mine.Model"}),
+        ("gpt2", "quantization", {"bits": 4}),
+        ("gpt2", "pruned_heads", {"0": [1]}),
+        ("gpt2", "n_embd", "24"),
+        ("gpt2", "vocab_size", 320),
+        ("gpt2", "eos_token_id", 10),
+        ("gpt2", "num_attention_heads", 2),
+        ("gpt1", "afn", "relu"),
+        ("modern", "num_key_value_heads", 1),
+        ("modern", "head_dim", 128),
+        ("modern", "hidden_act", "gelu"),
+        ("modern", "rope_theta", 1e6),
+        ("modern", "rope_parameters", {"rope_type": "default", "rope_theta": 1e6}),
+        ("modern", "rope_scaling", {"rope_type": "yarn", "factor": 4}),
+        ("modern", "use_sliding_window", True),
+        ("modern", "layer_types", ["full_attention", "sliding_attention"]),
+    ],
+)
+def test_a_setting_that_we_lack_is_named(family, name, value):
+    saved(family)
+    exported.edit(Path("saved/config.json"), {name: value})
+    assert name in refusal()
+
+
+def test_a_missing_setting_means_what_it_does_in_transformers():
+    saved("modern")
+    exported.edit(Path("saved/config.json"), lambda config: config.pop("tie_word_embeddings"))
+    assert "tie_word_embeddings is false" in refusal()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"normalizer": {"type": "NFC"}}, "normalizer"),
+        ({"pre_tokenizer": None}, "pre_tokenizer.type"),
+        ({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": True}}, "add_prefix_space"),
+        ({"post_processor": {"type": "TemplateProcessing", "single": []}}, "post_processor"),
+        (lambda file: file["model"].update(type="WordPiece"), "model.type"),
+        (lambda file: file["model"].update(ignore_merges=True), "ignore_merges"),
+        (lambda file: file["model"]["merges"].reverse(), "Merge 0|must have id"),
+        (lambda file: file["added_tokens"][0].update(special=False), "token 299's special"),
+    ],
+)
+def test_a_tokenizer_step_that_we_lack_is_named(change, cause):
+    saved()
+    exported.edit(Path("saved/tokenizer.json"), change)
+    with pytest.raises(mlxgpt.MlxgptError, match=cause):
+        load_tokenizer("saved")
+
+
+def test_a_tokenizer_that_adds_a_token_is_refused():
+    saved()
+    exported.edit(Path("saved/tokenizer_config.json"), {"add_bos_token": True})
+    assert "add_bos_token is true" in refusal()
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "array", "cause"),
+    [
+        ("gpt2", "score.weight", mx.ones((2, 24)), "no place for"),
+        ("gpt2", "h.1.ln_2.bias", None, "lacks"),
+        ("gpt2", "h.0.mlp.c_fc.weight", mx.ones((96, 24)), "calls for (24, 96)"),
+        ("gpt2", "ln_f.bias", mx.ones(24, mx.int8), "quantised"),
+        ("gpt2", "lm_head.weight", mx.ones((300, 24)), "differs"),
+        ("mini", "h.1.attn.c_proj.weight", mx.ones((24, 24)), "trained since"),
+    ],
+)
+def test_a_weight_that_does_not_fit_is_named(family, name, array, cause):
+    saved(family)
+    edit_weights(lambda all: {n: a for n, a in (all | {name: array}).items() if a is not None})
+    assert name in refusal()
+    assert cause in refusal()
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model.safetensors"])
+@pytest.mark.parametrize("share", [0, 0.01, 0.9])
+def test_a_truncated_file_is_named(name, share):
+    saved()
+    content = Path("saved", name).read_bytes()
+    Path("saved", name).write_bytes(content[: int(share * len(content))])
+    assert name in refusal()
+
+
+def test_another_kind_of_tokenizer_is_named():
+    saved()
+    Path("saved/tokenizer.json").rename("saved/spiece.model")
+    assert "SentencePiece" in refusal()
+
+
+def test_pickled_weights_are_not_opened():
+    saved()
+    Path("saved/model.safetensors").rename("saved/pytorch_model.bin")
+    assert "safetensors only" in refusal()
+
+
+def test_a_newer_export_says_to_upgrade():
+    saved()
+    exported.edit(Path("saved/config.json"), {"mlxgpt": {"format": 2}})
+    assert "Upgrade mlxgpt" in refusal()
+    exported.edit(Path("saved/config.json"), {"mlxgpt": {"format": "1"}})
+    assert "damaged entry, mlxgpt.format" in refusal()
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json"])
+def test_no_value_in_the_wrong_place_gives_a_traceback_or_another_model(name):
+    model, path = saved("modern"), Path("saved", name)
+    original = path.read_text()
+
+    def places(content, trail=()):
+        keys = list(content if isinstance(content, dict) else range(len(content)))
+        for key in keys[:1] if len(keys) > 30 else keys:
+            yield *trail, key
+            if isinstance(content[key], dict | list):
+                yield from places(content[key], (*trail, key))
+
+    refused = 0
+    for *trail, key in places(json.loads(original)):
+        for wrong in ("text", -1, [[]], {"a": {}}, 1.5):
+            content = inner = json.loads(original)
+            for step in trail:
+                inner = inner[step]
+            inner[key] = wrong
+            path.write_text(json.dumps(content))
+            try:
+                again = mlxgpt.load("saved")
+            except mlxgpt.MlxgptError:
+                refused += 1
+            else:
+                assert (again.config, again.tokenizer) == (model.config, model.tokenizer), key
+    assert refused > 80
+
+
+@pytest.mark.parametrize(
+    "name", ["runs/mini-7", "here/svaed", "svaed", "./a/b", "a/b/c", "a/b/", "../b", "~/no/such"]
+)
+def test_a_slip_in_a_path_is_not_looked_for_on_the_hub(name, monkeypatch):
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    Path("here").mkdir()
+    assert refusal(name).startswith(f"There is no folder {Path(name).expanduser()}. --model takes")
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name():
+    model = exported.model("gpt2")
+    assert export(model, "~my draft/out") == Path("~my draft/out")
+    assert mlxgpt.load("~my draft/out").config == model.config
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """Stand in for the hub, which serves ./saved as owner/name. Lists the files of each request."""
+    hub, requests = needs.module("huggingface_hub"), []
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(Path("cache").absolute()))
+    home = Path("cache/models--owner--name")
+
+    def snapshot_download(name, allow_patterns):
+        assert hub.utils.are_progress_bars_disabled()  # Here, standard error is no terminal.
+        for folder in ("refs", "snapshots/abc"):
+            (home / folder).mkdir(parents=True, exist_ok=True)
+        (home / "refs/main").write_text("abc")
+        paths = [path for pattern in allow_patterns for path in Path("saved").glob(pattern)]
+        requests.append([Path(shutil.copy(path, home / "snapshots/abc")).name for path in paths])
+        return str(home / "snapshots/abc")
+
+    monkeypatch.setattr(hub, "snapshot_download", snapshot_download)
+    return requests
+
+
+def test_the_hub_is_asked_only_for_what_is_needed_and_only_once(fetched):
+    model = saved()
+    Path("saved/pytorch_model.bin").touch()
+    assert (load_config("owner/name"), load_tokenizer("owner/name")) == (
+        model.config,
+        model.tokenizer,
+    )
+    assert fetched == [["config.json", "tokenizer.json", "tokenizer_config.json"]]
+    mlxgpt.load("owner/name")
+    assert fetched[-1] == [*fetched[0], "model.safetensors"]
+    fetched.clear()
+    np.testing.assert_array_equal(mlxgpt.load("owner/name").logits(IDS), model.logits(IDS))
+    assert not fetched
+
+
+@pytest.mark.parametrize("change", [{"model_type": "llama"}, {"vocab_size": 320}])
+def test_a_model_is_refused_before_its_weights_are_fetched(fetched, change):
+    saved()
+    exported.edit(Path("saved/config.json"), change)
+    assert next(iter(change)) in refusal("owner/name")
+    assert len(fetched) == 1
+    assert "model.safetensors" not in fetched[0]
+
+
+def test_messages_name_a_hub_model_as_it_was_typed(fetched):
+    saved()
+    model = mlxgpt.load("owner/name")
+    assert not needs.module("huggingface_hub.utils").are_progress_bars_disabled()
+    with pytest.raises(mlxgpt.MlxgptError, match=r"^owner/name has not learned any labels"):
+        mlxgpt.classify(model, "a text")
+    (model.source / "model.safetensors").write_bytes(b"torn")
+    assert refusal("owner/name").startswith("owner/name/model.safetensors is damaged")
+    (model.source / "config.json").write_text("[")
+    assert refusal("owner/name").startswith("owner/name/config.json is not valid JSON")
+
+
+def test_a_download_that_stopped_short_of_the_label_head_goes_on(fetched):
+    export(exported.model("gpt2", {"labels": ["a", "b"]}, classes=2), "saved", note=print)
+    (mlxgpt.load("owner/name").source / "label_head.safetensors").unlink()
+    assert mlxgpt.load("owner/name").config.classes == 2
+
+
+def test_a_hub_out_of_reach_is_not_the_only_cause_given(monkeypatch):
+    needs.module("huggingface_hub")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(Path("cache").absolute()))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert refusal("exprots/mine").startswith("There is no folder exprots/mine, and no model")

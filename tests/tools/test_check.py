@@ -1,0 +1,104 @@
+"""`mlxgpt check` passes on a sound device, and fails on one that computes something else."""
+
+from functools import wraps
+
+import mlx.core as mx
+import pytest
+from small_runs import command, report
+
+from mlxgpt.backend.forms import FORMS
+from mlxgpt.generation.sampler import Sampler
+from mlxgpt.model import attention, cache, layers
+from mlxgpt.tools import check
+from mlxgpt.training import optimizer
+
+GELU, PROJECT, ATTEND = layers.gelu, layers.project.__wrapped__, attention.attend.__wrapped__
+EXTEND, APPLY, DRAW = cache.FixedCache.extend, optimizer.AdamW.apply_single, Sampler.draw
+
+
+def test_this_device_passes_the_checks_of_a_gpu(monkeypatch):
+    monkeypatch.setattr(check, "on_gpu", lambda: True)
+    checks = report("check")["checks"]
+    assert all(row["error"] <= row["tolerance"] / 3 for row in checks)
+    assert sum(row["family"] != "form" for row in checks) == 23
+
+
+def crash(x):
+    raise RuntimeError("no kernel")
+
+
+def first_row_only(x):
+    """The right values, but the gradient of the first row alone."""
+    return mx.concatenate([GELU(x[:1]), mx.stop_gradient(GELU(x[1:]))]) if len(x) > 1 else GELU(x)
+
+
+def wide_heads_unscaled(q, k, *rest):
+    return ATTEND(q * (1.1 if q.shape[-1] == 64 else 1), k, *rest)
+
+
+def bfloat16_scaled(x, weight):
+    return PROJECT(x, weight) * (1.2 if x.dtype == mx.bfloat16 else 1)
+
+
+def forgetful_adam(self, gradient, parameter, state):
+    """Its first step is right. It loses its state, as under a capture that is broken."""
+    return APPLY(self, gradient, parameter, dict(state))
+
+
+def misplaced_cache(self, k, v):
+    return EXTEND(self, k, v * (k.shape[2] > 1))
+
+
+FAULTS = {
+    "values": (
+        "gelu",
+        lambda x: mx.maximum(x, 0),
+        "mini",
+        "logits,cache,gradients,muon step,sampler",
+    ),
+    "crash": ("gelu", crash, "mini", "logits,cache,gradients,muon step,sampler,initial loss"),
+    "batch": ("gelu", first_row_only, "mini", "gradients"),
+    "wide heads": ("attend", wide_heads_unscaled, "modern", "logits,cache,gradients"),
+    "bfloat16": ("project", bfloat16_scaled, "modern", "bfloat16"),
+    "muon": ((optimizer, "orthogonalise"), lambda x: x, "mini", "muon step"),
+    "adamw": ((optimizer.AdamW, "apply_single"), forgetful_adam, "mini", "adamw step"),
+    "cache": ((cache.FixedCache, "extend"), misplaced_cache, "mini", "sampler"),
+    "draw": ((Sampler, "draw"), lambda self, x, u: DRAW(self, x, 1 - u), "mini", "sampler"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_each_fault_is_noticed(monkeypatch, fault):
+    place, faulty, family, failing = FAULTS[fault]
+    if place == "gelu":
+        monkeypatch.setitem(layers.ACTIVATIONS, place, faulty)
+    elif isinstance(place, str):
+        for form in FORMS.values():
+            monkeypatch.setitem(form, place, faulty)
+    else:
+        monkeypatch.setattr(*place, faulty)
+    find = check.find  # Only the checks that should fail are run, to save time.
+    wanted = [(family, name) for name in failing.split(",")]
+    monkeypatch.setattr(
+        check, "find", lambda *a: find(*a) if a[:2] in wanted else check.Finding(*a[:2], 0, 1)
+    )
+    result = command("check")
+    assert result.exit_code == 1 and "cannot be trusted" in result.stderr
+    assert result.stdout.count("FAILED") == len(wanted)
+
+
+@pytest.mark.parametrize(
+    ("name", "home"), [("attend", "attention"), ("cross_entropy", "loss"), ("project", "layers")]
+)
+def test_an_edited_equation_names_the_faster_forms_that_it_left_behind(monkeypatch, name, home):
+    written = FORMS["written"][name]
+    monkeypatch.setitem(FORMS["written"], name, wraps(written)(lambda *a: 1.1 * written(*a)))
+    find = check.find
+    monkeypatch.setattr(
+        check, "find", lambda *a: find(*a) if a[0] == "form" else check.Finding(*a[:2], 0, 1)
+    )
+    result = command("check")
+    failed = [line for line in result.stdout.splitlines() if "FAILED" in line]
+    assert failed and "--as-written" in result.stderr
+    for line in failed:
+        assert f"{name} in mlxgpt/backend/" in line and f"mlxgpt/model/{home}.py" in line
