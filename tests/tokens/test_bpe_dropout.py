@@ -67,5 +67,5 @@ def test_it_changes_what_is_learned_and_resumes_bit_for_bit(tmp_path):
 
 
 def test_auto_uses_it_only_when_the_text_is_read_many_times():
-    assert automatic_preset(1_000_000, 30, 5e10).bpe_dropout > 0
-    assert automatic_preset(1_000_000_000, 30, 5e10).bpe_dropout == 0
+    assert automatic_preset(1_000_000, 30, 5e10, print).bpe_dropout > 0
+    assert automatic_preset(1_000_000_000, 30, 5e10, print).bpe_dropout == 0

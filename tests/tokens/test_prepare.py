@@ -113,7 +113,8 @@ prepare.CHUNK_BYTES, prepare.BYTES_PER_PROCESS, prepare.core_count = 64, 1, lamb
 def progress(done, total):
     if done > total // 2:
         print("encoding", flush=True)
-        time.sleep(60)
+        for _ in range(1200):  # Another thread may get the signal, and would not end a long sleep.
+            time.sleep(0.05)
 try:
     prepare.prepare_tokens(scan([sys.argv[1]]), Path(sys.argv[2]), Tokenizer([]), progress=progress)
 except KeyboardInterrupt:
