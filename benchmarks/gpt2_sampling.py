@@ -34,10 +34,9 @@ def in_mlxgpt(folder: str) -> Writer:
     model = mlxgpt.load(folder)
 
     def write(count: int) -> list[int]:
-        greedy = SampleConfig(max_tokens=count, temperature=0)
-        ids = list(model.continue_ids(model.prompt_ids(PROMPT), greedy))
-        "".join(model.detokenize(ids))  # The others spell their tokens too.
-        return ids
+        greedy = SampleConfig(max_tokens=count, temperature=0, heal=False)
+        (row,) = model.write_all([(PROMPT, greedy)])
+        return row.ids
 
     return write
 

@@ -166,11 +166,16 @@ class SampleConfig:
     top_p: float = 1.0
     seed: int | None = None
     stop: tuple[str, ...] = ()
+    min_p: float = 0.0  # drop tokens less likely than this fraction of the likeliest
+    repetition_penalty: float = 1.0
+    heal: bool = True
 
     def __post_init__(self) -> None:
         require("max_tokens", self.max_tokens, 0, sys.maxsize)
         require("temperature", self.temperature, 0, kind=float)
         require("top_p", self.top_p, 0, 1, kind=float)
+        require("min_p", self.min_p, 0, 1, kind=float)
+        require("repetition_penalty", self.repetition_penalty, 0.01, 100, kind=float)
         if self.top_k is not None:
             require("top_k", self.top_k, 1)
         if self.seed is not None:

@@ -1,7 +1,7 @@
 """What programs may rely on. A line of surface.txt may be added, but never changed or removed.
 
-A new optional parameter is the one reason to edit a line. `python tests/test_surface.py` prints
-the surface as it is now.
+A function that gains an optional parameter gets a second line. `python tests/test_surface.py`
+prints the surface as it is now.
 """
 
 import dataclasses
@@ -74,7 +74,20 @@ def surface():
 
 
 def test_the_surface_is_the_pinned_one():
-    assert sorted(surface()) == sorted(PINNED.read_text(encoding="utf-8").splitlines())
+    now, pinned = set(surface()), set(PINNED.read_text(encoding="utf-8").splitlines())
+    assert now - pinned == set()
+    assert [old for old in pinned - now if not any(extends(new, old) for new in now)] == []
+
+
+def extends(new, old):
+    """Whether a signature is an older one with optional parameters added at its end."""
+    return bool(re.fullmatch(re.escape(old[:-1]) + r"(, \*)?(, \w+=[^,]+)+\)", new))
+
+
+def test_only_optional_parameters_at_the_end_extend_a_signature():
+    assert extends("f(a, b=1, *, c=None)", "f(a, b=1)")
+    for new in ("f(a, b=1, c)", "f(a, c=0, b=1)", "f(a, b=2, c=0)", "f(a)", "g(a, b=1, c=0)"):
+        assert not extends(new, "f(a, b=1)")
 
 
 def test_the_references_name_all_of_it():

@@ -37,17 +37,23 @@ def evaluate(
     text_field: str = "text",
     context: int | None = None,
     note: Notify = ignore,
+    stride: int | None = None,
 ) -> dict[str, float]:
     """`loss`, `perplexity`, `bits_per_byte` and `tokens`, with each token scored once.
 
     The text is read in windows of `context` tokens that do not overlap. A model that was
     fine-tuned on examples is scored on examples as it was in training: by the loss of the
     completions, or by the `loss` and `accuracy` of the labels.
+
+    A `stride` adds the scores of overlapping windows, under names that start with `sliding_`.
     """
     model = loaded(model, note)
     context = model.context if context is None else context
     require("context", context, 1, model.config.context)
+    require("stride", context if stride is None else stride, 1, context)
     if rows := examples_for(model, files, encoding, note):
+        if stride:
+            raise MlxgptError("--stride is for plain text, and these are examples. Leave it out.")
         if model.config.classes:
             return classify_rows(model, rows, note, context)[1]
         examples = Completions.encode(rows, model.tokenizer, context, note)
@@ -64,7 +70,12 @@ def evaluate(
             raise MlxgptError(NOTHING_HELD_OUT)
         at_once = max(BATCH_TOKENS // context, 1)
         batches = partial(scoring_batches, ids, context, at_once, model.start)
-        return text_scores(score, batches, model.tokenizer)
+        scores = text_scores(score, batches, model.tokenizer)
+        if stride:
+            sliding = text_scores(score, partial(batches, stride=stride), model.tokenizer)
+            scores |= {f"sliding_{name}": sliding[name] for name in sliding if name != "tokens"}
+            scores["stride"] = stride
+        return scores
 
 
 def examples_for(

@@ -9,7 +9,7 @@ from mlxgpt.cli import options
 from mlxgpt.cli.progress import Display
 from mlxgpt.cli.terminal import note, show, show_json
 
-FOR_TEXT = ("text", "context", "text_field")
+FOR_TEXT = ("text", "context", "stride", "text_field")
 FOR_TASK = ("shots", "shots_from", "description", "template", "labels", "limit", "seed")
 
 
@@ -30,6 +30,7 @@ def by_label(
 @click.argument("text", nargs=-1)
 @options.model
 @click.option("--context", type=int, help="Tokens in each window.  [default: as in training]")
+@click.option("--stride", type=int, help="Also score in windows that start this many tokens apart.")
 @options.text_field
 @click.option("--task", metavar="FILE", help="Questions to put to the model, in place of TEXT.")
 @click.option("--shots", default=0, help="Solved examples to show before each question.")
@@ -100,6 +101,11 @@ def loss_in_words(scores: dict[str, float]) -> str:
         f"loss {scores['loss']:.4f} and perplexity {scores['perplexity']:,.2f} "
         f"over {scores['tokens']:,} tokens"
     )
+    if "stride" in scores:
+        words += (
+            f"\nSliding, {scores['stride']:,} tokens apart: {scores['sliding_bits_per_byte']:.4f} "
+            f"bits per byte; loss {scores['sliding_loss']:.4f}"
+        )
     if "bits_per_byte" in scores:
         return f"{scores['bits_per_byte']:.4f} bits per byte; {words}"
     return f"Completions: {words}"

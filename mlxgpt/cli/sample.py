@@ -3,77 +3,103 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show, show_json
 from mlxgpt.config import SampleConfig
+from mlxgpt.errors import MlxgptError
 
-if TYPE_CHECKING:
-    from mlxgpt.generation.language_model import LanguageModel
+SEPARATOR = "\n" + "-" * 40 + "\n\n"
 
 
 @click.command("sample")
 @options.model
 @click.option("--prompt", default="", help="The text to continue.")
+@click.option("--prompts", metavar="FILE", help="Continue each line of this file, in batches.")
+@options.encoding
 @click.option("--max-tokens", default=SampleConfig.max_tokens, help="The most tokens to add.")
 @click.option(
     "--temperature", default=SampleConfig.temperature, help="0 is greedy; more is wilder."
 )
 @click.option("--top-k", type=int, help="Choose among the K likeliest tokens only.")
 @click.option("--top-p", default=1.0, help="Choose among the likeliest that add up to P only.")
+@click.option(
+    "--min-p", default=0.0, help="Drop tokens less than P times as likely as the likeliest."
+)
+@click.option("--repetition-penalty", default=1.0, help="Above 1, used tokens become less likely.")
+@click.option("--no-heal", is_flag=True, help="Keep the prompt's last tokens as they were typed.")
 @click.option("--seed", type=int, help="Makes the text repeatable.")
 @click.option("--stop", multiple=True, help="End just before this text. May be repeated.")
-@click.option("--samples", type=click.IntRange(1, 10**6), default=1, help="How many to write.")
+@click.option("--samples", type=click.IntRange(1, 10**6), default=1, help="How many of each.")
 @click.option("--copied", is_flag=True, help="Report the longest copy from the training text.")
 @options.as_written
 @options.as_json
 def command(
-    model: str | None, prompt: str, samples: int, copied: bool, as_json: bool, **settings: Any
+    model: str | None,
+    prompt: str,
+    prompts: str | None,
+    encoding: str,
+    samples: int,
+    copied: bool,
+    as_json: bool,
+    **settings: Any,
 ) -> None:
-    """Continue a prompt."""
-    config = SampleConfig(**settings)
+    """Continue a prompt, or many."""
+    config = SampleConfig(heal=not settings.pop("no_heal"), **settings)
+    if prompt and prompts is not None:
+        raise click.UsageError("Give --prompt or --prompts, not both.")
+    if prompts is None and encoding != "utf-8":
+        raise click.UsageError("--encoding is for the file that --prompts names.")
     from mlxgpt.evaluation.copying import longest_copy
+    from mlxgpt.generation.batch import write
     from mlxgpt.loading import load, training_tokens
 
+    texts = [prompt] if prompts is None else read_prompts(prompts, encoding)
     loaded = load(model, note=note)
     tokens = training_tokens(loaded) if copied else None
-    reports = []
-    for number in range(samples):
-        if number and not as_json:
-            show("\n" + "-" * 40 + "\n")
-        seed = None if config.seed is None else (config.seed + number) % 2**32
-        report = write(loaded, prompt, replace(config, seed=seed), quietly=as_json)
+    started, live = time.perf_counter(), len(texts) == samples == 1 and not as_json
+    rows = loaded.write_all(requests(texts, samples, config))
+    if live:
+        rows = iter([row := loaded.continuation(texts[0], config)])
+        show(loaded.framed(texts[0]), end="")
+        for (piece,) in write(loaded.gpt, [row]):
+            show(piece, end="")
+    reports: list[dict[str, Any]] = []
+    for number, row in enumerate(rows):
+        text = loaded.framed(texts[number // samples]) + row.text
+        report: dict[str, Any] = {"text": text, "ids": row.ids, "tokens": len(row.ids)}
+        if as_json:
+            reports.append(report)
+        else:
+            show("" if live else SEPARATOR * (number > 0) + text)
         if tokens:
-            report["copied"] = copy = longest_copy(report["text"][len(prompt) :], tokens)
+            report["copied"] = copy = longest_copy(row.text, tokens)
             note(f"Longest copy from the training text: {len(copy)} characters, {copy!r}")
-        reports.append(report)
     if as_json:
+        speed = sum(report["tokens"] for report in reports) / (time.perf_counter() - started)
+        reports = [report | {"tokens_per_second": speed} for report in reports]
         show_json(reports[0] | {"step": loaded.step, "samples": reports})
 
 
-def write(
-    loaded: "LanguageModel", prompt: str, config: SampleConfig, quietly: bool
-) -> dict[str, Any]:
-    """Show one sample as it is drawn, and return the facts about it."""
-    ids: list[int] = []
+def requests(
+    texts: list[str], samples: int, config: SampleConfig
+) -> Iterator[tuple[str, SampleConfig]]:
+    """Every prompt's first sample has the seed, and each further one the next."""
+    for text in texts:
+        for number in range(samples):
+            seed = None if config.seed is None else (config.seed + number) % 2**32
+            yield text, replace(config, seed=seed)
 
-    def recorded(tokens: Iterator[int]) -> Iterator[int]:
-        for token in tokens:
-            ids.append(token)
-            yield token
 
-    started, text = time.perf_counter(), loaded.framed(prompt)
-    tokens = loaded.continue_ids(loaded.prompt_ids(prompt), config)
-    if not quietly:
-        show(text, end="")
-    for piece in loaded.detokenize(recorded(tokens), config.stop):
-        text += piece
-        if not quietly:
-            show(piece, end="")
-    if not quietly:
-        show("")
-    speed = len(ids) / (time.perf_counter() - started)
-    return {"text": text, "ids": ids, "tokens": len(ids), "tokens_per_second": speed}
+def read_prompts(path: str, encoding: str) -> list[str]:
+    """The lines that are not blank, as they stand."""
+    from mlxgpt.text.files import lines_of, open_text, shown
+
+    with open_text(path, encoding) as text:
+        lines = [line.removesuffix("\n") for line in lines_of(text, shown(path)) if line.strip()]
+    if not lines:
+        raise MlxgptError(f"{shown(path)} is empty. Give it one prompt on each line.")
+    return lines

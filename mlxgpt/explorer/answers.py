@@ -41,7 +41,10 @@ def forward_pass(source: Explored, request: Json) -> Json:
     """`added` are the tokens picked so far. As text, they might be split in another way."""
     subject = subject_for(source, request)
     network, labels = subject.network, subject.labels
-    prompt, added = checked_text(request.get("prompt")), checked_ids(request.get("added"), subject)
+    prompt, added = (
+        checked_text(request.get("prompt")),
+        requested_ids(request.get("added"), subject),
+    )
     whole = subject.prompt_ids(prompt) + added
     first = max(len(whole) - min(network.config.context, MOST_TOKENS), 0)
     ids = whole[first:]
@@ -88,7 +91,7 @@ def embedding_map(source: Explored, request: Json) -> Json:
     words = [
         space.word(checked_text(word))
         if isinstance(word, str)
-        else space.word_of(checked_ids([word], subject))
+        else space.word_of(requested_ids([word], subject))
         for word in asked
     ]
     dots = space.table[dots_of(subject.labels.tokenizer.vocab_size)]
@@ -152,7 +155,7 @@ def checked_text(text: object) -> str:
     return text
 
 
-def checked_ids(ids: object, subject: Subject) -> list[int]:
+def requested_ids(ids: object, subject: Subject) -> list[int]:
     size = subject.network.config.vocab_size
     if not isinstance(ids, list) or len(ids) > LONGEST_TEXT:
         raise MlxgptError(f"Give a list of at most {LONGEST_TEXT:,} token ids.")

@@ -1,17 +1,20 @@
 """A model with its tokenizer: text in, text out."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from functools import cached_property
+from itertools import chain, starmap
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, cast, overload
 
 import mlx.core as mx
 import numpy as np
 
 from mlxgpt.config import ModelConfig, ModelDetails, SampleConfig
 from mlxgpt.errors import MlxgptError
-from mlxgpt.generation import compiled
+from mlxgpt.generation.batch import Continuation, rows_at_once, write
+from mlxgpt.generation.healing import Healer
 from mlxgpt.model.build import checked_ids
 from mlxgpt.model.gpt import GPT, Model
 from mlxgpt.paths import model_name
@@ -69,9 +72,17 @@ class LanguageModel:
         """(len(ids), vocab_size): row i scores each candidate for the token after ids[i]."""
         return np.array(self.gpt(checked_ids(ids, self.config)[None])[0].astype(mx.float32))
 
-    def generate(self, prompt: str = "", **options: Any) -> str:
-        """The prompt and its continuation. The options are those of `stream`."""
-        return self.framed(prompt) + "".join(self.stream(prompt, **options))
+    @overload
+    def generate(self, prompt: str = "", **options: Any) -> str: ...
+    @overload
+    def generate(self, prompt: list[str], **options: Any) -> list[str]: ...
+    def generate(self, prompt: str | list[str] = "", **options: Any) -> str | list[str]:
+        """The prompt and its continuation, or a list of those. It has the options of `stream`."""
+        if isinstance(prompt, str):
+            return self.generate([prompt], **options)[0]
+        prompts, config = list(prompt), sample_config(**options)
+        rows = self.write_all((text, config) for text in prompts)
+        return [self.framed(text) + row.text for text, row in zip(prompts, rows, strict=True)]
 
     def stream(
         self,
@@ -83,35 +94,48 @@ class LanguageModel:
         top_p: float = 1.0,
         seed: int | None = None,
         stop: str | Sequence[str] = (),
+        min_p: float = 0.0,
+        repetition_penalty: float = 1.0,
+        heal: bool = True,
     ) -> Iterator[str]:
         """The continuation, piece by piece, up to a stop string or the end of a document."""
-        stops = (stop,) if isinstance(stop, str) else tuple(stop)
-        config = SampleConfig(max_tokens, temperature, top_k, top_p, seed, stops)
-        return self.detokenize(self.continue_ids(self.prompt_ids(prompt), config), stops)
+        settings = (max_tokens, temperature, top_k, top_p, seed, stops_of(stop), min_p)
+        row = self.continuation(prompt, SampleConfig(*settings, repetition_penalty, heal))
+        return (piece for (piece,) in write(self.gpt, [row]) if piece)
 
-    def continue_ids(self, prompt: Sequence[int], config: SampleConfig) -> Iterator[int]:
-        ids = compiled.generate(self.gpt, prompt, config)
-        return takewhile(lambda token: token != self.tokenizer.end_of_text, ids)
+    @cached_property
+    def healer(self) -> Healer:
+        return Healer(self.tokenizer)
 
-    def detokenize(self, ids: Iterable[int], stops: Sequence[str] = ()) -> Iterator[str]:
-        """The text of these ids as they come. Text that may start a stop string is held back."""
-        decoder, waiting = self.tokenizer.decoder(), ""
-        for token in ids:
-            waiting += decoder.feed(token)
-            if found := [waiting.index(stop) for stop in stops if stop in waiting]:
-                yield waiting[: min(found)]
-                return
-            ends = range(len(waiting) + 1)
-            safe = next(at for at in ends if at == ends[-1] or starts_any(waiting[at:], stops))
-            if safe:
-                yield waiting[:safe]
-            waiting = waiting[safe:]
-        # A character that the last token left unfinished is dropped.
-        yield waiting
+    def continuation(self, prompt: str, config: SampleConfig) -> Continuation:
+        """A row that is yet to be written."""
+        ids = self.prompt_ids(prompt)[-self.gpt.config.context :]
+        choices = [[token] for token in ids]
+        # Fine-tuning encodes a prompt and its completion apart, so no token crosses between them.
+        if config.heal and prompt and self.details.prompt_end is None:
+            choices = self.healer.choices(ids)
+        if len(choices[0]) > 1:  # The model needs a token to predict the first from.
+            choices.insert(0, [self.start])
+        return Continuation(choices, self.tokenizer, config)
+
+    def write_all(self, requests: Iterable[tuple[str, SampleConfig]]) -> Iterator[Continuation]:
+        """The finished rows in order, made in batches. The configs may differ in seed only."""
+        batch: list[Continuation] = []
+        for row in chain(starmap(self.continuation, requests), [None]):
+            lengths = (len(r.choices) + r.config.max_tokens for r in [*batch, row] if r)
+            if batch and (not row or len(batch) >= rows_at_once(self.config, max(lengths))):
+                deque(write(self.gpt, batch), maxlen=0)
+                yield from batch
+                batch = []
+            batch += [row] if row else []
 
     def __repr__(self) -> str:
         return f"<LanguageModel {self.config.family} from {self.source and self.name}>"
 
 
-def starts_any(text: str, stops: Sequence[str]) -> bool:
-    return any(stop.startswith(text) for stop in stops)
+def stops_of(stop: str | Sequence[str]) -> tuple[str, ...]:
+    return (stop,) if isinstance(stop, str) else tuple(stop)
+
+
+def sample_config(stop: str | Sequence[str] = (), **options: Any) -> SampleConfig:
+    return SampleConfig(stop=stops_of(stop), **options)

@@ -1,4 +1,4 @@
-"""From a prompt to new tokens: prefill, then draw and decode in turn."""
+"""From prompts to new tokens: prefill, then draw and decode in turn."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,6 @@ import mlx.core as mx
 
 from mlxgpt.config import SampleConfig
 from mlxgpt.model.attention import causal_mask
-from mlxgpt.model.build import checked_ids
 from mlxgpt.model.cache import FixedCache
 from mlxgpt.model.gpt import GPT
 
@@ -17,63 +16,78 @@ GREEDY_BELOW = 1e-6  # a lower temperature counts as 0, because dividing by it c
 LayerKVs = list[Any]  # each layer's cached keys and values, or None before the first token
 
 
-def probabilities(logits: mx.array, config: SampleConfig) -> mx.array:  # (V,) -> (V,)
-    """softmax(logits / temperature), over the tokens that top-k and then top-p keep."""
+def penalise(logits: mx.array, seen: mx.array, penalty: float) -> mx.array:
+    """Make the tokens that are in the text already less likely, whatever their logits' sign."""
+    return mx.where(seen, mx.where(logits < 0, logits * penalty, logits / penalty), logits)
+
+
+def probabilities(logits: mx.array, config: SampleConfig) -> mx.array:  # (..., V) -> (..., V)
+    """softmax(logits / temperature), over the tokens that top-k, top-p and min-p keep."""
     if config.temperature < GREEDY_BELOW:
-        return (mx.arange(len(logits)) == logits.argmax()).astype(mx.float32)
-    probs = mx.softmax(logits / config.temperature)
-    if config.top_k is None and config.top_p == 1:
+        return (mx.arange(logits.shape[-1]) == logits.argmax(-1, keepdims=True)).astype(mx.float32)
+    probs = mx.softmax(logits / config.temperature, axis=-1)
+    if config.top_k is None and config.top_p == 1 and config.min_p == 0:
         return probs
-    top_ids = mx.argsort(-logits)[: min(config.top_k or len(logits), len(logits))]
-    top_probs = probs[top_ids] / probs[top_ids].sum()
+    top_ids = mx.argsort(-logits)[..., : min(config.top_k or logits.size, logits.shape[-1])]
+    top = mx.take_along_axis(probs, top_ids, -1)  # likeliest first
     # A token stays unless likelier ones already add up to top-p. The first always stays.
-    top_probs *= mx.cumsum(top_probs, inclusive=False) < max(config.top_p, 1e-6)
-    return mx.zeros_like(probs).at[top_ids].add(top_probs / top_probs.sum())
+    likelier = mx.cumsum(top, -1, inclusive=False) / top.sum(-1, keepdims=True)
+    top *= (likelier < max(config.top_p, 1e-6)) & (top >= config.min_p * top[..., :1])
+    return mx.put_along_axis(mx.zeros_like(probs), top_ids, top / top.sum(-1, keepdims=True), -1)
 
 
 class Sampler:
-    """Continues one prompt. generation/compiled.py runs the same methods, compiled."""
+    """Continues B prompts of one length. compiled.py compiles it, and batch.py takes any texts."""
 
-    def __init__(self, model: GPT, prompt: Sequence[int], config: SampleConfig) -> None:
+    def __init__(
+        self, model: GPT, prompts: mx.array, config: SampleConfig, seeds: Sequence[int | None]
+    ) -> None:
         self.model, self.config, self.context = model, config, model.config.context
-        self.prompt = checked_ids(prompt[-self.context :], model.config)
-        self.cache_size = min(len(prompt) + config.max_tokens, self.context)
+        self.prompts, self.rngs = prompts, [random.Random(seed) for seed in seeds]
+        self.cache_size = min(prompts.shape[1] + config.max_tokens, self.context)
+        self.seen = mx.zeros((len(prompts), model.config.vocab_size), mx.bool_)
 
-    def __iter__(self) -> Iterator[mx.array]:
-        """Up to `max_tokens` new tokens. The caller may stop sooner."""
-        rng = random.Random(self.config.seed)
-        pieces, position = [self.prompt], len(self.prompt)  # the text that the cache holds
-        logits, kvs = self.prefill(self.prompt)
+    def __iter__(self) -> Iterator[mx.array]:  # each (B, 1)
+        """Up to `max_tokens` new tokens for each row. The caller may stop sooner."""
+        pieces, position = [self.prompts], self.prompts.shape[1]  # the text that the cache holds
+        logits, kvs = self.prefill(self.prompts)
         for _ in range(self.config.max_tokens):
-            token = self.draw(logits, mx.array(rng.random()))
-            yield token
-            pieces.append(token)
+            if self.config.repetition_penalty != 1:
+                self.seen = mx.put_along_axis(self.seen, pieces[-1], mx.array(True), -1)
+                logits = penalise(logits, self.seen, self.config.repetition_penalty)
+            tokens = self.draw(logits, self.uniforms())
+            yield tokens
+            pieces.append(tokens)
             if position < self.context:
-                logits, kvs = self.decode(token, mx.array(position), kvs)
+                logits, kvs = self.decode(tokens, mx.array(position), kvs)
                 position += 1
             else:
                 # The context is full. Cached keys depend on their positions, so dropping old
                 # tokens means another prefill. Dropping a quarter at once keeps that rare.
-                kept = mx.concatenate(pieces)[-(self.context - self.context // 4) :]
-                pieces, position = [kept], len(kept)
+                kept = mx.concatenate(pieces, 1)[:, -(self.context - self.context // 4) :]
+                pieces, position = [kept], kept.shape[1]
                 logits, kvs = self.prefill(kept)
 
     def prefill(self, ids: mx.array) -> tuple[mx.array, LayerKVs]:
-        """Fill an empty cache from a whole text, in one forward pass."""
+        """Fill an empty cache from whole texts, in one forward pass."""
         return self.decode(ids, mx.array(0), [None for _ in self.model.new_caches()])
 
     def decode(self, ids: mx.array, start: mx.array, kvs: LayerKVs) -> tuple[mx.array, LayerKVs]:
-        """Add ids to the cache from position `start` on. Returns the next token's logits, (V,)."""
-        mask = causal_mask(start + mx.arange(len(ids)), self.cache_size)
+        """Add ids, (B, T), to the cache from position `start` on. Returns the logits, (B, V)."""
+        mask = causal_mask(start + mx.arange(ids.shape[1]), self.cache_size)
         caches = [FixedCache(kv, start, mask) for kv in kvs]
-        last = self.model.hidden_states(ids[None], caches)[0, -1]
+        last = self.model.hidden_states(ids, caches)[:, -1]
         return self.model.lm_head(last).astype(mx.float32), [cache.kv for cache in caches]
 
-    def draw(self, logits: mx.array, uniform: mx.array) -> mx.array:  # (V,), () -> (1,)
-        """The first token whose cumulative probability reaches `uniform`, a number from 0 to 1."""
+    def uniforms(self) -> mx.array:  # (B, 1)
+        """A random number from 0 to 1 for each row, from its own seed."""
+        return mx.array([[rng.random()] for rng in self.rngs])
+
+    def draw(self, logits: mx.array, uniforms: mx.array) -> mx.array:  # (B, V), (B, 1) -> (B, 1)
+        """In each row, the first token whose cumulative probability reaches the random number."""
         if self.config.temperature < GREEDY_BELOW:
-            return logits.argmax(keepdims=True).astype(mx.int32)
+            return logits.argmax(-1, keepdims=True).astype(mx.int32)
         probs = probabilities(logits, self.config)
-        cumulative = mx.cumsum(probs)  # Rounding can leave its last entry a little off 1.
-        reached = (cumulative >= uniform * cumulative[-1]) & (probs > 0)
-        return reached.argmax(keepdims=True).astype(mx.int32)  # the first that is true
+        cumulative = mx.cumsum(probs, -1)  # Rounding can leave its last entry a little off 1.
+        reached = (cumulative >= uniforms * cumulative[:, -1:]) & (probs > 0)
+        return reached.argmax(-1, keepdims=True).astype(mx.int32)  # the first that is true

@@ -40,25 +40,32 @@ def window_batches(
 
 
 def scoring_batches(
-    ids: np.ndarray, context: int, batch_size: int, start: int, limit: int | None = None
+    ids: np.ndarray,
+    context: int,
+    batch_size: int,
+    start: int,
+    limit: int | None = None,
+    stride: int | None = None,
 ) -> Iterator[Batch]:
     """Yield batches of one shape in which each token is a target once.
 
     The first token is predicted from the token `start`. With a `limit`, only enough evenly
-    spread windows to hold that many tokens are scored.
+    spread windows to hold that many tokens are scored. With a `stride`, a window begins so many
+    tokens after the one before, and only reads what that one has scored.
     """
-    windows = -(-len(ids) // context)
+    stride = stride or context
+    windows = 1 + max(-(-(len(ids) - context) // stride), 0) if len(ids) else 0
     wanted = windows if limit is None else min(windows, -(-limit // context))
     for first in range(0, wanted, batch_size):
         inputs, targets = np.zeros((2, batch_size, context), np.int32)
         weights = np.zeros((batch_size, context), np.float32)
         for row, number in enumerate(range(first, min(first + batch_size, wanted))):
-            at = number * windows // wanted * context
+            at = number * windows // wanted * stride
             window = ids[at : at + context]
             inputs[row, 0] = ids[at - 1] if at else start
             inputs[row, 1 : len(window)] = window[:-1]
             targets[row, : len(window)] = window
-            weights[row, : len(window)] = 1
+            weights[row, context - stride if at else 0 : len(window)] = 1
         yield {"inputs": inputs, "targets": targets, "weights": weights}
 
 

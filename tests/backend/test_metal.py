@@ -62,10 +62,9 @@ def test_the_step_has_no_float64_and_no_64_bit_scatter(family):
 
 
 def test_the_draw_has_no_float64_and_no_64_bit_scatter():
-    draw = sampler.Sampler(
-        new_model(tiny.config("mini")), [0], SampleConfig(top_k=5, top_p=0.9)
-    ).draw
-    assert mac_only_failures(lambda x: draw(x, mx.array(0.3)), mx.ones(9)) == []
+    config = SampleConfig(top_k=5, top_p=0.9, min_p=0.1)
+    draw = sampler.Sampler(new_model(tiny.config("mini")), mx.array([[0]]), config, [0]).draw
+    assert mac_only_failures(draw, mx.ones((2, 9)), mx.full((2, 1), 0.3)) == []
     assert checked_ids(np.arange(3, dtype=np.int64), tiny.config("mini")).dtype == mx.int32
 
 

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import small_runs
 import tiny
 from small_runs import command, process, refusal, report
 
 import mlxgpt
+from mlxgpt import reference
 from mlxgpt.presets import PRESETS
 from mlxgpt.sizes import count_parameters
 
@@ -76,3 +78,51 @@ def test_bench_reports_figures_that_agree_with_each_other(monkeypatch):
     assert 3 * found["parameters"] < flops < 12 * found["parameters"]  # about 6 for each
     table = command("bench", "--seconds", 0, "--batch-size", 4).stdout.splitlines()
     assert all(line.count("|") == 3 for line in table) and len(table) == 12
+
+
+def test_each_line_of_a_file_is_continued_as_it_would_be_alone(run, tmp_path):
+    prompts, path = ["the king ", "猫", " a queen sees my c"], tmp_path / "prompts.txt"
+    path.write_text("\r\n\r\n".join(prompts) + "\r\n", encoding="cp932", newline="")
+    options = [
+        "sample",
+        "--model",
+        run,
+        "--max-tokens=9",
+        "--min-p=0.1",
+        "--repetition-penalty=1.2",
+    ]
+    many = [*options, "--prompts", path, "--encoding=cp932", "--samples=2", "--seed=5"]
+    alone = [
+        report(*options, "--prompt", prompt, "--seed", seed)["text"]
+        for prompt in prompts
+        for seed in (5, 6)
+    ]
+    assert [found["text"] for found in report(*many)["samples"]] == alone
+    assert command(*many).stdout == f"\n\n{'-' * 40}\n\n".join(alone) + "\n"
+    assert (
+        command(*many, "--prompt=x").exit_code
+        == command(*options, "--encoding=cp932").exit_code
+        == 2
+    )
+    assert "is empty" in refusal(*options, "--prompts", "-", input="\n \n")
+
+
+def test_no_heal_continues_the_tokens_as_typed(run):
+    model, options = mlxgpt.load(run), ["--prompt=the ki", "--temperature=0", "--max-tokens=1"]
+    typed = report("sample", "--model", run, *options, "--no-heal")
+    assert typed["ids"] == [model.logits(model.tokenizer.encode("the ki"))[-1].argmax()]
+    assert report("sample", "--model", run, *options)["ids"] != typed["ids"]
+
+
+def test_a_stride_of_one_gives_every_token_a_whole_context_and_is_reported_apart(run, tmp_path):
+    model, path = mlxgpt.load(run), small_runs.write_text(tmp_path, tiny.text(3, seed=5))
+    ids = [model.start, *model.tokenizer.encode(path.read_text())]
+    nats = [
+        -np.log(reference.softmax(model.logits(ids[max(at - 12, 0) : at])[-1])[ids[at]])
+        for at in range(1, len(ids))
+    ]
+    plain, found = (report("eval", path, "--model", run, *more) for more in ([], ["--stride=1"]))
+    assert found["sliding_loss"] == pytest.approx(np.mean(nats), abs=1e-5) != plain["loss"]
+    assert found.items() >= plain.items() and found["stride"] == 1
+    assert "Sliding, 4 tokens apart" in command("eval", "--model", run, "--stride=4").stdout
+    assert "from 1 to 12" in refusal("eval", "--model", run, "--stride=13")

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import subprocess
+from itertools import takewhile
 
 import exported
 import mlx.core as mx
@@ -19,6 +20,7 @@ from mlxgpt.api.export import export, programs_for
 from mlxgpt.cli import main
 from mlxgpt.config import GPT_FAMILIES, SampleConfig
 from mlxgpt.convert.hf_config import ARCHITECTURES, accepted_settings
+from mlxgpt.generation.compiled import generate
 from mlxgpt.loading import load_config, load_tokenizer
 from tokenizer import END_OF_TEXT, Tokenizer
 
@@ -41,7 +43,8 @@ def their_greedy(model, ids, count):
 
 
 def our_greedy(model, ids, count):
-    return list(model.continue_ids(ids, SampleConfig(max_tokens=count, temperature=0)))
+    ids = generate(model.gpt, ids, SampleConfig(max_tokens=count, temperature=0))
+    return list(takewhile(lambda token: token != model.tokenizer.end_of_text, ids))
 
 
 def llama(program, *arguments):

@@ -1,16 +1,16 @@
 """From logits to tokens to text."""
 
-from itertools import islice
-
 import mlx.core as mx
+import needs
 import numpy as np
 import pytest
 import tiny
 
 from mlxgpt import LanguageModel, MlxgptError, reference
 from mlxgpt.config import GPT_FAMILIES, SampleConfig
+from mlxgpt.generation.batch import Continuation
 from mlxgpt.generation.compiled import generate
-from mlxgpt.generation.sampler import Sampler, probabilities
+from mlxgpt.generation.sampler import Sampler, penalise, probabilities
 from mlxgpt.model.build import new_model
 from tokenizer import Tokenizer
 
@@ -56,8 +56,8 @@ def test_top_k_and_top_p_keep_the_likeliest(seed):
 
 def test_draws_follow_the_probabilities():
     logits, config = mx.array([0.0, 2, -9, 1]), SampleConfig(temperature=1, top_k=3)
-    draw = Sampler(new_model(tiny.config("mini")), [0], config).draw
-    drawn = [int(draw(logits, uniform)[0]) for uniform in mx.linspace(0, 1, 500)]
+    draw = Sampler(new_model(tiny.config("mini")), mx.array([[0]]), config, [0]).draw
+    drawn = np.array(draw(mx.tile(logits, (500, 1)), mx.linspace(0, 1, 500)[:, None]))[:, 0]
     found = np.bincount(drawn, minlength=4) / 500
     np.testing.assert_allclose(found, [0.090, 0.665, 0, 0.245], atol=0.004)
     assert found[2] == 0
@@ -74,8 +74,8 @@ def test_greedy_text_matches_numpy_past_the_context(family):
         expected.append(int(reference.logits(weights, config, window)[-1].argmax()))
         window.append(expected[-1])
     assert [*generate(model, [5, 1, 7], SampleConfig(25, temperature=0))] == expected
-    plain = Sampler(model, [5, 1, 7], SampleConfig(25, temperature=0))
-    assert [token.item() for token in islice(plain, 25)] == expected
+    plain = Sampler(model, mx.array([[5, 1, 7]]), SampleConfig(25, temperature=0), [None])
+    assert [token.item() for token in plain] == expected
 
 
 @pytest.fixture(scope="module")
@@ -95,6 +95,11 @@ def test_a_seed_repeats_and_no_seed_does_not(writer):
     assert texts[0] == texts[1] and len(set(texts)) == 4
 
 
+def shown(writer, ids, stops):
+    row = Continuation([[0]], writer.tokenizer, SampleConfig(len(ids), stop=tuple(stops)))
+    return "".join(map(row.add, ids))
+
+
 @pytest.mark.parametrize(
     ("stops", "expected"),
     [
@@ -106,11 +111,11 @@ def test_a_seed_repeats_and_no_seed_does_not(writer):
 )
 def test_text_ends_before_the_first_stop_string(writer, stops, expected):
     one_byte_each = list("the 猫 sees my cat".encode())
-    assert "".join(writer.detokenize(one_byte_each, stops)) == expected
+    assert shown(writer, one_byte_each, stops) == expected
 
 
 def test_text_that_only_begins_like_a_stop_string_is_not_lost(writer):
-    assert "".join(writer.detokenize(list(b"a cab, a ca"), ["cat"])) == "a cab, a ca"
+    assert shown(writer, list(b"a cab, a ca"), ["cat"]) == "a cab, a ca"
 
 
 @pytest.mark.parametrize(
@@ -123,8 +128,42 @@ def test_text_that_only_begins_like_a_stop_string_is_not_lost(writer):
         {"max_tokens": -1},
         {"seed": -1},
         {"stop": ""},
+        {"min_p": 1.1},
+        {"repetition_penalty": 0},
     ],
 )
 def test_bad_settings_are_refused_by_name(writer, options):
     with pytest.raises(MlxgptError, match=next(iter(options)).replace("_", "-")):
         writer.generate(**options)
+
+
+@pytest.mark.oracle
+@pytest.mark.parametrize("seed", range(20))
+def test_the_penalty_and_the_filters_together_are_those_of_transformers(seed):
+    torch, hf = needs.module("torch"), needs.module("transformers")
+    rng = np.random.default_rng(seed)
+    logits, ids = rng.normal(0, 2, (3, 17)).astype(np.float32), rng.integers(17, size=(3, 6))
+    penalty, p, least = rng.uniform([0.5, 0.5, 0], [2, 1, 0.4]).tolist()
+    k = int(rng.integers(2, 17))
+    steps = [hf.RepetitionPenaltyLogitsProcessor(penalty), hf.TemperatureLogitsWarper(0.7)]
+    steps += [hf.TopKLogitsWarper(k), hf.TopPLogitsWarper(p), hf.MinPLogitsWarper(least)]
+    expected = hf.LogitsProcessorList(steps)(torch.tensor(ids), torch.tensor(logits)).softmax(-1)
+
+    seen = mx.array((ids[..., None] == np.arange(17)).any(axis=1))
+    config = SampleConfig(temperature=0.7, top_k=k, top_p=p, min_p=least)
+    found = probabilities(penalise(mx.array(logits), seen, penalty), config)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_the_penalty_covers_the_prompt_and_every_token_drawn_since():
+    config = tiny.config("modern")
+    model, weights = tiny.random_model(config, spread=0.6)
+    text = [5, 1, 7]
+    for _ in range(8):
+        logits = reference.logits(weights, config, text)[-1]
+        for token in set(text):
+            logits[token] *= 3 if logits[token] < 0 else 1 / 3
+        text.append(int(logits.argmax()))
+    how = SampleConfig(8, temperature=0, repetition_penalty=3.0)
+    assert [*generate(model, text[:3], how)] == text[3:]
+    assert [*generate(model, text[:3], SampleConfig(8, temperature=0))] != text[3:]

@@ -77,3 +77,15 @@ def test_a_limit_takes_evenly_spread_windows():
 
     assert starts(38) == [0, 250, 500, 750]
     assert starts(5000) == list(range(0, 1000, 10))
+
+
+@pytest.mark.parametrize(("count", "stride"), [(3, 2), (7, 3), (8, 1), (30, 3), (31, 7), (29, 5)])
+def test_sliding_windows_score_each_token_once_after_all_the_past_that_they_can(count, stride):
+    seen = []
+    for batch in scoring_batches(np.arange(1, count + 1), 7, 2, start=0, stride=stride):
+        rows, places = np.nonzero(batch["weights"])
+        targets = batch["targets"][rows, places]
+        assert (batch["inputs"][rows, places] == targets - 1).all()
+        assert (places >= np.minimum(targets - 1, 7 - stride)).all()
+        seen += targets.tolist()
+    assert seen == list(range(1, count + 1))

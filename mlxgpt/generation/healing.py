@@ -1,0 +1,44 @@
+"""Token healing: let the model choose the tokens at the end of a prompt.
+
+A prompt may end in the middle of what would be one token, as "I will " does in " go". Its last
+tokens are then ones that the model has hardly seen in such a place, and what follows is garbage.
+"""
+
+import functools
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+
+from tokenizer import Tokenizer
+
+
+class Healer:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.tokenizer = tokenizer
+
+    @functools.cached_property
+    def sorted_ids(self) -> list[int]:
+        """The ordinary tokens in the order of their bytes, so that those with one start adjoin."""
+        ordinary = range(self.tokenizer.vocab_size - len(self.tokenizer.special_tokens))
+        return sorted(ordinary, key=self.tokenizer.token_bytes)
+
+    @functools.cached_property
+    def longest(self) -> int:
+        return max(len(self.tokenizer.token_bytes(token)) for token in self.sorted_ids)
+
+    def extending(self, end: bytes) -> list[int]:
+        """The tokens that start with these bytes and go on past them."""
+        ids, bytes_of = self.sorted_ids, self.tokenizer.token_bytes
+        first = bisect_right(ids, end, key=bytes_of)
+        return ids[
+            first : bisect_left(ids, True, first, key=lambda t: bytes_of(t)[: len(end)] > end)
+        ]
+
+    def choices(self, ids: Sequence[int]) -> list[list[int]]:
+        """For each position of a prompt: its own token, then any that covers the rest and more."""
+        choices, end = [[token] for token in ids], b""
+        for allowed in reversed(choices):
+            end = self.tokenizer.token_bytes(allowed[0]) + end
+            if len(end) >= self.longest:
+                break
+            allowed += self.extending(end)
+        return choices
