@@ -1,22 +1,23 @@
-"""Stands in for g++ when MLX builds a fused kernel, so that the kernel uses vector instructions.
+"""Wraps g++ when MLX builds a fused kernel, so that it is built quickly and is vectorised.
 
-Run as a script: kernel_compiler.py COMPILER TOOLS_FOLDER [g++'s arguments]. Any other use of
-g++ reaches the real compiler untouched.
+Run as a script, once for each kernel, so it imports little: kernel_compiler.py COMPILER [g++'s
+arguments]. Any other use of g++ reaches the real compiler untouched.
 """
 
-import fcntl
 import os
 import re
-import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 # Nothing here reorders sums or assumes away NaN, as -ffast-math would.
 FLAGS = ["-march=native", "-fno-math-errno", "-fno-trapping-math", "-finline-limit=10000"]
+# These save time in building. The loops are simple enough to need no more than -O2.
+FLAGS += ["-O2", "-ftree-vectorize", "-fvect-cost-model=cheap", "--param=vect-epilogues-nomask=0"]
+FLAGS += ["-pipe", "-nostdlib", "-fno-use-linker-plugin", "-w"]
 if os.uname().machine == "x86_64":
     FLAGS.append("-mprefer-vector-width=512")  # On Intel's chips g++ would stop at 256 bits.
 
+MLX_HEADER = '#include "mlx/backend/cpu/compiled_preamble.h"'
+OUR_HEADER = __file__.removesuffix("_compiler.py") + ".h"
 # The innermost loop of a kernel whose inputs are broadcast or transposed.
 STRIDED_LOOP = re.compile(
     r"for \(int i(?P<axis>\d+) = 0; i(?P=axis) < shape\[(?P=axis)\]; \+\+i(?P=axis)\) \{\n"
@@ -40,7 +41,7 @@ def in_runs(loop: re.Match[str]) -> str:
     advance = loop["advance"].replace("+=", "+= count *")
     return (
         f"for (int left = shape[{axis}]; left > 0; left -= RUN) {{\n"
-        f"const int count = std::min(left, RUN);\n{gather}"
+        f"const int count = left < RUN ? left : RUN;\n{gather}"
         f"{INDEPENDENT}for (int i = 0; i < count; ++i) {{\n{body}}}\n{advance}}}"
     )
 
@@ -50,30 +51,20 @@ def vectorisable(source: str) -> str:
     return STRIDED_LOOP.sub(in_runs, source).replace(CONTIGUOUS_LOOP, INDEPENDENT + CONTIGUOUS_LOOP)
 
 
-def precompiled_header(command: list[str], tools: Path) -> Path:
-    header, staging = tools / "kernel.h", tools / "kernel.staging"
-    with (tools / "kernel.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (tools / "kernel.h.gch").exists():
-            shutil.copyfile(Path(__file__).with_name("kernel.h"), header)
-            subprocess.run([*command, "-c", "-xc++-header", header, "-o", staging], check=True)
-            staging.replace(tools / "kernel.h.gch")
-    return header
-
-
-def is_mlx_kernel(source: Path) -> bool:
-    return source.is_file() and b"mlx/backend/cpu/compiled_preamble.h" in source.read_bytes()[:99]
-
-
-def main(compiler: str, tools: str, *arguments: str) -> None:
-    command = [compiler, *arguments]
+def main(compiler: str, *arguments: str) -> None:
     # MLX's command ends: SOURCE -o LIBRARY
-    if len(arguments) > 3 and is_mlx_kernel(Path(arguments[-3])):
-        source, options = Path(arguments[-3]), [compiler, *arguments[:-3], *FLAGS]
-        source.write_text(vectorisable(source.read_text()))
-        header = precompiled_header(options, Path(tools))
-        command = [*options, "-include", str(header), *arguments[-3:]]
-    os.execv(compiler, command)
+    if len(arguments) > 3 and arguments[-3].endswith(".cpp"):
+        with open(arguments[-3]) as file:  # noqa: PTH123
+            _, found, kernel = file.read().partition(MLX_HEADER)
+        if found:
+            with open(rewritten := f"{arguments[-1]}.cpp", "w") as file:  # noqa: PTH123
+                file.write(vectorisable(kernel))
+            command = [compiler, *arguments[:-3], *FLAGS, "-include", OUR_HEADER, rewritten]
+            status = os.spawnv(os.P_WAIT, compiler, [*command, "-lm", *arguments[-2:]])
+            os.unlink(rewritten)  # noqa: PTH108
+            if status == 0:
+                return
+    os.execv(compiler, [compiler, *arguments])
 
 
 if __name__ == "__main__":

@@ -19,6 +19,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from mlxgpt.backend.kernel_compiler import FLAGS
+
 HERE = Path(__file__).parent
 PYTHON = os.path.realpath(sys.executable)  # so that `python` and `python3` share their kernels
 # Ctrl-C reaches the compiler too, but the step that waits for its kernel has to finish.
@@ -63,9 +65,9 @@ def tune() -> Tuning:
         return Tuning("there is no C++ compiler; install g++")
     try:
         tools = build_tools(compiler)
-        # Importing it loads OpenBLAS for the whole process, where blas.so finds it.
+        # Importing it loads OpenBLAS for the whole process, where runtime.so finds it.
         openblas = importlib.import_module("scipy_openblas32").dll
-        ctypes.CDLL(str(tools / "blas.so"), ctypes.RTLD_GLOBAL)
+        ctypes.CDLL(str(tools / "runtime.so"), ctypes.RTLD_GLOBAL)
     except (ImportError, OSError, RuntimeError, subprocess.CalledProcessError) as error:
         return Tuning(f"OpenBLAS could not be set up ({error})")
     path = os.pathsep.join([str(tools), *os.get_exec_path()])
@@ -76,20 +78,20 @@ def tune() -> Tuning:
 
 
 def build_tools(compiler: str) -> Path:
-    """The cache folder with blas.so and the g++ that MLX will call, made if it is missing."""
+    """The cache folder with runtime.so and the g++ that MLX will call, made if it is missing."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mlxgpt"
     tools = cache.absolute() / f"cpu-{fingerprint(compiler)}"
-    if not (tools / "blas.so").exists():
+    if not (tools / "runtime.so").exists():
         tools.mkdir(parents=True, exist_ok=True)
         # Each file appears by a rename, because several processes may start at once.
         staging = tools / f"staging-{os.getpid()}"
-        wrapper = [PYTHON, "-IS", str(HERE / "kernel_compiler.py"), compiler, str(tools)]
+        wrapper = [PYTHON, "-IS", str(HERE / "kernel_compiler.py"), compiler]
         staging.write_text(WRAPPER.format(shlex.join(wrapper)))
         staging.chmod(0o755)
         staging.replace(tools / "g++")
-        command = [compiler, "-O2", "-shared", "-fPIC", str(HERE / "blas.cpp"), "-o", str(staging)]
-        subprocess.run(command, check=True, capture_output=True)
-        staging.replace(tools / "blas.so")
+        command = [compiler, *FLAGS, "-shared", "-fPIC", str(HERE / "runtime.cpp")]
+        subprocess.run([*command, "-o", staging], check=True, capture_output=True)
+        staging.replace(tools / "runtime.so")
     return tools
 
 
@@ -97,7 +99,9 @@ def fingerprint(compiler: str) -> str:
     """Changes with whatever makes built files stale, including a home shared by two chips."""
     with Path("/proc/cpuinfo").open() as lines:
         chip = next((line for line in lines if line.startswith(("flags", "Features"))), "")
-    sources = [(HERE / name).read_text() for name in ("blas.cpp", "kernel_compiler.py", "kernel.h")]
+    sources = [
+        (HERE / name).read_text() for name in ("runtime.cpp", "kernel_compiler.py", "kernel.h")
+    ]
     mlx = importlib.util.find_spec("mlx.core")
     programs = [
         (path, Path(path).stat().st_mtime) for path in (compiler, mlx and mlx.origin) if path

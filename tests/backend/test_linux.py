@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import mlx.core as mx
@@ -13,6 +14,7 @@ import tiny
 from small_runs import write_text
 
 from mlxgpt.backend.kernel_compiler import vectorisable
+from mlxgpt.backend.kernels import compiled
 from mlxgpt.backend.linux import tune
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux needs tuning")
@@ -124,3 +126,33 @@ def test_a_script_and_the_programs_that_it_starts_keep_their_environment(tmp_pat
     script = CHILDREN.format(text=str(write_text(tmp_path)), out=str(tmp_path / "run"))
     found = subprocess.check_output([sys.executable, "-c", script], cwd=Path(tiny.__file__).parent)
     assert found.split() == [b"True", b"True"]
+
+
+FUSED = {
+    "exp": lambda m, x, y: m.exp(100 * x) + m.exp(x - y),
+    "sigmoid": lambda m, x, y: y * (mx.sigmoid(30 * x) if m is mx else 1 / (1 + np.exp(-30 * x))),
+    "roots": lambda m, x, y: m.sqrt(m.square(x) + 1) / y - m.log(y) + m.power(y, x),
+    "waves": lambda m, x, y: m.sin(x) * m.cos(-y),
+    "choices": lambda m, x, y: m.where((x < y) & (x >= -y), m.maximum(x, 0), m.minimum(x, y)),
+    "an op that only MLX's header has": lambda m, x, y: m.tanh(x) * y,
+}
+
+
+@pytest.mark.parametrize("name", FUSED)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_kernels_built_with_the_small_header_match_numpy(name):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(3, 333)).astype("f4"), rng.uniform(0.5, 2, 333).astype("f4")
+    x = np.where(np.abs(x - 0.88) < 0.02, 0, x)  # Like MLX's own, exp overflows a little early.
+    x[0, :2] = np.nan, 0
+    found = compiled(partial(FUSED[name], mx))(mx.array(x), mx.array(y))
+    np.testing.assert_allclose(found, FUSED[name](np, x, y), rtol=2e-5, atol=2e-6)
+
+
+def test_bfloat16_kernels_round_as_mlxs_own_ops_do():
+    x, y = (mx.random.normal((500,), key=mx.random.key(n)).astype(mx.bfloat16) for n in (0, 1))
+
+    def work(x, y):
+        return (x * y + x) / (y * y + 1)
+
+    assert mx.array_equal(compiled(work)(x, y), work(x, y))

@@ -1,8 +1,29 @@
-// Hands MLX's matrix products to the OpenBLAS wheel, whose symbols carry a prefix.
+// Hands MLX's matrix products to the OpenBLAS wheel, whose symbols carry a prefix, and holds the
+// one function that kernel.h leaves out.
+
+#include <stdint.h>
+
+template <typename T>
+static void gather(const void* first, int64_t stride, int count, void* to) {
+  const T* __restrict from = (const T*)first;
+  T* __restrict run = (T*)to;
+  if (stride == 0) {
+    for (int i = 0; i < count; ++i) run[i] = *from;
+  } else {
+    for (int i = 0; i < count; ++i) run[i] = from[i * stride];
+  }
+}
 
 enum { ROW_MAJOR = 101, AS_IS = 111, TRANSPOSED = 112 };
 
 extern "C" {
+
+void mlxgpt_gather(const void* first, int size, int64_t stride, int count, void* to) {
+  if (size == 4) gather<uint32_t>(first, stride, count, to);
+  if (size == 2) gather<uint16_t>(first, stride, count, to);
+  if (size == 1) gather<uint8_t>(first, stride, count, to);
+  if (size == 8) gather<uint64_t>(first, stride, count, to);
+}
 
 void scipy_cblas_sgemm(int, int, int, int, int, int, float, const float*, int, const float*, int,
                        float, float*, int);
