@@ -8,7 +8,8 @@ The two take turns in one process, so that a machine that drifts slows both alik
 import argparse
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 
 import torch
@@ -27,7 +28,8 @@ def torch_model(config: ModelConfig) -> torch_gpt.GPT:
     return torch_gpt.GPT(*(asdict(config)[name] for name in names)).to(torch_gpt.DEVICE)
 
 
-def training(preset: str, batch_size: int) -> tuple[Speed, Speed]:
+@contextmanager
+def training(preset: str, batch_size: int) -> Iterator[tuple[Speed, Speed]]:
     config = PRESETS[preset].model
     model = torch_model(config)
     optimizer = torch_gpt.adamw(model)
@@ -42,7 +44,8 @@ def training(preset: str, batch_size: int) -> tuple[Speed, Speed]:
         return steps * batch_size * config.context / (time.perf_counter() - started)
 
     recipe = replace(PRESETS[preset].training, batch_size=batch_size, optimizer="adamw", dropout=0)
-    return trainer(config, recipe), theirs
+    with trainer(config, recipe) as ours:
+        yield ours, theirs
 
 
 def sampling(preset: str) -> tuple[Speed, Speed]:
@@ -60,7 +63,7 @@ def sampling(preset: str) -> tuple[Speed, Speed]:
 WORK = {
     "train-mini": lambda: training("mini", 16),
     "train-10m": lambda: training("modern-10m", 8),
-    "sample-mini": lambda: sampling("mini"),
+    "sample-mini": lambda: nullcontext(sampling("mini")),
 }
 
 
@@ -72,10 +75,10 @@ def main() -> None:
     arguments = parser.parse_args()
     print(f"{device_name()}; PyTorch {torch.__version__} on {torch_gpt.DEVICE}")
     for name in arguments.work:
-        sides = WORK[name]()
-        for side in sides:
-            side(0)
-        rounds = [[side(arguments.seconds) for side in sides] for _ in range(arguments.rounds)]
+        with WORK[name]() as sides:
+            for side in sides:
+                side(0)
+            rounds = [[side(arguments.seconds) for side in sides] for _ in range(arguments.rounds)]
         ours, theirs = (statistics.median(speeds) for speeds in zip(*rounds, strict=True))
         ratios = [first / second for first, second in rounds]
         print(

@@ -15,7 +15,8 @@ from dataclasses import replace
 from mlxgpt.presets import PRESETS
 from mlxgpt.tools.bench import trainer
 mini = PRESETS["mini"]
-print(trainer(mini.model, replace(mini.training, optimizer="adamw"))(4))
+with trainer(mini.model, replace(mini.training, optimizer="adamw")) as speed:
+    print(speed(4))
 """
 
 

@@ -55,7 +55,7 @@ def nodes_of(outputs: Any) -> list[tuple[str, int]]:
     dot = io.StringIO()
     mx.export_to_dot(dot, *(array for _, array in tree_flatten(outputs)))
     ends = Counter(re.findall(r"(?:^|-> )(\d+)(?: ->|$)", dot.getvalue(), re.MULTILINE))
-    labels = re.findall(r'(\d+) \[label ="(\w+)"', dot.getvalue())
+    labels = re.findall(r'(\d+) \[label ="([^"]+)"', dot.getvalue())
     return [(name, ends[node]) for node, name in labels]
 
 
@@ -90,7 +90,7 @@ def launches(config: ModelConfig, training: TrainConfig) -> int:
 
 
 def metal_launches(config: ModelConfig, training: TrainConfig) -> int:
-    stand_ins = {name: as_one_node(lambda x: x) for name in FORMS["fused"]}
+    stand_ins = {name: as_one_node(lambda x: x) for name in FORMS["fused"].keys() - {"swiglu"}}
     stand_ins["cross_entropy"] = as_one_node(lambda logits: logits[..., 0])
     if config.head_width not in FUSED_HEAD_WIDTHS or config.context <= VECTOR_KERNEL_QUERIES:
         del stand_ins["attend"]

@@ -5,6 +5,7 @@ elementwise kernels are vectorised. So sums become products with ones, and hand-
 gradients reuse what the forward pass found instead of keeping each of its intermediates.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -74,21 +75,48 @@ def rms_norm(x: mx.array, gain: mx.array) -> mx.array:
     return result_of(_rms_norm, *in_float32(x, gain)).astype(x.dtype)
 
 
+def sigmoid(x: mx.array) -> mx.array:
+    """Written out, because MLX leaves a lone sigmoid to its scalar loop instead of fusing it."""
+    return 1 / (1 + mx.exp(-x))
+
+
 @mx.custom_function
-def _swiglu(gate: mx.array, value: mx.array) -> ArrayTuple:
-    # Spelled out, because MLX leaves a lone sigmoid to its scalar loop instead of fusing it.
-    sigmoid = 1 / (1 + mx.exp(-gate))
-    return gate * sigmoid * value, sigmoid
+def _swiglu(x: mx.array) -> ArrayTuple:
+    gate, value = mx.split(x, 2, axis=-1)
+    return gate * (opening := sigmoid(gate)) * value, opening
 
 
 @_swiglu.vjp
-def _swiglu_gradient(inputs: ArrayTuple, grads: ArrayTuple, outputs: ArrayTuple) -> ArrayTuple:
-    (gate, value), grad, sigmoid = inputs, grads[0], outputs[1]
-    return grad * value * sigmoid * (1 + gate * (1 - sigmoid)), grad * gate * sigmoid
+def _swiglu_gradient(x: mx.array, grads: ArrayTuple, outputs: ArrayTuple) -> mx.array:
+    """One kernel writes both halves, so that no copy has to join them."""
+    gate, value, grad, opening = (
+        a[..., None, :] for a in (*mx.split(x, 2, -1), grads[0], outputs[1])
+    )
+    first = mx.array([[1], [0]], x.dtype)  # Numbers, because g++ does not vectorise a choice.
+    slopes = first * value * (1 + gate * (1 - opening)) + (1 - first) * gate
+    return (grad * opening * slopes).flatten(-2)
 
 
 def swiglu(x: mx.array) -> mx.array:
-    return result_of(_swiglu, *mx.split(x, 2, axis=-1))
+    return result_of(_swiglu, x)
+
+
+GELU_SCALE, GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
+
+
+@mx.custom_function
+def _gelu(x: mx.array) -> ArrayTuple:
+    return x * (opening := sigmoid(x * (GELU_SCALE + GELU_SCALE * GELU_CUBIC * x * x))), opening
+
+
+@_gelu.vjp
+def _gelu_gradient(x: mx.array, grads: ArrayTuple, outputs: ArrayTuple) -> mx.array:
+    inner, opening = GELU_SCALE + 3 * GELU_SCALE * GELU_CUBIC * x * x, outputs[1]
+    return grads[0] * opening * (1 + x * (1 - opening) * inner)
+
+
+def gelu(x: mx.array) -> mx.array:
+    return result_of(_gelu, x)
 
 
 def scaled_by_position(x: mx.array, scale: mx.array) -> mx.array:  # (B, H, T, D)

@@ -83,6 +83,7 @@ class RMSNorm(Module):
         return rms_norm(x, self.weight.astype(x.dtype))
 
 
+@faster_forms(cpu=cpu.gelu)
 def gelu(x: mx.array) -> mx.array:
     """GPT-2's smooth ReLU. Its usual (1 + tanh(u)) / 2 is the same as sigmoid(2u)."""
     return x * mx.sigmoid(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
@@ -92,7 +93,7 @@ def relu(x: mx.array) -> mx.array:
     return mx.maximum(x, 0)
 
 
-@faster_forms(cpu=cpu.swiglu)
+@faster_forms(fused=cpu.swiglu, cpu=cpu.swiglu)
 def swiglu(x: mx.array) -> mx.array:  # (..., 2M) -> (..., M)
     """One half of the numbers decides how much of the other half gets through."""
     gate, value = mx.split(x, 2, axis=-1)

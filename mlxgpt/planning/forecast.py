@@ -65,9 +65,9 @@ def step_flops(config: ModelConfig, training: TrainConfig, rows: int, recompute:
     """Of the matrix products in a step on this many rows."""
     parts = parameters_by_part(config)
     by_muon = (parts.get("attention", 0) + parts.get("MLP", 0)) * (training.optimizer == "muon")
-    # Five Newton-Schulz rounds. Each costs a weight 4 × width, and about 0.7 × width for the Gram
-    # matrix's square, since the shorter side of every matrix is the width.
-    update = 5 * 4.7 * config.width * by_muon
+    # Muon multiplies by each matrix four times, at 2 × width for each weight, since the width is
+    # every matrix's shorter side. Its 14 products of the small squares add about as much again.
+    update = 16 * config.width * by_muon
     passes = 4 / 3 if recompute else 1
     return rows * config.context * training_flops_per_token(config) * passes + update
 

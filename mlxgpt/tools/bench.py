@@ -4,6 +4,7 @@ import importlib.metadata
 import platform
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 import mlx.core as mx
@@ -25,7 +26,8 @@ from mlxgpt.version import __version__
 SAMPLED_TOKENS = 300
 
 
-def trainer(config: ModelConfig, training: TrainConfig) -> Callable[[float], float]:
+@contextmanager
+def trainer(config: ModelConfig, training: TrainConfig) -> Iterator[Callable[[float], float]]:
     """A function that trains on random ids for some seconds, and gives the tokens a second."""
     machine = Machine()
     plan = machine.plan(config, training)
@@ -42,13 +44,13 @@ def trainer(config: ModelConfig, training: TrainConfig) -> Callable[[float], flo
                 yield step, training.learning_rate / 10
                 step += 1
 
-        with machine.reserved(plan):
-            tokens = sum(done.tokens for done in train_loop(update, batch_at, schedule(), seed=0))
-            mx.eval(update.state)
-            return tokens / (time.perf_counter() - started)
+        tokens = sum(done.tokens for done in train_loop(update, batch_at, schedule(), seed=0))
+        mx.eval(update.state)
+        return tokens / (time.perf_counter() - started)
 
-    speed(0)  # compiles the step
-    return speed
+    with machine.reserved(plan):
+        speed(0)  # compiles the step
+        yield speed
 
 
 def sampling_speed(config: ModelConfig) -> float:
@@ -60,7 +62,8 @@ def sampling_speed(config: ModelConfig) -> float:
 
 
 def bench(config: ModelConfig, training: TrainConfig, seconds: float) -> dict[str, Any]:
-    speed = trainer(config, training)(seconds)
+    with trainer(config, training) as timed:
+        speed = timed(seconds)
     memory, peak = peak_memory(), matmul_peak()
     return {
         "device": device_name(),

@@ -7,7 +7,7 @@ lanes. The pieces' sums are added up, so the cuts change nothing but the roundin
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from itertools import islice, pairwise
+from itertools import cycle, islice, pairwise
 from typing import Any, TypeVar
 
 import mlx.core as mx
@@ -41,7 +41,13 @@ def sum_over_lanes(work: Callable[[Arrays], Any], batch: Arrays, lanes: int, *ea
     for lane, rows in enumerate(split_rows(batch, lanes)):
         with on_lane(lane):
             results.append(work(rows))
-    return tree_map(lambda first, *rest: sum(rest, first), *results, *earlier)
+    turns = cycle(range(lanes))
+
+    def add(first: mx.array, *rest: mx.array) -> mx.array:
+        with on_lane(next(turns)):
+            return sum(rest, first)
+
+    return tree_map(add, *results, *earlier)
 
 
 class LanedOptimizer(Optimizer):
@@ -49,9 +55,20 @@ class LanedOptimizer(Optimizer):
 
     lanes = 1
 
-    def update_group(self, group: int, weights: mx.array, grads: mx.array, lr: mx.array) -> Arrays:
-        with on_lane(group % self.lanes):
-            return super().update_group(group, weights, grads, lr)
+    def each(self, function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
+        results = []
+        for group, arguments in enumerate(zip(*columns, strict=True)):
+            with on_lane(group % self.lanes):
+                results.append(function(*arguments))
+        return results
+
+    def muon_directions(self, groups: list[int], grads: list[mx.array]) -> dict[int, mx.array]:
+        directions: dict[int, mx.array] = {}
+        for lane in {group % self.lanes for group in groups}:
+            with on_lane(lane):
+                own = [group for group in groups if group % self.lanes == lane]
+                directions |= super().muon_directions(own, grads)
+        return directions
 
 
 class CompiledStep:

@@ -1,10 +1,11 @@
 """Turn gradients into new weights: Muon for the blocks' matrices, AdamW for the rest."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import mlx.core as mx
-from mlx.optimizers.optimizers import AdamW, Muon
+from mlx.optimizers.optimizers import AdamW
 from mlx.utils import tree_flatten, tree_map_with_path, tree_unflatten
 
 from mlxgpt.config import TrainConfig
@@ -12,38 +13,9 @@ from mlxgpt.errors import MlxgptError
 from mlxgpt.model.build import weights_of
 from mlxgpt.model.gpt import Model
 from mlxgpt.model.loss import Arrays
+from mlxgpt.training.muon import StackedMuon, orthogonalise
 
-MUON_LR_RATIO = 2.5  # Muon's learning rate, as a multiple of AdamW's
 TABLES = ("tokens.", "positions.", "head.")  # a row for each id, which does not suit Muon
-
-
-def orthogonalise(x: mx.array) -> mx.array:
-    """Push every singular value of each matrix in a stack towards 1, by Newton-Schulz steps."""
-    if x.shape[-2] > x.shape[-1]:
-        return orthogonalise(x.swapaxes(-1, -2)).swapaxes(-1, -2)
-    x = x * mx.rsqrt((x * x).sum(axis=(-2, -1), keepdims=True) + 1e-20)
-    for _ in range(5):
-        # x = 3.4445 x - 4.775 G x + 2.0315 G G x, with the constants that Muon's authors tuned.
-        gram = x @ x.swapaxes(-1, -2)  # G
-        x = mx.addmm(x, mx.addmm(gram, gram, gram, alpha=2.0315, beta=-4.775), x, beta=3.4445)
-    return x
-
-
-class StackedMuon(Muon):
-    """MLX's Muon, for a stack of matrices of one shape and with decay kept out of the gradient.
-
-    A step moves every direction of a matrix about equally far, however weak its gradient.
-    """
-
-    def apply_single(self, gradient: mx.array, parameter: mx.array, state: Arrays) -> mx.array:
-        state["v"] = self.momentum * state["v"] + (1 - self.momentum) * gradient
-        # Nesterov momentum: the direction mixes the gradient in once more.
-        direction = orthogonalise(self.momentum * state["v"] + (1 - self.momentum) * gradient)
-        rows, columns = parameter.shape[-2:]
-        lr = self.learning_rate * MUON_LR_RATIO
-        # The square root gives a tall matrix's entries as large a step as a square one's.
-        step = direction * max(1, rows / columns) ** 0.5 + self.weight_decay * parameter
-        return mx.subtract(parameter, lr * step)
 
 
 class Optimizer:
@@ -60,32 +32,43 @@ class Optimizer:
             muon = config.optimizer == "muon" and weight.ndim == 2 and not table
             groups["muon" if muon else "adamw", weight.shape].append(name)
         self.groups: list[tuple[list[str], Any]] = []
+        self.muon_groups = defaultdict(list)  # their numbers, by the matrices' shorter side
         for (rule, shape), names in groups.items():
             # Gains and biases do not decay.
             decay = config.weight_decay if len(shape) == 2 else 0.0
-            optimizer = (
-                StackedMuon(0.0, momentum=0.9, weight_decay=decay)
-                if rule == "muon"
-                else AdamW(0.0, [0.9, 0.99], weight_decay=decay, bias_correction=True)
-            )
+            optimizer: Any = AdamW(0.0, [0.9, 0.99], weight_decay=decay, bias_correction=True)
+            if rule == "muon":
+                optimizer = StackedMuon(0.0, momentum=0.9, weight_decay=decay)
+                self.muon_groups[min(shape)].append(len(self.groups))
             optimizer.init({"stack": mx.zeros((len(names), *shape))})
             self.groups.append((names, optimizer))
         self.state = {names[0]: optimizer.state for names, optimizer in self.groups}
 
+    def each(self, function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
+        """`map` over the groups. trainer/parallel.py overrides it to use several cores."""
+        return list(map(function, *columns))
+
     def stack(self, arrays: Arrays) -> list[mx.array]:
         """Weights or their gradients, by name, as one array for each group."""
-        return [mx.stack([arrays[name] for name in names]) for names, _ in self.groups]
+        return self.each(mx.stack, ([arrays[name] for name in names] for names, _ in self.groups))
 
     def update(self, model: Model, grads: list[mx.array], lr: mx.array) -> None:
         """Replace the model's weights, given the stacked gradients."""
-        for group, weights in enumerate(self.stack(weights_of(model))):
-            model.update(tree_unflatten(self.update_group(group, weights, grads[group], lr)))
+        directions, step = dict(enumerate(grads)), self.groups[0][1].step + 1
+        for groups in self.muon_groups.values():
+            directions |= self.muon_directions(groups, grads)
 
-    def update_group(self, group: int, weights: mx.array, grads: mx.array, lr: mx.array) -> Arrays:
-        names, optimizer = self.groups[group]
-        optimizer.learning_rate = lr
-        new = optimizer.apply_gradients({"stack": grads}, {"stack": weights})["stack"]
-        return dict(zip(names, new, strict=True))
+        def update_group(group: int, weights: mx.array) -> None:
+            names, optimizer = self.groups[group]
+            optimizer.state.update(step=step, learning_rate=lr)
+            new = optimizer.apply_single(directions[group], weights, optimizer.state["stack"])
+            model.update(tree_unflatten(list(zip(names, new, strict=True))))
+
+        self.each(update_group, directions, self.stack(weights_of(model)))
+
+    def muon_directions(self, groups: list[int], grads: list[mx.array]) -> dict[int, mx.array]:
+        momenta = [self.groups[group][1].with_momentum(grads[group]) for group in groups]
+        return dict(zip(groups, orthogonalise(momenta), strict=True))
 
     def saved(self) -> Arrays:
         return dict(tree_flatten(self.state))

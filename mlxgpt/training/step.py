@@ -22,14 +22,17 @@ def loss_and_grads(model: Model, loss_fn: Loss, batch: Arrays) -> Sums:
     return loss, dict(tree_flatten(grads)), count
 
 
-def mean_and_clip(grads: list[mx.array], count: mx.array) -> tuple[list[mx.array], mx.array]:
+def mean_and_clip(
+    optimizer: Optimizer, grads: list[mx.array], count: mx.array
+) -> tuple[list[mx.array], mx.array]:
     """Divide the gradients by the count, and scale them down if their norm is above the limit.
 
     Clipping keeps one unusual batch from moving the weights much further than a usual one.
     """
-    norm = mx.sqrt(mx.stack([mx.inner(g.flatten(), g.flatten()) for g in grads]).sum()) / count
+    squares = optimizer.each(lambda g: mx.inner(g.flatten(), g.flatten()), grads)
+    norm = mx.sqrt(mx.stack(squares).sum()) / count
     scale = 1 / (count * mx.maximum(norm / MAX_GRAD_NORM, 1))
-    return [g * scale for g in grads], norm
+    return optimizer.each(lambda g: g * scale, grads), norm
 
 
 def train_step(
@@ -47,6 +50,6 @@ def train_step(
     """
     loss, grads, count = backward(model, loss_fn, batch)
     count = mx.maximum(count, 1e-6)  # A batch may have no token to score.
-    clipped, norm = mean_and_clip(optimizer.stack(grads), count)
+    clipped, norm = mean_and_clip(optimizer, optimizer.stack(grads), count)
     optimizer.update(model, clipped, lr)
     return loss / count, norm

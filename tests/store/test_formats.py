@@ -42,7 +42,8 @@ def test_a_checkpoint_gives_the_same_ids_logits_and_text(name):
         logits = np.array(model.network(source, source >= 0, mx.array([expected["written"]]))[0])
         text = translate(model, prompt)[0]
     else:
-        logits, text = model.logits(ids), model.generate(prompt, max_tokens=4, temperature=0)
+        logits = model.logits(ids)
+        text = model.generate(prompt, max_tokens=4, temperature=0, heal=False)
     np.testing.assert_allclose(logits[-2:, ::16], expected["logits"], atol=1e-3)
     assert text == expected["text"]
 

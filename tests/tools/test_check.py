@@ -12,7 +12,11 @@ from mlxgpt.model import attention, cache, layers
 from mlxgpt.tools import check
 from mlxgpt.training import optimizer
 
-GELU, PROJECT, ATTEND = layers.gelu, layers.project.__wrapped__, attention.attend.__wrapped__
+GELU, PROJECT, ATTEND = (
+    layers.gelu.__wrapped__,
+    layers.project.__wrapped__,
+    attention.attend.__wrapped__,
+)
 EXTEND, APPLY, DRAW = cache.FixedCache.extend, optimizer.AdamW.apply_single, Sampler.draw
 
 
@@ -60,7 +64,7 @@ FAULTS = {
     "batch": ("gelu", first_row_only, "mini", "gradients"),
     "wide heads": ("attend", wide_heads_unscaled, "modern", "logits,cache,gradients"),
     "bfloat16": ("project", bfloat16_scaled, "modern", "bfloat16"),
-    "muon": ((optimizer, "orthogonalise"), lambda x: x, "mini", "muon step"),
+    "muon": ((optimizer, "orthogonalise"), lambda stacks: stacks, "mini", "muon step"),
     "adamw": ((optimizer.AdamW, "apply_single"), forgetful_adam, "mini", "adamw step"),
     "cache": ((cache.FixedCache, "extend"), misplaced_cache, "mini", "sampler"),
     "draw": ((Sampler, "draw"), lambda self, x, u: DRAW(self, x, 1 - u), "mini", "sampler"),
@@ -70,9 +74,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_each_fault_is_noticed(monkeypatch, fault):
     place, faulty, family, failing = FAULTS[fault]
-    if place == "gelu":
-        monkeypatch.setitem(layers.ACTIVATIONS, place, faulty)
-    elif isinstance(place, str):
+    if isinstance(place, str):
         for form in FORMS.values():
             monkeypatch.setitem(form, place, faulty)
     else:

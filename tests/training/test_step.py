@@ -15,7 +15,8 @@ from mlxgpt.tokens.windows import window_batches
 from mlxgpt.trainer.parallel import CompiledStep
 from mlxgpt.training.dropout import dropout
 from mlxgpt.training.loop import lr_schedule, train_loop
-from mlxgpt.training.optimizer import Optimizer, orthogonalise
+from mlxgpt.training.muon import orthogonalise
+from mlxgpt.training.optimizer import Optimizer
 from mlxgpt.training.step import train_step
 
 batch_at = window_batches(np.random.default_rng(0).integers(31, size=500), 11, 4, seed=0)
@@ -69,14 +70,17 @@ def test_a_step_is_started_before_the_last_one_is_read():
     assert order == ["start", "start", 1, "start", 2, 3]
 
 
-@pytest.mark.parametrize("shape", [(3, 5, 9), (2, 9, 5)])
-def test_each_matrix_of_a_stack_is_orthogonalised_alone(shape):
-    stack = np.random.default_rng(0).normal(size=shape) * np.arange(1, shape[0] + 1)[:, None, None]
-    found = np.array(orthogonalise(mx.array(stack)))
-    np.testing.assert_allclose(
-        found, [reference.newton_schulz(matrix) for matrix in stack], atol=1e-4
-    )
-    assert np.abs(np.linalg.svdvals(found) - 1).max() < 0.35
+@pytest.mark.parametrize("decades", [0, 3, 8])
+def test_each_matrix_is_orthogonalised_alone_however_unequal_its_directions(decades):
+    rng, stacks = np.random.default_rng(0), []
+    for shape in [(3, 40, 90), (2, 70, 40), (1, 40, 40)]:
+        left, _, right = np.linalg.svd(rng.normal(size=shape), full_matrices=False)
+        values = np.logspace(0, -decades, 40) * 10.0 ** rng.integers(-6, 3, (shape[0], 1, 1))
+        stacks.append(left * values @ right)
+    for found, stack in zip(orthogonalise([*map(mx.array, stacks)]), stacks, strict=True):
+        np.testing.assert_allclose(found, [*map(reference.newton_schulz, stack)], atol=1e-3)
+        assert decades or np.abs(np.linalg.svdvals(np.array(found)) - 1).max() < 0.35
+    assert not orthogonalise([mx.zeros((2, 3, 5))])[0].any()
 
 
 @pytest.mark.parametrize("rule", ["muon", "adamw"])
