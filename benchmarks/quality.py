@@ -28,6 +28,7 @@ RECIPES = {
     "modern": "--preset modern",
     "long": "--preset modern --width 192 --batch-size 8 --steps 2800 "
     "--dropout 0.1 --bpe-dropout 0.3 --weight-decay 0.5",
+    **{f"auto-{minutes}": f"--preset auto --minutes {minutes}" for minutes in (1, 10, 40)},
 }
 
 

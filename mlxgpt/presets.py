@@ -11,6 +11,8 @@ class Preset:
     training: TrainConfig = field(default_factory=TrainConfig)
     split: str = "gpt2"  # the tokenizer's; with a split, it also has an end-of-text token
     bpe_dropout: float = 0.0
+    renaming: float = 0.0
+    induction_head: bool = False
 
 
 def published(layers: int, width: int, heads: int, context: int = 1024) -> Preset:
@@ -28,7 +30,7 @@ PRESETS = {
         TrainConfig(steps=2000, batch_size=16, learning_rate=0.006),
         split="none",
     ),
-    "modern": Preset(  # the best result for a megabyte of text
+    "modern": Preset(  # for a megabyte of text
         ModelConfig("modern", 2048, 256, 128, 4, 2, 384),
         TrainConfig(steps=1460, batch_size=4, weight_decay=0.3),
     ),

@@ -21,6 +21,12 @@ from mlxgpt.planning.forecast import TEXT_PRESETS
 @click.option("--heads", type=int, help="Attention heads in each block.")
 @click.option("--window", type=int, help="Tokens that the mlp preset looks back on.")
 @click.option("--bpe-dropout", type=float, help="The fraction of merges to undo, for many passes.")
+@click.option("--renaming", type=float, help="The fraction of a row's names to respell, likewise.")
+@click.option(
+    "--induction-head/--no-induction-head",
+    default=None,
+    help="Start a modern model with heads that copy from the context.",
+)
 def command(text: tuple[str, ...], **settings: Any) -> None:
     """Train a GPT from scratch.
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from mlxgpt.config import require, require_choice
 from mlxgpt.errors import MlxgptError
 from mlxgpt.jobs.text import text_job
-from mlxgpt.messages import Notify
+from mlxgpt.messages import Notify, size_in_words
 from mlxgpt.model.build import new_model
+from mlxgpt.model.induction import has_room, require_room, with_induction_head
 from mlxgpt.planning.auto import AUTO_MINUTES, automatic_preset, steps_for_text
-from mlxgpt.planning.forecast import TEXT_PRESETS
+from mlxgpt.planning.forecast import TEXT_PRESETS, step_flops
 from mlxgpt.planning.speed import usable_flops
 from mlxgpt.presets import PRESETS, Preset
 from mlxgpt.sizes import training_flops_per_token
@@ -27,14 +28,21 @@ from mlxgpt.trainer.settings import (
     with_options,
 )
 
+TIMED_SECONDS = 2.0
+
 
 @dataclass(frozen=True)
 class PretrainSettings(ScratchSettings):
     text_field: str = "text"
     bpe_dropout: float = 0.0
+    renaming: float = 0.0
+    induction_head: bool = False
 
     def __post_init__(self) -> None:
         require("bpe_dropout", self.bpe_dropout, 0, 0.9, kind=float)
+        require("renaming", self.renaming, 0, 1, kind=float)
+        if self.induction_head:
+            require_room(self.model)
         require("vocab_size", self.model.vocab_size, 256 + self.tokenizer.end_of_text)
 
     @property
@@ -76,7 +84,8 @@ class Pretraining(Recipe[PretrainSettings]):
         tokens = setup.tokens(settings.tokenizer, settings.model.context)
         config = replace(settings.model, vocab_size=tokens.tokenizer.vocab_size)
         network = new_model(config, settings.training.seed)
-        job = text_job(setup, network, tokens, bpe_dropout=settings.bpe_dropout)
+        network = with_induction_head(network) if settings.induction_head else network
+        job = text_job(setup, network, tokens, None, settings.bpe_dropout, settings.renaming)
         return replace(job, default_lr=preset_or_smallest(settings.preset).training.learning_rate)
 
 
@@ -86,23 +95,46 @@ def preset_or_smallest(name: str) -> Preset:
 
 
 def settings_of(preset: Preset, options: Options, machine: Machine) -> PretrainSettings:
-    defaults = PretrainSettings(
-        preset.training, DataConfig(), preset.model, "", preset.split, "text", preset.bpe_dropout
-    )
+    defaults = PretrainSettings(preset.training, DataConfig(), preset.model, "", preset.split)
+    defaults = replace(defaults, bpe_dropout=preset.bpe_dropout, renaming=preset.renaming)
     settings = with_options(defaults, scaled_to_width(preset, options))
+    if options.get("induction_head") is None:  # Sizes that were given may leave no room for it.
+        settings = replace(
+            settings, induction_head=preset.induction_head and has_room(settings.model)
+        )
     machine.plan(settings.model, settings.training)
     return settings
+
+
+def fitting_preset(byte_count: int, minutes: float, flops: float, machine: Machine) -> Preset:
+    preset = automatic_preset(byte_count, minutes, flops, machine.budget)
+    rows = max(preset.training.batch_size, machine.world.size)
+    steps = (preset.training.steps or 0) * preset.training.batch_size // rows
+    return replace(preset, training=replace(preset.training, batch_size=rows, steps=steps))
 
 
 def automatic_settings(
     byte_count: int, options: Options, machine: Machine, note: Notify
 ) -> PretrainSettings:
-    """The speed is only an estimate, so it picks the model, and the clock ends the run."""
+    """The speed picks the recipe, and the clock ends the run."""
     machine.world.require_agreement({"text": byte_count})
     minutes = options.get("minutes") or AUTO_MINUTES
+    # A matrix product gives a first choice, whose steps are then timed unless they are long.
     flops = machine.world.size * min(machine.world.all_gather(usable_flops()))
-    preset = automatic_preset(byte_count, minutes, flops, note)
+    first = settings_of(fitting_preset(byte_count, minutes, flops, machine), options, machine)
+    if (
+        step_flops(first.model, first.training, first.training.batch_size, False)
+        < TIMED_SECONDS * flops
+    ):
+        flops = machine.measure_flops(first.model, first.training, min(minutes / 2, TIMED_SECONDS))
+    preset = fitting_preset(byte_count, minutes, flops, machine)
     settings = settings_of(preset, options, machine)
+    note(
+        f"For {size_in_words(byte_count)} of text, {minutes:g} minutes and {flops / 1e9:,.0f} "
+        f"GFLOP/s, auto chose the model below, dropout {settings.training.dropout:g}, BPE dropout "
+        f"{settings.bpe_dropout:g}, renaming {settings.renaming:g} and weight decay "
+        f"{settings.training.weight_decay:g}."
+    )
     if options.get("steps") is not None:
         note("With --steps, the run may take more or less time than that.")
         return settings

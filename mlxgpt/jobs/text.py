@@ -15,6 +15,7 @@ from mlxgpt.model.gpt import Model
 from mlxgpt.model.loss import next_token_loss
 from mlxgpt.tokens.bpe_dropout import with_bpe_dropout
 from mlxgpt.tokens.folder import Tokens
+from mlxgpt.tokens.renaming import with_renaming
 from mlxgpt.tokens.windows import scoring_batches, window_batches
 from mlxgpt.trainer.events import TrainResult
 from mlxgpt.trainer.job import Job, Setup
@@ -31,6 +32,7 @@ def text_job(
     tokens: Tokens,
     context: int | None = None,
     bpe_dropout: float = 0,
+    renaming: float = 0,
 ) -> Job:
     """With a `context`, rows are that long instead of as long as the model could take."""
     training, tokenizer = setup.settings.training, tokens.tokenizer
@@ -39,6 +41,7 @@ def text_job(
     start = (documents and tokenizer.end_of_text) or tokenizer.encode("\n")[0]
     model = LanguageModel(network, tokenizer, details=ModelDetails(start, context))
     batch_at = window_batches(tokens.train, model.context, training.batch_size, training.seed)
+    batch_at = with_renaming(batch_at, tokens, renaming, training.seed)
     score = scorer(network, next_token_loss, setup.world)
 
     def evaluate(rows: int, last: bool) -> dict[str, float]:

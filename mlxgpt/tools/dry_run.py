@@ -2,11 +2,10 @@
 
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any, cast
+from typing import cast
 
 import mlx.core as mx
 import numpy as np
@@ -14,7 +13,7 @@ from mlx.utils import tree_map
 
 from mlxgpt.backend.device import device_name
 from mlxgpt.config import TrainConfig
-from mlxgpt.distributed.world import World, join_world
+from mlxgpt.distributed.world import join_world
 from mlxgpt.examples.reading import write_rows
 from mlxgpt.examples.tables import Table
 from mlxgpt.messages import Notify, ignore
@@ -31,7 +30,7 @@ from mlxgpt.trainer.clock import Clock
 from mlxgpt.trainer.driver import Paths, begin
 from mlxgpt.trainer.events import OnEvent, notes_to
 from mlxgpt.trainer.job import Job, Recipe, Setup
-from mlxgpt.trainer.machine import Machine
+from mlxgpt.trainer.machine import Machine, seconds_each
 from mlxgpt.trainer.parallel import split_rows
 from mlxgpt.trainer.settings import Options, S
 from tokenizer import Tokenizer
@@ -149,23 +148,10 @@ def average_step(
     batch = {name: array[: rows * world.size] for name, array in typical.items()}
     batch["seeds"] = np.arange(len(batch["inputs"]), dtype=np.uint32)
     with machine.reserved(plan):
-        seconds = seconds_each(lambda: (update(batch, 1e-5), update.state), world)
+        seconds = seconds_each(lambda: (update(batch, 1e-5), update.state), world, TIMED_SECONDS)
         if more := all_rows / rows - 1:
             piece = tree_map(mx.array, split_rows(batch, world.size)[0])
-            seconds += more * seconds_each(lambda: update.compiled_sums(piece), world)
+            seconds += more * seconds_each(
+                lambda: update.compiled_sums(piece), world, TIMED_SECONDS
+            )
     return tokens, seconds * length / config.context
-
-
-def seconds_each(work: Callable[[], Any], world: World) -> float:
-    """On the slowest rank, without the first call, which compiles. `work` returns its arrays."""
-
-    def timed(calls: int) -> float:
-        started = time.perf_counter()
-        for _ in range(calls):
-            arrays = work()
-        mx.eval(arrays)
-        return float(max(world.all_gather((time.perf_counter() - started) / calls)))
-
-    timed(1)
-    once = timed(1)
-    return timed(int(TIMED_SECONDS / once)) if once < TIMED_SECONDS else once

@@ -1,9 +1,13 @@
 """Where a run takes place: its ranks, its memory, and how a batch is fitted into those."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
 
 from mlxgpt.backend.device import (
     device_name,
@@ -19,8 +23,9 @@ from mlxgpt.config import ModelConfig, TrainConfig, require
 from mlxgpt.distributed.world import World
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import counted, size_in_words, time_in_words
+from mlxgpt.model.build import new_model
 from mlxgpt.model.gpt import Model
-from mlxgpt.model.loss import Loss
+from mlxgpt.model.loss import Loss, next_token_loss
 from mlxgpt.planning.forecast import (
     GB,
     KEPT_CHECKPOINTS,
@@ -32,7 +37,8 @@ from mlxgpt.planning.forecast import (
     plan_memory,
     shape_in_words,
 )
-from mlxgpt.sizes import count_parameters
+from mlxgpt.sizes import count_parameters, training_flops_per_token
+from mlxgpt.tokens.windows import window_batches
 from mlxgpt.trainer.parallel import CompiledStep
 
 
@@ -81,6 +87,17 @@ class Machine:
         with memory_limits(arrays, plan.peak, roomy), kept_awake(), sharing_cores(1):
             yield
 
+    def measure_flops(self, model: ModelConfig, training: TrainConfig, seconds: float) -> float:
+        """What all ranks together keep up in training this model, timed on random ids."""
+        plan = self.plan(model, training)
+        update = self.step_for(new_model(model), next_token_loss, training, plan)
+        ids = np.random.default_rng(0).integers(model.vocab_size, size=1 << 16)
+        batch = window_batches(ids, model.context, training.batch_size, seed=0)(0)
+        batch["seeds"] = np.arange(training.batch_size, dtype=np.uint32)
+        with self.reserved(plan):
+            each = seconds_each(lambda: (update(batch, 1e-5), update.state), self.world, seconds)
+        return batch["inputs"].size * training_flops_per_token(model) / each
+
     def describe(
         self, model: ModelConfig, longest: int, training: TrainConfig, plan: MemoryPlan
     ) -> list[str]:
@@ -103,3 +120,18 @@ class Machine:
             f"Disk      up to {disk} of checkpoints",
             *speed_warnings(training.precision),
         ]
+
+
+def seconds_each(work: Callable[[], Any], world: World, seconds: float) -> float:
+    """On the slowest rank, without the first call, which compiles. `work` returns its arrays."""
+
+    def timed(calls: int) -> float:
+        started = time.perf_counter()
+        for _ in range(calls):
+            arrays = work()
+        mx.eval(arrays)
+        return float(max(world.all_gather((time.perf_counter() - started) / calls)))
+
+    timed(1)
+    once = timed(1)
+    return timed(int(seconds / once)) if once < seconds else once

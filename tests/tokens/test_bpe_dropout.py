@@ -9,7 +9,6 @@ import tiny
 from small_runs import Listener, final_bits, train, unhurried, write_text  # noqa: F401
 
 import mlxgpt
-from mlxgpt.planning.auto import automatic_preset
 from mlxgpt.tokens.bpe_dropout import resegmented, with_bpe_dropout
 from mlxgpt.tokens.windows import window_batches
 from tokenizer import Tokenizer
@@ -64,8 +63,3 @@ def test_it_changes_what_is_learned_and_resumes_bit_for_bit(tmp_path):
     mlxgpt.train(out=tmp_path / "parts", resume=True)
     plain, whole, parts = (final_bits(tmp_path / name) for name in ("plain", "whole", "parts"))
     assert plain != whole == parts
-
-
-def test_auto_uses_it_only_when_the_text_is_read_many_times():
-    assert automatic_preset(1_000_000, 30, 5e10, print).bpe_dropout > 0
-    assert automatic_preset(1_000_000_000, 30, 5e10, print).bpe_dropout == 0

@@ -10,10 +10,11 @@ import tiny
 from small_runs import command, contents, refusal, report, write_text
 
 import mlxgpt
-from mlxgpt.jobs import pretrain
+from mlxgpt.config import TrainConfig
+from mlxgpt.sizes import training_flops_per_token
 from mlxgpt.store.run import Run
 from mlxgpt.tools import dry_run
-from mlxgpt.trainer import clock, parallel
+from mlxgpt.trainer import clock, machine, parallel
 from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.parallel import CompiledStep
 
@@ -58,9 +59,10 @@ def test_a_dry_run_takes_no_step_of_a_model_that_is_slow_here(tmp_path, monkeypa
     monkeypatch.setattr(CompiledStep, "__call__", None)
     text = write_text(tmp_path, tiny.text(900))
     mx.reset_peak_memory()
+    before = mx.get_active_memory()
     found = report("train", text, "--preset=gpt2", "--optimizer=adamw", "--memory=64", "--dry-run")
     assert "estimated from a matrix product" in found["notes"]
-    assert mx.get_peak_memory() < mx.get_active_memory() + 1e6
+    assert mx.get_peak_memory() < before + 1e6
     flops = 6 * (found["parameters"] - 1024 * 768) + 12 * 12 * 1024 * 768
     assert found["tokens_per_second"] == pytest.approx(0.8 * 1e10 / flops)
 
@@ -77,7 +79,7 @@ def now(monkeypatch):
     """A clock that only training moves: 0.1 s for each row, and 0.5 s for each update."""
     now = SimpleNamespace(seconds=0.0)
     fake = SimpleNamespace(monotonic=lambda: now.seconds, perf_counter=lambda: now.seconds)
-    for module in (clock, dry_run):
+    for module in (clock, dry_run, machine):
         monkeypatch.setattr(module, "time", fake)
     monkeypatch.setattr(Machine, "of", lambda world, memory: Machine(started=0))
 
@@ -109,7 +111,7 @@ def test_the_time_of_whole_batches_is_forecast_from_a_few_rows(tmp_path, monkeyp
 def test_auto_ends_when_it_said_however_wrongly_it_guessed_the_speed(
     tmp_path, monkeypatch, now, flags, minutes, flops
 ):
-    monkeypatch.setattr(pretrain, "usable_flops", lambda: flops)
+    monkeypatch.setattr(Machine, "measure_flops", lambda *_: flops)
     text = write_text(tmp_path, tiny.text(400))
     result = report("train", text, "--preset=auto", *tiny.FLAGS, "--batch-size=30", *flags)
     assert f"{minutes} minutes" in result["notes"]
@@ -117,9 +119,15 @@ def test_auto_ends_when_it_said_however_wrongly_it_guessed_the_speed(
 
 
 def test_auto_stops_sooner_when_the_text_is_used_up_and_says_so(tmp_path, monkeypatch, now):
-    monkeypatch.setattr(pretrain, "usable_flops", lambda: 1e12)
+    monkeypatch.setattr(Machine, "measure_flops", lambda *_: 1e12)
     flags = [*tiny.FLAGS, "--batch-size=100", "--minutes=60"]
     result = report("train", write_text(tmp_path), "--preset=auto", *flags)
     settings = json.loads(Path(result["run"], "run.json").read_text())["settings"]
     assert "may end sooner" in result["notes"] and now.seconds < 600
     assert result["step"] == settings["steps"] and settings["minutes"] == 60
+
+
+def test_auto_goes_by_the_speed_of_real_steps_and_not_of_a_matrix_product(now):
+    config, training = tiny.config("modern"), TrainConfig(batch_size=5)
+    flops = Machine().measure_flops(config, training, seconds=3)
+    assert flops == pytest.approx(5 * config.context * training_flops_per_token(config) / 1.0)
