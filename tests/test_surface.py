@@ -103,7 +103,9 @@ def test_the_references_name_all_of_it():
             common = {"note", "on_event", "out", "resume", "memory"}
             parameters = inspect.signature(function).parameters.keys()
             assert parameters - common == set(re.findall(r"(?:^|, )\**(\w+)", written)) - common
-    options = {name for _, found in commands() for p in found.params for name in p.opts}
+    options = {
+        name for _, found in commands() for p in found.params for name in p.opts + p.secondary_opts
+    }
     documented = set(re.findall(r"--[a-z][a-z-]*", reference)) - {"--help"}
     assert documented == {name for name in options if name.startswith("--")}
 

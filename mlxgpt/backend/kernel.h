@@ -1,8 +1,12 @@
 // What a fused kernel includes in place of MLX's header, whose templates and standard headers take
 // most of the kernel's build time. A kernel that needs more than this is built with MLX's.
 
-#include <stddef.h>
-#include <stdint.h>
+using size_t = __SIZE_TYPE__;
+using int32_t = __INT32_TYPE__;
+using int64_t = __INT64_TYPE__;
+using uint16_t = __UINT16_TYPE__;
+using uint32_t = __UINT32_TYPE__;
+using uint64_t = __UINT64_TYPE__;
 
 #define INFINITY __builtin_inff()
 #define NAN __builtin_nanf("")

@@ -10,7 +10,7 @@ import sys
 
 # Nothing here reorders sums or assumes away NaN, as -ffast-math would.
 FLAGS = ["-march=native", "-fno-math-errno", "-fno-trapping-math", "-finline-limit=10000"]
-# These save time in building. The loops are simple enough to need no more than -O2.
+# These save time in building. -O2 is enough for such loops, and runtime.so brings the C library.
 FLAGS += ["-O2", "-ftree-vectorize", "-fvect-cost-model=cheap", "--param=vect-epilogues-nomask=0"]
 FLAGS += ["-pipe", "-nostdlib", "-fno-use-linker-plugin", "-w"]
 if os.uname().machine == "x86_64":
@@ -60,7 +60,7 @@ def main(compiler: str, *arguments: str) -> None:
             with open(rewritten := f"{arguments[-1]}.cpp", "w") as file:  # noqa: PTH123
                 file.write(vectorisable(kernel))
             command = [compiler, *arguments[:-3], *FLAGS, "-include", OUR_HEADER, rewritten]
-            status = os.spawnv(os.P_WAIT, compiler, [*command, "-lm", *arguments[-2:]])
+            status = os.spawnv(os.P_WAIT, compiler, [*command, *arguments[-2:]])
             os.unlink(rewritten)  # noqa: PTH108
             if status == 0:
                 return

@@ -90,7 +90,9 @@ def build_tools(compiler: str) -> Path:
         staging.chmod(0o755)
         staging.replace(tools / "g++")
         command = [compiler, *FLAGS, "-shared", "-fPIC", str(HERE / "runtime.cpp")]
-        subprocess.run([*command, "-o", staging], check=True, capture_output=True)
+        subprocess.run(
+            [*command, "-Wl,--no-as-needed", "-lm", "-o", staging], check=True, capture_output=True
+        )
         staging.replace(tools / "runtime.so")
     return tools
 

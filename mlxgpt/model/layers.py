@@ -93,7 +93,7 @@ def relu(x: mx.array) -> mx.array:
     return mx.maximum(x, 0)
 
 
-@faster_forms(fused=cpu.swiglu, cpu=cpu.swiglu)
+@faster_forms(cpu=cpu.swiglu)
 def swiglu(x: mx.array) -> mx.array:  # (..., 2M) -> (..., M)
     """One half of the numbers decides how much of the other half gets through."""
     gate, value = mx.split(x, 2, axis=-1)
