@@ -19,6 +19,8 @@ LABELS = {
     "mini": "mini (the default)",
     "modern": "modern",
     "long": "modern, long",
+    "auto-1": "auto, 1 minute",
+    "auto-10": "auto, 10 minutes",
 }
 
 
@@ -39,7 +41,7 @@ def main(record: str, picture: str) -> None:
         label = f"{LABELS[recipe]}, {point[1]:.3f}"
         place = {"xytext": (0, -15), "textcoords": "offset points", "ha": "center"}
         axes.annotate(label, point, color=colour, **place)
-    axes.set(xscale="log", xlim=(2, 3600), ylim=(1.9, 2.8), ylabel="held-out bits per byte")
+    axes.set(xscale="log", xlim=(2, 3600), ylim=(1.85, 2.8), ylabel="held-out bits per byte")
     axes.set_xlabel("time for the whole command, on two CPU cores")
     axes.set_xticks([10, 30, 60, 300, 1800], ["10 s", "30 s", "1 min", "5 min", "30 min"])
     axes.minorticks_off()
