@@ -33,13 +33,14 @@ def main(record: str, picture: str) -> None:
 
     _, axes = plt.subplots(figsize=(7, 4), layout="constrained")
     axes.axhline(A100, color=THEIRS, linestyle="--", linewidth=1)
-    note = f"nanoGPT's published result: 10.7M parameters on an A100, {A100:.3f}"
-    axes.text(0.01, A100 + 0.008, note, color=THEIRS, transform=axes.get_yaxis_transform())
+    note = f"nanoGPT's published result:\n10.7M parameters on an A100, {A100:.3f}"
+    axes.text(0.01, A100 - 0.01, note, color=THEIRS, va="top", transform=axes.get_yaxis_transform())
     for recipe, point in points.items():
         colour = THEIRS if recipe == "nanogpt" else OURS
         axes.plot(*point, "o", color=colour)
         label = f"{LABELS[recipe]}, {point[1]:.3f}"
-        place = {"xytext": (0, -15), "textcoords": "offset points", "ha": "center"}
+        rise = 8 if recipe in ("auto-1", "long", "mini") else -15
+        place = {"xytext": (0, rise), "textcoords": "offset points", "ha": "center"}
         axes.annotate(label, point, color=colour, **place)
     axes.set(xscale="log", xlim=(2, 3600), ylim=(1.85, 2.8), ylabel="held-out bits per byte")
     axes.set_xlabel("time for the whole command, on two CPU cores")

@@ -99,6 +99,12 @@ def write(model: GPT, rows: Sequence[Continuation]) -> Iterator[list[str]]:
             return
 
 
+def finished(model: GPT, rows: Sequence[Continuation]) -> Sequence[Continuation]:
+    for _ in write(model, rows):
+        pass
+    return rows
+
+
 def rows_at_once(config: ModelConfig, longest: int) -> int:
     """As many as fit: each has its keys and values, one layer's attention scores, and logits."""
     size = min(longest, config.context)

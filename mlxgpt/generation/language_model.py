@@ -1,10 +1,9 @@
 """A model with its tokenizer: text in, text out."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, starmap
+from itertools import starmap
 from pathlib import Path
 from typing import Any, cast, overload
 
@@ -13,7 +12,7 @@ import numpy as np
 
 from mlxgpt.config import ModelConfig, ModelDetails, SampleConfig
 from mlxgpt.errors import MlxgptError
-from mlxgpt.generation.batch import Continuation, rows_at_once, write
+from mlxgpt.generation.batch import Continuation, finished, rows_at_once, write
 from mlxgpt.generation.healing import Healer
 from mlxgpt.model.build import checked_ids
 from mlxgpt.model.gpt import GPT, Model
@@ -121,13 +120,14 @@ class LanguageModel:
     def write_all(self, requests: Iterable[tuple[str, SampleConfig]]) -> Iterator[Continuation]:
         """The finished rows in order, made in batches. The configs may differ in seed only."""
         batch: list[Continuation] = []
-        for row in chain(starmap(self.continuation, requests), [None]):
-            lengths = (len(r.choices) + r.config.max_tokens for r in [*batch, row] if r)
-            if batch and (not row or len(batch) >= rows_at_once(self.config, max(lengths))):
-                deque(write(self.gpt, batch), maxlen=0)
-                yield from batch
+        for row in starmap(self.continuation, requests):
+            longest = max(len(r.choices) for r in [*batch, row]) + row.config.max_tokens
+            if len(batch) >= rows_at_once(self.config, longest):
+                yield from finished(self.gpt, batch)
                 batch = []
-            batch += [row] if row else []
+            batch.append(row)
+        if batch:
+            yield from finished(self.gpt, batch)
 
     def __repr__(self) -> str:
         return f"<LanguageModel {self.config.family} from {self.source and self.name}>"

@@ -63,7 +63,7 @@ class Pretraining(Recipe[PretrainSettings]):
                 f"Train it with `mlxgpt translate train PAIRS --preset {name}`."
             )
         require_choice("preset", name, ("auto", *TEXT_PRESETS))
-        settings = settings_of(preset_or_smallest(name), {**options, "preset": name}, machine)
+        settings = settings_of(preset_or_modern(name), {**options, "preset": name}, machine)
         options = {**options, "files": tuple(files) or (str(default_text(note).absolute()),)}
         settings = with_options(settings, {"files": options["files"]})
         corpus, training = self.read(settings, note), settings.training
@@ -86,11 +86,11 @@ class Pretraining(Recipe[PretrainSettings]):
         network = new_model(config, settings.training.seed)
         network = with_induction_head(network) if settings.induction_head else network
         job = text_job(setup, network, tokens, None, settings.bpe_dropout, settings.renaming)
-        return replace(job, default_lr=preset_or_smallest(settings.preset).training.learning_rate)
+        return replace(job, default_lr=preset_or_modern(settings.preset).training.learning_rate)
 
 
-def preset_or_smallest(name: str) -> Preset:
-    """Until the text is known, `auto` is the smallest preset that it may choose."""
+def preset_or_modern(name: str) -> Preset:
+    """Until the text is known, `modern` stands for `auto`."""
     return PRESETS.get(name, PRESETS["modern"])
 
 
@@ -99,9 +99,8 @@ def settings_of(preset: Preset, options: Options, machine: Machine) -> PretrainS
     defaults = replace(defaults, bpe_dropout=preset.bpe_dropout, renaming=preset.renaming)
     settings = with_options(defaults, scaled_to_width(preset, options))
     if options.get("induction_head") is None:  # Sizes that were given may leave no room for it.
-        settings = replace(
-            settings, induction_head=preset.induction_head and has_room(settings.model)
-        )
+        wanted = preset.induction_head and has_room(settings.model)
+        settings = replace(settings, induction_head=wanted)
     machine.plan(settings.model, settings.training)
     return settings
 
@@ -122,11 +121,9 @@ def automatic_settings(
     # A matrix product gives a first choice, whose steps are then timed unless they are long.
     flops = machine.world.size * min(machine.world.all_gather(usable_flops()))
     first = settings_of(fitting_preset(byte_count, minutes, flops, machine), options, machine)
-    if (
-        step_flops(first.model, first.training, first.training.batch_size, False)
-        < TIMED_SECONDS * flops
-    ):
-        flops = machine.measure_flops(first.model, first.training, min(minutes / 2, TIMED_SECONDS))
+    model, training = first.model, first.training
+    if step_flops(model, training, training.batch_size, recompute=False) < TIMED_SECONDS * flops:
+        flops = machine.measure_flops(model, training, min(minutes / 2, TIMED_SECONDS))
     preset = fitting_preset(byte_count, minutes, flops, machine)
     settings = settings_of(preset, options, machine)
     note(
