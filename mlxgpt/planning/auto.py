@@ -10,7 +10,7 @@ from mlxgpt.sizes import count_parameters, training_flops_per_token
 
 BYTES_PER_TOKEN = 3  # roughly, in English and in Japanese
 MOST_PASSES = 8  # beyond these, a preset's defaults only memorise the text
-AUTO_PASSES = 30  # the same, for the regularisation that `auto` adds
+AUTO_PASSES = 15  # the same, for the regularisation that `auto` adds
 FEWEST_STEPS = 100
 AUTO_MINUTES = 5
 # From the smallest, as (width, layers). Heads are 64 wide.
@@ -57,7 +57,7 @@ def automatic_preset(byte_count: int, minutes: float, flops: float, memory: floa
         # New text is best spent at several tokens a parameter. Repeated text is worth less, so
         # after a few passes the time is better spent on size.
         tokens, parameters = tokens_for(model), count_parameters(model)
-        return tokens >= 5 * parameters or tokens >= max(0.8 * parameters, 3.5 * text)
+        return tokens >= 5 * parameters or tokens >= max(parameters, 3.5 * text)
 
     models = [model_for(width, layers, byte_count) for width, layers in SHAPES]
     fitting = [model for model in models if least_memory(model, TrainConfig()) <= memory]
@@ -75,7 +75,7 @@ def automatic_preset(byte_count: int, minutes: float, flops: float, memory: floa
         batch_size=rows,
         learning_rate=round(peak * min(max(1000 / steps, 1) ** 0.7, 2.5), 4),
         dropout=0.0 if passes < 8 else 0.1,
-        weight_decay=0.1 if passes < 2 else 0.3 if passes < 15 else 0.5,
+        weight_decay=0.1 if passes < 2 else 0.3 if passes < 12 else 0.5,
     )
     return Preset(
         model,
