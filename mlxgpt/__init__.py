@@ -13,6 +13,7 @@ from mlxgpt.version import __version__
 
 if TYPE_CHECKING:
     from mlxgpt.api.classify import Prediction, classify
+    from mlxgpt.api.data import data
     from mlxgpt.api.evaluate import evaluate
     from mlxgpt.api.export import export
     from mlxgpt.api.tasks import evaluate_task
@@ -36,6 +37,7 @@ __all__ = [
     "__version__",
     "as_written",
     "classify",
+    "data",
     "dry_run",
     "evaluate",
     "evaluate_task",
@@ -51,6 +53,7 @@ __all__ = [
 _MODULES = {
     "api.training": ("dry_run", "finetune", "train", "train_translator"),
     "api.classify": ("Prediction", "classify"),
+    "api.data": ("data",),
     "api.evaluate": ("evaluate",),
     "api.export": ("export",),
     "api.tasks": ("evaluate_task",),

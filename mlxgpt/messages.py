@@ -1,6 +1,6 @@
 """Counts, sizes and times in words, and the callback that is told such lines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 Notify = Callable[[str], None]  # is given each line that a command would print as a note
 
@@ -13,6 +13,12 @@ def ignore(event: object) -> None:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def first_few(names: Sequence[str], shown: int = 3) -> str:
+    """For example `a, b, c and 2 more`."""
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + more
 
 
 def size_in_words(count: float) -> str:

@@ -101,6 +101,7 @@ def test_the_references_name_all_of_it():
             written = re.search(rf"`(?:with )?(?:mlxgpt\.)?{name}\((.*?)\)", api)[1]
             # The page describes these once, for all the functions that take them.
             common = {"note", "on_event", "out", "resume", "memory"}
+            common |= {"encoding_of", "include", "exclude", "verbatim"}
             parameters = inspect.signature(function).parameters.keys()
             assert parameters - common == set(re.findall(r"(?:^|, )\**(\w+)", written)) - common
     options = {

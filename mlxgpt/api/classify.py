@@ -8,9 +8,11 @@ import numpy as np
 
 from mlxgpt.errors import MlxgptError
 from mlxgpt.evaluation.labels import Labeller, label_scores
+from mlxgpt.examples.columns import LABELS, TEXTS
 from mlxgpt.examples.labels import EncodedTexts, label_numbers
-from mlxgpt.examples.reading import LABELS, TEXTS, holds_rows, read_examples
-from mlxgpt.examples.tables import Row, Table, is_table
+from mlxgpt.examples.reading import holds_rows
+from mlxgpt.examples.table_files import is_table, read_table
+from mlxgpt.examples.tables import Row, Table
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.loading import Name, loaded
 from mlxgpt.messages import Notify, ignore
@@ -38,7 +40,7 @@ def classify_rows(
     """Predictions and, if the rows have labels, the scores that they earn."""
     labels = label_numbers(rows, labels_of(model)) if "label" in rows[0].cells else None
     predictions, found = predict(model, [row["text"] for row in rows], note, context)
-    return predictions, label_scores(found, labels) if labels else {}
+    return predictions, label_scores(found, labels, labels_of(model)) if labels else {}
 
 
 def predict(
@@ -62,10 +64,14 @@ def labels_of(model: LanguageModel) -> list[str]:
     return list(model.details.labels or ())
 
 
-def read_texts(path: str, encoding: str, note: Notify) -> Table:
+@files.rereading_pipes()
+def read_texts(path: str, encoding: str, note: Notify, columns: str = "") -> Table:
     """A table with `text` and perhaps `label`, or else a text on each line."""
-    if is_table(path) or holds_rows(path, encoding):
-        return read_examples([path], encoding, (LABELS, TEXTS), note)
+    if columns or is_table(path) or holds_rows(path, encoding):
+        kinds = (LABELS, TEXTS)
+        return read_table(
+            path, kinds, headerless=LABELS, encoding=encoding, columns=columns, note=note
+        )
     name = files.shown(path)
     with files.open_text(path, encoding) as text:
         lines = enumerate(map(str.strip, files.lines_of(text, name)), 1)

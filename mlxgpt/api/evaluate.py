@@ -2,16 +2,20 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from mlxgpt.api.classify import classify_rows
 from mlxgpt.config import require
 from mlxgpt.distributed.world import World
 from mlxgpt.errors import MlxgptError
-from mlxgpt.evaluation.held_out import completion_scores, text_scores
+from mlxgpt.evaluation.held_out import by_source, completion_scores, text_scores
+from mlxgpt.examples.columns import LABELS, PAIRS
 from mlxgpt.examples.completions import Completions
-from mlxgpt.examples.reading import LABELS, PAIRS, holds_rows, read_examples
+from mlxgpt.examples.reading import holds_rows, read_examples
 from mlxgpt.examples.tables import Row
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.finetune import split_examples
@@ -20,9 +24,11 @@ from mlxgpt.messages import Notify, ignore
 from mlxgpt.model.completion import completion_loss
 from mlxgpt.model.loss import next_token_loss
 from mlxgpt.text.documents import scan
+from mlxgpt.text.files import rereading_pipes
+from mlxgpt.text.options import Reading
 from mlxgpt.tokens.prepare import prepare_tokens
 from mlxgpt.tokens.windows import scoring_batches
-from mlxgpt.trainer.driver import kept_examples
+from mlxgpt.trainer.data import kept_examples
 from mlxgpt.trainer.parallel import scorer
 from mlxgpt.trainer.settings import Settings, stored_settings
 
@@ -30,6 +36,7 @@ BATCH_TOKENS = 2048
 NOTHING_HELD_OUT = "This run held nothing out. Name a file to score it on."
 
 
+@rereading_pipes()
 def evaluate(
     model: LanguageModel | Name,
     *files: str | Path,
@@ -38,6 +45,12 @@ def evaluate(
     context: int | None = None,
     note: Notify = ignore,
     stride: int | None = None,
+    include: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
+    encoding_of: str | Sequence[str] = (),
+    verbatim: bool = False,
+    columns: str = "",
+    label_folders: bool = False,
 ) -> dict[str, float]:
     """`loss`, `perplexity`, `bits_per_byte` and `tokens`, with each token scored once.
 
@@ -47,11 +60,23 @@ def evaluate(
 
     A `stride` adds the scores of overlapping windows, under names that start with `sliding_`.
     """
+    reading = Reading.of(
+        encoding=encoding,
+        encoding_of=encoding_of,
+        text_field=text_field,
+        include=include,
+        exclude=exclude,
+        verbatim=verbatim,
+        columns=columns,
+        label_folders=label_folders,
+    )
+    if not files and replace(reading, encoding="utf-8", text_field="text") != Reading():
+        raise MlxgptError("Options that say how files are read need files. Name some.")
     model = loaded(model, note)
     context = model.context if context is None else context
     require("context", context, 1, model.config.context)
     require("stride", context if stride is None else stride, 1, context)
-    if rows := examples_for(model, files, encoding, note):
+    if rows := examples_for(model, files, reading, note):
         if stride:
             raise MlxgptError("--stride is for plain text, and these are examples. Leave it out.")
         if model.config.classes:
@@ -60,35 +85,45 @@ def evaluate(
         at_once = max(BATCH_TOKENS // max(examples.lengths), 1)
         return completion_scores(scorer(model.gpt, completion_loss, World()), examples, at_once)
     score = scorer(model.gpt, next_token_loss, World())
+    if columns or label_folders:
+        raise MlxgptError(
+            f"{model.name} has learned no examples, so it is scored on plain text. Leave out "
+            "--columns and --label-folders, or ask a table's rows as questions with --task."
+        )
     if text_field == "text" and any(holds_rows(name, encoding) for name in files):
         note("Scoring a table as plain text. To ask its rows as questions, give it to --task.")
     with tempfile.TemporaryDirectory() as folder:
         if files:
-            corpus = scan(files, encoding, text_field, note)
-            ids = prepare_tokens(corpus, Path(folder), model.tokenizer, held_out=0).train
-        elif not len(ids := training_tokens(model).held_out):
+            corpus = scan(files, reading, note)
+            tokens = prepare_tokens(corpus, Path(folder), model.tokenizer, held_out=0)
+        elif not len((tokens := training_tokens(model)).held_out):
             raise MlxgptError(NOTHING_HELD_OUT)
-        at_once = max(BATCH_TOKENS // context, 1)
-        batches = partial(scoring_batches, ids, context, at_once, model.start)
-        scores = text_scores(score, batches, model.tokenizer)
+
+        def scores_on(ids: np.ndarray, stride: int | None = None) -> dict[str, float]:
+            rows = max(BATCH_TOKENS // context, 1)
+            batches = partial(scoring_batches, ids, context, rows, model.start, stride=stride)
+            return text_scores(score, batches, model.tokenizer) if len(ids) else {}
+
+        scores = scores_on(ids := tokens.train if files else tokens.held_out)
+        scores |= by_source(scores_on(held_out) for _, held_out in tokens.sources)
         if stride:
-            sliding = text_scores(score, partial(batches, stride=stride), model.tokenizer)
+            sliding = scores_on(ids, stride)
             scores |= {f"sliding_{name}": sliding[name] for name in sliding if name != "tokens"}
             scores["stride"] = stride
         return scores
 
 
 def examples_for(
-    model: LanguageModel, files: Sequence[str | Path], encoding: str, note: Notify
+    model: LanguageModel, files: Sequence[str | Path], reading: Reading, note: Notify
 ) -> list[Row]:
     """The examples to score. There are none if the model or the files are about plain text."""
     if not (model.config.classes or model.details.prompt_end is not None):
         return []
-    if any(holds_rows(name, encoding) for name in files):
-        columns = LABELS if model.config.classes else PAIRS
-        return read_examples(files, encoding, [columns], note).rows
     if files:
-        return []
+        columns = LABELS if model.config.classes else PAIRS
+        if (table := read_examples(files, reading, [columns], note)) and table.columns != columns:
+            raise MlxgptError(f"{model.name} has learned no labels. Leave out --label-folders.")
+        return table.rows if table else []
     if (run := run_of(model)) is None:
         raise MlxgptError(
             "This model is not in the run that has its examples. Name a file of them."

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mlxgpt.config import require
 from mlxgpt.errors import MlxgptError
-from mlxgpt.evaluation.held_out import accuracy_scores, loss_scores
+from mlxgpt.evaluation.held_out import accuracy_scores, choice_scores, loss_scores
 from mlxgpt.evaluation.likelihood import IdTuple, likelihoods
 from mlxgpt.evaluation.tasks import PLACE, Question, Wording, draw_shots, questions_in, read_task
 from mlxgpt.generation.language_model import LanguageModel
@@ -28,6 +28,7 @@ def evaluate_task(
     encoding: str = "utf-8",
     note: Notify = ignore,
     progress: Callable[[float], None] = ignore,
+    columns: str = "",
 ) -> dict[str, float]:
     """`accuracy`, its `standard_error`, `correct`, `rows` and `shots`.
 
@@ -41,7 +42,7 @@ def evaluate_task(
     words = {str(label): word for label, word in (labels or {}).items()}
 
     def read(path: str | Path) -> list[Question]:
-        return questions_in(read_task(path, encoding, note), words)
+        return questions_in(read_task(path, encoding, note, columns), words)
 
     questions = read(file)
     pool = questions if shots_from is None else read(shots_from)
@@ -101,8 +102,11 @@ def scores_of(
         nats = sum(answer.nats for answer in found)
         perplexity = loss_scores(nats, len(found))["perplexity"]
         return accuracy_scores([answer.greedy for answer in found]) | {"perplexity": perplexity}
-    right, costs = [], (answer.nats for answer in found)
+    chosen, costs = [], (answer.nats for answer in found)
     for question in questions:
         choices = list(islice(costs, len(question.choices)))
-        right.append(choices.index(min(choices)) == question.right)
-    return accuracy_scores(right)
+        chosen.append(choices.index(min(choices)))
+    # Where the choices differ from row to row, they are no labels to report on.
+    alike = all(question.choices == questions[0].choices for question in questions)
+    right = [question.right for question in questions]
+    return choice_scores(chosen, right, questions[0].choices if alike else ())

@@ -17,6 +17,7 @@ from tokenizer import TokenizerError
 COMMANDS = (
     "train",
     "sample",
+    "data",
     "eval",
     "finetune",
     "classify",

@@ -6,10 +6,11 @@ import click
 from click.core import ParameterSource
 
 from mlxgpt.cli import options
-from mlxgpt.cli.progress import Display
+from mlxgpt.cli.progress import Display, label_lines, sources_in_words
 from mlxgpt.cli.terminal import note, show, show_json
 
-FOR_TEXT = ("text", "context", "stride", "text_field")
+FINDING = ("include", "exclude", "encoding_of", "verbatim", "label_folders")
+FOR_TEXT = ("text", "context", "stride", "text_field", *FINDING)
 FOR_TASK = ("shots", "shots_from", "description", "template", "labels", "limit", "seed")
 
 
@@ -32,6 +33,9 @@ def by_label(
 @click.option("--context", type=int, help="Tokens in each window.  [default: as in training]")
 @click.option("--stride", type=int, help="Also score in windows that start this many tokens apart.")
 @options.text_field
+@options.columns
+@options.label_folders
+@options.finding
 @click.option("--task", metavar="FILE", help="Questions to put to the model, in place of TEXT.")
 @click.option("--shots", default=0, help="Solved examples to show before each question.")
 @click.option("--shots-from", metavar="FILE", help="Where to draw them.  [default: the task]")
@@ -72,6 +76,7 @@ def command(model: str | None, task: str | None, as_json: bool, **given: Any) ->
     from mlxgpt.api.tasks import evaluate_task
     from mlxgpt.loading import load
 
+    given["columns"] = given["columns"] or ""
     loaded = load(model, note=note)
     note(f"Scoring {loaded.name}.")
     if task is None:
@@ -84,6 +89,8 @@ def command(model: str | None, task: str | None, as_json: bool, **given: Any) ->
         show_json(scores | {"step": loaded.step})
     else:
         show(accuracy_in_words(scores) if "accuracy" in scores else loss_in_words(scores))
+        for line in label_lines(scores):
+            show(line)
 
 
 def accuracy_in_words(scores: dict[str, float]) -> str:
@@ -101,6 +108,8 @@ def loss_in_words(scores: dict[str, float]) -> str:
         f"loss {scores['loss']:.4f} and perplexity {scores['perplexity']:,.2f} "
         f"over {scores['tokens']:,} tokens"
     )
+    if sources := sources_in_words(scores):
+        words += f"\nBits per byte of {sources}"
     if "stride" in scores:
         words += (
             f"\nSliding, {scores['stride']:,} tokens apart: {scores['sliding_bits_per_byte']:.4f} "

@@ -15,6 +15,10 @@ from mlxgpt.messages import ignore
 @options.model
 @options.training
 @click.option("--text-field", help="Learn the plain text in this field.  [default: text]")
+@options.columns
+@options.label_folders
+@options.finding
+@options.splitting
 @click.option("--context", type=int, help="The most tokens in a row.")
 @click.option(
     "--lm-weight",
@@ -30,7 +34,7 @@ from mlxgpt.messages import ignore
 def command(files: tuple[str, ...], **settings: Any) -> None:
     """Go on training a model on new text or examples.
 
-    FILE is plain text, or a table (JSON Lines, CSV or TSV) with the columns prompt and
+    FILE is plain text, or a table (JSON, CSV, TSV or Parquet) with the columns prompt and
     completion, or text and label. The model itself is left as it is.
     """
     run_command("finetune", files, settings, next_command)

@@ -51,13 +51,53 @@ precision = click.option(
     help="Of the arithmetic. Weights stay in float32.",
 )
 text_field = click.option(
-    "--text-field", default="text", help="The field of JSON Lines that holds the text."
+    "--text-field", default="text", help="The field or column that holds the text."
+)
+columns = click.option(
+    "--columns",
+    metavar="NAMES",
+    help="Which column is which: all in order, as in _,label,text, or some, as in label=stars.",
+)
+label_folders = click.option(
+    "--label-folders", is_flag=True, default=None, help="Take the folders in a folder for labels."
+)
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def add(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
+finding = together(
+    click.option("--include", metavar="GLOB", multiple=True, help="Read only files that match."),
+    click.option("--exclude", metavar="GLOB", multiple=True, help="Leave out files that match."),
+    click.option(
+        "--encoding-of", metavar="GLOB=NAME", multiple=True, help="The encoding of some files."
+    ),
+    click.option(
+        "--verbatim",
+        is_flag=True,
+        default=None,
+        help="Keep markup, <|endoftext|> and licences as text, and generated and ignored files.",
+    ),
+)
+splitting = together(
+    click.option("--mix", metavar="W,W", help="Draw from the texts by these weights, not by size."),
+    click.option(
+        "--held-out-from",
+        type=click.Choice(["end", "spread"], case_sensitive=False),
+        help="Where to hold out.  [default: spread, or the end of a lone document]",
+    ),
 )
 
 
 def training(command: Command) -> Command:
     """The options of every command that trains. Left out, they are None: the recipe decides."""
-    options = [
+    return together(
         click.option(
             "--out", metavar="RUN", help="The run's folder.  [default: a new one in runs/]"
         ),
@@ -79,7 +119,4 @@ def training(command: Command) -> Command:
         click.option("--workers", default=1, metavar="N", help="Processes that share each batch."),
         as_written,
         as_json,
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+    )(command)

@@ -1,5 +1,6 @@
 """Show training as it goes and when it ends: a bar on a terminal, plain lines elsewhere."""
 
+import math
 import sys
 import time
 from typing import Any, Self
@@ -9,6 +10,7 @@ from mlxgpt.messages import time_in_words
 from mlxgpt.trainer.events import Evaluated, Event, Note, Stepped, Tokenizing, TrainResult
 
 SECONDS_BETWEEN_LINES = 10
+LABELS_SHOWN = 20
 SCORES = {
     "loss": "loss {:.4f}",
     "bits_per_byte": "{:.3f} bits per byte",
@@ -69,7 +71,30 @@ class Display:
 
 
 def scores_in_words(scores: dict[str, float]) -> str:
-    return ", ".join(form.format(scores[name]) for name, form in SCORES.items() if name in scores)
+    words = ", ".join(form.format(scores[name]) for name, form in SCORES.items() if name in scores)
+    return f"{words} ({sources})" if (sources := sources_in_words(scores)) else words
+
+
+def sources_in_words(scores: dict[str, float]) -> str:
+    """A mixture's bits per byte, for each source."""
+    numbers = [name.rpartition("_")[2] for name in scores if name.startswith("bits_per_byte_")]
+    return ", ".join(f"source {n}: {scores[f'bits_per_byte_{n}']:.3f}" for n in numbers)
+
+
+def label_lines(scores: dict[str, float]) -> list[str]:
+    """What accuracy alone hides: how well guessing would do, and how each label fares."""
+    if "commonest_share" not in scores:
+        return []
+    lines = [f"Always giving the commonest answer would score {scores['commonest_share']:.1%}."]
+    labels = list(dict.fromkeys(name.partition(":")[2] for name in scores if ":" in name))
+    for label in labels[:LABELS_SHOWN]:
+        precision, recall = (scores.get(f"{kind}:{label}") for kind in ("precision", "recall"))
+        given = "never given" if precision is None else f"precision {precision:.1%}"
+        found = "not among the rows" if recall is None else f"recall {recall:.1%}"
+        lines.append(f"  {label[:40]!r}: {given}, {found}")
+    if len(labels) > LABELS_SHOWN:
+        lines.append(f"  and {len(labels) - LABELS_SHOWN:,} more, which --json lists")
+    return lines
 
 
 def summary(result: TrainResult) -> list[str]:
@@ -80,6 +105,8 @@ def summary(result: TrainResult) -> list[str]:
     lines.append(f"Trained for {result.step:,} steps on {result.tokens_seen:,} tokens{speed}.")
     if "train_loss" in scores:
         lines.append(f"Training text: loss {scores['train_loss']:.4f}.")
+    if result.initial_scores:
+        lines.append(f"Held out, before fine-tuning: {scores_in_words(result.initial_scores)}.")
     if "loss" not in scores:
         lines.append("Nothing was held out, so there is no telling how it does on new text.")
     else:
@@ -92,6 +119,9 @@ def summary(result: TrainResult) -> list[str]:
     best = result.best_scores or scores
     if best.get("loss") != scores.get("loss"):
         lines.append(f"Held out, at its best: {scores_in_words(best)}.")
+    if best.get("loss", 0) > result.initial_scores.get("loss", math.inf):
+        lines.append("Warning: the model did better before. Try a lower --learning-rate.")
+    lines += label_lines(best)
     if xz := scores.get("xz_bits_per_byte"):
         how = "beats" if best.get("bits_per_byte", xz) < xz else "does not beat"
         lines.append(f"That {how} xz, which needs {xz:.3f} once it has read the training text.")

@@ -5,6 +5,7 @@ import re
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -50,6 +51,7 @@ def command() -> None:
 @click.option("--special", metavar="TOKEN", multiple=True, help="Add a special token; repeatable.")
 @options.encoding
 @options.text_field
+@options.finding
 @options.as_json
 def train(
     paths: tuple[str, ...],
@@ -57,16 +59,16 @@ def train(
     vocab_size: int,
     split: str,
     special: tuple[str, ...],
-    encoding: str,
-    text_field: str,
     as_json: bool,
+    **reading: Any,
 ) -> None:
     """Learn a tokenizer from files, folders, or - for standard input."""
     from mlxgpt.text.documents import scan
+    from mlxgpt.text.options import Reading
 
     require("vocab_size", vocab_size, 256 + len(set(special)), MAX_VOCAB_SIZE)
     check_replaceable(out)
-    corpus = scan(paths, encoding, text_field, note)
+    corpus = scan(paths, Reading.of(**reading), note)
     texts = list(corpus.sample())
     size = sum(len(text.encode()) for text in texts)
     if size < corpus.byte_count:

@@ -13,7 +13,9 @@ from mlxgpt.planning.forecast import TEXT_PRESETS
 @click.argument("text", nargs=-1)
 @click.option("--preset", metavar="NAME", help=f"auto, {', '.join(TEXT_PRESETS)}.  [default: mini]")
 @options.training
-@click.option("--text-field", help="The field of JSON Lines with the text.  [default: text]")
+@click.option("--text-field", help="The field or column with the text.  [default: text]")
+@options.finding
+@options.splitting
 @click.option("--vocab-size", type=int, help="Tokens in the vocabulary.")
 @click.option("--context", type=int, help="Tokens that the model sees at once.")
 @click.option("--width", type=int, help="Numbers in each token's vector.")
@@ -30,8 +32,8 @@ from mlxgpt.planning.forecast import TEXT_PRESETS
 def command(text: tuple[str, ...], **settings: Any) -> None:
     """Train a GPT from scratch.
 
-    TEXT is files, folders, .gz, JSON Lines, or - for standard input. Without any, it trains on
-    Shakespeare. Options that are left out follow the preset.
+    TEXT is files, folders, archives, or - for standard input; `mlxgpt data` shows what is read
+    from them. Without any, it trains on Shakespeare. Options that are left out follow the preset.
     """
     prompt = "" if text or settings["resume"] else ' --prompt "First Citizen:"'
     run_command("train", text, settings, lambda run: "sample --model {}" + prompt)

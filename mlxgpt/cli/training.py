@@ -80,6 +80,12 @@ def run_command(
 
 def as_typed(options: dict[str, Any]) -> list[str]:
     """The options that were given, as they would be typed."""
-    flags = {option.name: option.opts[0] for option in click.get_current_context().command.params}
-    given = {flags[name]: v for name, v in options.items() if v is not None and v is not False}
-    return [flag if value is True else f"{flag}={value}" for flag, value in given.items()]
+    words = []
+    for option in click.get_current_context().command.params:
+        value = options.get(option.name or "")
+        if isinstance(value, bool):
+            words += option.opts[:1] if value else option.secondary_opts
+        elif value is not None:
+            values = value if isinstance(value, tuple) else [value]
+            words += [f"{option.opts[0]}={one}" for one in values]
+    return words

@@ -15,6 +15,7 @@ from mlxgpt.cli.training import run_command
 @click.argument("pairs", nargs=-1)
 @click.option("--preset", metavar="NAME", help="translator (the default) or transformer-base.")
 @options.training
+@options.columns
 @click.option("--vocab-size", type=int, help="Tokens in the vocabulary that both languages share.")
 @click.option("--context", type=int, help="The most tokens in a sentence.")
 @click.option("--width", type=int, help="Numbers in each token's vector.")

@@ -9,10 +9,10 @@ import mlx.core as mx
 import numpy as np
 
 from mlxgpt.config import NORM_EPSILON, ROTARY_BASE, ModelConfig, ModelDetails
-from mlxgpt.convert.extras import install_line
 from mlxgpt.convert.hf_tokenizer import chat_template
 from mlxgpt.convert.layouts import GGUF_GPT2, GGUF_QWEN3, stand_ins
 from mlxgpt.errors import MlxgptError
+from mlxgpt.extras import install_line
 from mlxgpt.model.build import weights_of
 from mlxgpt.model.gpt import Model
 from tokenizer import Tokenizer

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from mlxgpt.convert.extras import install_line
 from mlxgpt.convert.hf_config import CONFIG, read_config
 from mlxgpt.convert.hf_folder import read_all_but_weights
 from mlxgpt.convert.hf_tokenizer import MERGES, TOKENIZER, TOKENIZER_CONFIG, VOCAB, has_tokenizer
 from mlxgpt.convert.hf_weights import LABEL_HEAD, weight_files
 from mlxgpt.errors import MlxgptError
+from mlxgpt.extras import install_line
 from mlxgpt.paths import model_name, path_of
 
 PART = r"\w+(?:[.-]\w+)*"

@@ -1,7 +1,9 @@
 """A model's loss or accuracy on data that it is not trained on."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -33,6 +35,12 @@ def text_scores(
     return loss_scores(*score(batches()), byte_count)
 
 
+def by_source(found: Iterable[dict[str, float]]) -> dict[str, float]:
+    """The scores of a mixture's sources, under names that count from 1: `bits_per_byte_2`."""
+    numbered = [(number, scores) for number, scores in enumerate(found, 1) if scores]
+    return {f"{name}_{n}": s[name] for n, s in numbered for name in ("loss", "bits_per_byte")}
+
+
 def completion_scores(score: Scorer, examples: Completions, rows: int) -> dict[str, float]:
     """Of the completions' tokens alone, taken so many rows at a time."""
     return loss_scores(*score(map(examples.batch_of, scoring_groups(examples.lengths, rows))))
@@ -44,3 +52,19 @@ def accuracy_scores(right: Sequence[bool]) -> dict[str, float]:
     accuracy = correct / rows
     error = math.sqrt(accuracy * (1 - accuracy) / max(rows - 1, 1))
     return {"accuracy": accuracy, "standard_error": error, "correct": correct, "rows": rows}
+
+
+def choice_scores(
+    predicted: Sequence[int], labels: Sequence[int], names: Sequence[str]
+) -> dict[str, float]:
+    """Accuracy, what always giving the commonest label would earn, and each label's own scores.
+
+    A label that is never given has no precision, and one that never occurs has no recall.
+    """
+    right = [guess == label for guess, label in zip(predicted, labels, strict=True)]
+    given, occurs, hits = Counter(predicted), Counter(labels), Counter(compress(labels, right))
+    scores = accuracy_scores(right) | {"commonest_share": max(occurs.values()) / len(labels)}
+    for label, name in enumerate(names):
+        totals = {"precision": given[label], "recall": occurs[label]}
+        scores |= {f"{kind}:{name}": hits[label] / total for kind, total in totals.items() if total}
+    return scores

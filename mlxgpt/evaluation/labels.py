@@ -6,7 +6,7 @@ import mlx.core as mx
 import numpy as np
 
 from mlxgpt.backend.kernels import compiled
-from mlxgpt.evaluation.held_out import accuracy_scores
+from mlxgpt.evaluation.held_out import choice_scores
 from mlxgpt.examples.batches import scoring_groups
 from mlxgpt.examples.labels import EncodedTexts
 from mlxgpt.model.classifier import Classifier
@@ -35,7 +35,9 @@ class Labeller:
         return found
 
 
-def label_scores(log_probabilities: np.ndarray, labels: Sequence[int]) -> dict[str, float]:
+def label_scores(
+    log_probabilities: np.ndarray, labels: Sequence[int], names: Sequence[str]
+) -> dict[str, float]:
     loss = -log_probabilities[range(len(labels)), labels].mean()
-    right = log_probabilities.argmax(axis=1) == labels
-    return {"loss": float(loss)} | accuracy_scores(right.tolist())
+    predicted = log_probabilities.argmax(axis=1).tolist()
+    return {"loss": float(loss)} | choice_scores(predicted, labels, names)

@@ -9,9 +9,10 @@ from string import ascii_lowercase
 
 from mlxgpt.errors import MlxgptError
 from mlxgpt.examples.batches import in_random_order
+from mlxgpt.examples.columns import LABELS, TEXTS
 from mlxgpt.examples.labels import label_names, label_numbers, plain_label
-from mlxgpt.examples.reading import LABELS, TEXTS
-from mlxgpt.examples.tables import Row, Table, read_table
+from mlxgpt.examples.table_files import read_table
+from mlxgpt.examples.tables import Row, Table
 from mlxgpt.messages import Notify, ignore
 
 ASKING = ("text", "prompt", "question")
@@ -36,8 +37,10 @@ class Question:
         return self.choices[self.right]
 
 
-def read_task(path: str | Path, encoding: str, note: Notify = ignore) -> Table:
-    return read_table(path, TASK_COLUMNS, headerless=LABELS, encoding=encoding, note=note)
+def read_task(path: str | Path, encoding: str, note: Notify = ignore, columns: str = "") -> Table:
+    return read_table(
+        path, TASK_COLUMNS, headerless=LABELS, encoding=encoding, columns=columns, note=note
+    )
 
 
 def questions_in(table: Table, words: Mapping[str, str]) -> list[Question]:

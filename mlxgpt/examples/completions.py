@@ -8,7 +8,7 @@ import numpy as np
 
 from mlxgpt.examples.batches import padded
 from mlxgpt.examples.tables import Row
-from mlxgpt.messages import Notify, counted
+from mlxgpt.messages import Notify, counted, first_few
 from mlxgpt.tokens.windows import Batch
 from tokenizer import Tokenizer
 
@@ -27,21 +27,22 @@ class Completions:
         cls, rows: Iterable[Row], tokenizer: Tokenizer, context: int, note: Notify
     ) -> "Completions":
         """The two are encoded apart, so that a prompt has the same ids when it is sampled from."""
-        inputs, targets, long = [], [], 0
+        inputs, targets, long, cut = [], [], 0, []
         end = [] if tokenizer.end_of_text is None else [tokenizer.end_of_text]
         for row in rows:
+            prompt = tokenizer.encode(row["prompt"] + PROMPT_END)
             completion = tokenizer.encode(row["completion"]) + end
-            if len(completion) >= context:
-                raise row.error(
-                    f"the completion has {len(completion):,} tokens, which leaves no room for its "
-                    f"prompt in a context of {context:,}. Shorten it, or use a longer context."
-                )
-            ids = tokenizer.encode(row["prompt"] + PROMPT_END) + completion[:-1]
-            long += len(ids) > context
+            if len(completion) >= context:  # It loses its end token too, since it has not ended.
+                completion = completion[: context - max(min(len(prompt), context // 2), 1)]
+                cut.append(row.place)
+            long += len(ids := prompt + completion[:-1]) > context
             inputs.append(ids[-context:])
             targets.append(completion)
         if long:
             note(f"Cut the start off {counted(long, 'prompt')}, to fit a context of {context:,}.")
+        if cut:
+            which = f"{counted(len(cut), 'completion')} ({first_few(cut)})"
+            note(f"Cut the end off {which}, to fit a context of {context:,}.")
         return cls(inputs, targets, context)
 
     @property

@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mlxgpt.examples.batches import padded
-from mlxgpt.examples.reading import PAIRS, SENTENCES
-from mlxgpt.examples.tables import Row, Table, is_table, read_table
+from mlxgpt.examples.columns import PAIRS, SENTENCES
+from mlxgpt.examples.table_files import is_table, read_table
+from mlxgpt.examples.tables import Row, Table
 from mlxgpt.messages import Notify
-from mlxgpt.text.documents import SAMPLE_BYTES
+from mlxgpt.text.corpus import SAMPLE_BYTES
 from mlxgpt.text.files import lines_of, open_text, shown
+from mlxgpt.text.options import Reading
 from mlxgpt.tokens.windows import Batch
 from tokenizer import END_OF_TEXT, Tokenizer
 
@@ -29,11 +31,16 @@ class EncodedPair(NamedTuple):
         return max(len(self.source), len(self.target) - 1)
 
 
-def read_pairs(files: Iterable[str], encoding: str, note: Notify) -> Table:
+def read_pairs(files: Iterable[str], reading: Reading, note: Notify) -> Table:
     rows = []
     for file in files:
         table = read_table(
-            file, [SENTENCES, PAIRS], headerless=SENTENCES, encoding=encoding, note=note
+            file,
+            [SENTENCES, PAIRS],
+            headerless=SENTENCES,
+            encoding=reading.encoding,
+            columns=reading.columns,
+            note=note,
         )
         for row in table.rows:
             cells = zip(SENTENCES, (row[column].strip() for column in table.columns), strict=True)

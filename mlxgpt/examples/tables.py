@@ -1,26 +1,30 @@
-"""Read rows of examples from JSON Lines, CSV or TSV: for fine-tuning, tasks and translation."""
+"""Rows of examples, and which of a file's rows count as examples."""
 
+import ast
 import json
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from mlxgpt.errors import MlxgptError
-from mlxgpt.examples import delimited
-from mlxgpt.examples.delimited import Record
-from mlxgpt.messages import Notify, ignore
+from mlxgpt.messages import Notify, counted, first_few
 from mlxgpt.records import digest_of
-from mlxgpt.text import files
 
 Columns = tuple[str, ...]  # column names, in lower case
+Cells = Sequence[tuple[str, object]]  # a row as its file has it: each column with its value
 
-CHARACTER_LIMIT = 100_000_000
-TITLE_ROWS = 10
-ALIASES = {"sentence": "text", "response": "completion", "src": "source", "tgt": "target"}
-# Where two cells are joined into one text, a space at the seam is meant.
-UNTRIMMED = ("prompt", "completion")
+MOST_BAD_ROWS = 0.1  # More than this share, and the file is not what it was taken for.
+SPREADSHEET_ERROR = re.compile(
+    r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!|ERROR!|###+)|Err:5\d\d"
+)
+TOTAL = re.compile(
+    r"((grand |sub-? ?)?totals?|sum|合計|小計|総計|計)( rows| count)?|average|mean|count|平均|件数",
+    re.IGNORECASE,
+)
+FIGURE = re.compile(rf"[-+\d.,%\s]*\d[\d.,%\s]*|=.*|{SPREADSHEET_ERROR.pattern}")
+PYTHON_STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,213 +41,95 @@ class Row:
         return cell
 
     def listed(self, column: str) -> list[str]:
-        """A cell that holds several values: a JSON list, or `red | green | blue`."""
+        """A cell that holds several values: a list of JSON or Python, or `red | green | blue`."""
         cell = self.cells[column]
         if isinstance(cell, list):
             return cell
-        with suppress(ValueError, RecursionError):
-            if isinstance(values := json.loads(cell), list):
+        with suppress(ValueError, RecursionError, SyntaxError):
+            # pandas writes ['a', 'b'] for a list, and ['a' 'b'] for an array.
+            if "'" in cell and re.fullmatch(rf"\[(?:(?:{PYTHON_STRING}),?\s*)++\]", cell):
+                values = list(map(ast.literal_eval, re.findall(PYTHON_STRING, cell)))
+            else:
+                values = json.loads(cell)
+            if isinstance(values, list):
                 return [as_text(value, column, self) for value in values]
         if "|" not in cell:
             raise self.error(f'`{column}` is not a list. Write red | green, or ["red", "green"].')
         return [as_text(value.strip(), column, self) for value in cell.split("|")]
 
+    @property
+    def place(self) -> str:
+        return f"{self.file}, line {self.line}" if self.line else self.file
+
     def error(self, message: str) -> MlxgptError:
         """An error to raise about this row, which names the file and the line."""
-        return MlxgptError(f"{self.file}, line {self.line}: {message}")
+        return MlxgptError(f"{self.place}: {message}")
 
 
 @dataclass(frozen=True)
 class Table:
     columns: Columns
     rows: list[Row]  # at least one
+    held_out: int = 0  # how many of the last rows came from a file to score on
 
     @property
     def digest(self) -> str:
         return digest_of([[row[column] for column in self.columns] for row in self.rows])
 
 
-def read_table(
-    path: str | Path,
-    candidates: Sequence[Columns],
-    *,
-    headerless: Columns | None = None,
-    encoding: str = "utf-8",
-    note: Notify = ignore,
-) -> Table:
-    """Read a file (or `-`) whose columns include those of one of `candidates`.
-
-    Of the candidates that fit, the one with the most columns is taken, and the earlier of equals.
-    `headerless` says what the columns of a CSV or TSV file are when no row names them; without
-    it such a file is an error. So is a row with a missing or blank cell, and a file of no rows.
-    `note` is told what was assumed or left out. Spaces around a CSV or TSV cell are dropped,
-    except in `prompt` and `completion`.
-    """
-    path = str(path)
-    name = files.shown(path)
-    with files.open_text(path, encoding) as text:
-        is_json = files.suffix_of(path) == ".json" or files.holds_json_lines(path, text)
-        lines, size = [], 0
-        for line in files.lines_of(text, name):
-            lines.append(line)
-            if (size := size + len(line)) > CHARACTER_LIMIT:
-                raise MlxgptError(
-                    f"{name} has over {CHARACTER_LIMIT:,} characters, and a table is held in "
-                    "memory. Use a part of it."
-                )
-    if not any(map(str.strip, lines)):
-        raise MlxgptError(f"{name} is empty. Give it one example on each line.")
-    if is_json:
-        table = read_json(lines, name, candidates, note)
-    else:
-        table = read_delimited(lines, name, candidates, headerless, note)
-    if not table.rows:
-        raise MlxgptError(f"{name} has a header but no rows. Give it one example on each line.")
-    return table
-
-
-def is_table(path: str | Path) -> bool:
-    """Whether the file's name says that it holds rows and not running text."""
-    return files.suffix_of(path) in (".csv", ".tsv", ".json", *files.JSON_LINES_SUFFIXES)
-
-
-def read_json(lines: list[str], name: str, candidates: Sequence[Columns], note: Notify) -> Table:
-    objects = list(files.json_rows(lines, name))
-    # From all rows, so that a first row without its label is an error.
-    keys = list(dict.fromkeys(key for _, row in objects for key in row))
-    wanted = best_columns(column_names(keys), candidates)
-    if not wanted:
-        raise missing_columns(name, keys, candidates)
-    names = dict(zip(keys, column_names(keys), strict=True))
-    rows = [
-        make_row(name, line, wanted, [(names[key], value) for key, value in row.items()])
-        for line, row in objects
-    ]
-    note_unused(name, names, wanted, note)
-    return Table(wanted, rows)
-
-
-def read_delimited(
-    lines: list[str],
-    name: str,
-    candidates: Sequence[Columns],
-    headerless: Columns | None,
-    note: Notify,
-) -> Table:
-    stated = delimited.stated_separator(lines[0])
-    if stated:
-        lines[0] = "\n"
-    starts = {s: delimited.first_records(lines, s) for s in stated or delimited.SEPARATORS}
-    headers = [
-        (wanted, separator, line, cells)
-        for separator, found in starts.items()
-        for line, cells in found[: TITLE_ROWS + 1]
-        if (wanted := best_columns(column_names(cells), candidates))
-    ]
-    if not headers:
-        table = read_headerless(lines, name, starts, candidates, headerless)
-        note(f"{name} has no header, so its columns are {', '.join(table.columns)}.")
-        return table
-    wanted, separator, first, header = max(headers, key=lambda h: (len(h[0]), len(h[3]), -h[2]))
-    if first > starts[separator][0][0]:
-        note(f"{name}: the header is on line {first}, and what is above it is left out.")
-    spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:] if cell)
-    if len(header) == 1 and not stated:
-        separator = delimited.NO_SEPARATOR
-    (_, header), *body = delimited.records(
-        lines[first - 1 :], first, separator, name, spaced=spaced
-    )
-    columns = column_names(header)
-    # Files that were joined with `cat` repeat their header.
-    body = [record for record in body if record[1] != header]
-    note_unused(name, dict(zip(header, columns, strict=True)), wanted, note)
-    return Table(wanted, [cells_to_row(name, record, columns, wanted) for record in body])
-
-
-def read_headerless(
-    lines: list[str],
-    name: str,
-    starts: Mapping[str, list[Record]],
-    candidates: Sequence[Columns],
-    wanted: Columns | None,
-) -> Table:
-    def fit(separator: str) -> tuple[int, int]:
-        widths = [sum(1 for cell in cells if cell.strip()) for _, cells in starts[separator]]
-        return widths.count(len(wanted or ())), sum(width > 1 for width in widths)
-
-    # A tab is hardly ever text, so it wins even where commas happen to fit more rows.
-    separator = "\t" if "\t" in starts and fit("\t")[0] else max(starts, key=fit)
-    if not wanted or not fit(separator)[0]:
-        raise missing_columns(
-            name, starts[separator][0][1] if starts[separator] else [], candidates
+def usable_rows(
+    name: str, wanted: Columns, found: Iterable[tuple[int, Cells | str]], note: Notify
+) -> list[Row]:
+    """Leave out totals and a few bad rows, with a note. A string stands for a row's fault."""
+    rows: list[Row] = []
+    totals: list[int] = []
+    faults: list[tuple[int, str]] = []
+    for line, cells in found:
+        try:
+            if isinstance(cells, str):
+                raise Row(name, line, {}).error(cells)
+            if is_total([str(value) for _, value in cells if value not in (None, "")], wanted):
+                totals.append(line)
+            else:
+                rows.append(make_row(name, line, wanted, cells))
+        except MlxgptError as error:
+            faults.append((line, "" if faults else str(error)))
+    labels = Counter(row.cells["label"] for row in rows if isinstance(row.cells.get("label"), str))
+    if lone := {label for label, n in labels.items() if n == 1 and is_total_word(str(label))}:
+        totals += [row.line for row in rows if str(row.cells["label"]) in lone]
+        rows = [row for row in rows if str(row.cells["label"]) not in lone]
+    if len(faults) > MOST_BAD_ROWS * (len(rows) + len(faults)):
+        others = f" {len(faults):,} rows of {len(rows) + len(faults):,} are bad." * (
+            len(faults) > 1
         )
-    found = list(delimited.records(lines, 1, separator, name))
-    if sum(1 for cell in found[0][1] if cell.strip()) < len(wanted):
-        raise Row(name, found[0][0], {}).error(
-            f"this is not a row of {', '.join(wanted)}. Fill it in or, if it is a title, remove "
-            "it or put a header row below it."
-        )
-    if looks_like_header(found, candidates):
-        raise missing_columns(name, found[0][1], candidates)
-    return Table(wanted, [cells_to_row(name, record, wanted, wanted) for record in found])
+        raise MlxgptError(faults[0][1] + others)
+    if faults:
+        lines = lines_in_words([line for line, _ in faults])
+        note(f"Left out {counted(len(faults), 'bad row')} ({lines}). {faults[0][1]}")
+    if totals:
+        note(f"{name}: left out what looks like a total ({lines_in_words(sorted(totals))}).")
+    return rows
 
 
-def looks_like_header(found: list[Record], candidates: Sequence[Columns]) -> bool:
-    """Whether row 1 holds names that we do not know, which must not pass for an example."""
-    (_, first), *rest = found
-    if any(len(cell.split()) > 3 for cell in first):
+def lines_in_words(lines: Sequence[int]) -> str:
+    return f"line{'s' * (len(lines) > 1)} {first_few(list(map(str, lines)), 10)}"
+
+
+def is_total(cells: Sequence[str], wanted: Columns) -> bool:
+    """A word such as Total beside nothing but figures, as a spreadsheet has below its rows."""
+    if not any(map(is_total_word, cells)) or len(wanted) == 1:
         return False
-    if any(column in wanted for column in column_names(first) for wanted in candidates):
-        return True
-    for index, cell in enumerate(first):
-        counts = Counter(cells[index].strip() for _, cells in rest if index < len(cells))
-        # Above a column of labels, a name is the one value that never comes again.
-        labels = all(map(str.isdigit, counts)) or counts.total() >= 2 * len(counts) > 2
-        if counts and labels and cell.strip() not in counts and not cell.strip().isdigit():
-            return True
-    return False
+    return sum(not FIGURE.fullmatch(cell.strip()) for cell in cells if cell.strip()) == 1
 
 
-def column_names(header: Iterable[str]) -> list[str]:
-    names = [files.plain_name(cell) for cell in header]
-    taken = set(names)
-    return [name if ALIASES.get(name, name) in taken else ALIASES[name] for name in names]
+def is_total_word(cell: str) -> bool:
+    return len(cell) < 30 and bool(TOTAL.fullmatch(cell.strip(" :：*")))
 
 
-def best_columns(columns: list[str], candidates: Sequence[Columns]) -> Columns | None:
-    fitting = (wanted for wanted in candidates if set(wanted) <= set(columns))
-    return max(fitting, key=len, default=None)
-
-
-def missing_columns(name: str, found: list[str], candidates: Sequence[Columns]) -> MlxgptError:
-    choices = "; or ".join(", ".join(wanted) for wanted in candidates)
-    return MlxgptError(
-        f"{name} does not name the columns that are needed: it starts with {repr(found)[:200]}. "
-        f"In a header row, or as the fields of JSON Lines, call them {choices}."
-    )
-
-
-def note_unused(name: str, columns: Mapping[str, str], wanted: Columns, note: Notify) -> None:
-    unused = [given.strip() for given, column in columns.items() if column and column not in wanted]
-    if unused:
-        note(f"{name}: not using the columns {repr(unused)[1:-1][:200]}.")
-
-
-def cells_to_row(name: str, record: Record, columns: Sequence[str], wanted: Columns) -> Row:
-    line, cells = record
-    if any(map(str.strip, cells[len(columns) :])):
-        raise Row(name, line, {}).error(
-            f"there are {len(cells)} cells for {len(columns)} columns. If a cell holds the "
-            "separator, put it in quotes."
-        )
-    pairs = zip(columns, cells, strict=False)
-    return make_row(name, line, wanted, [(c, v if c in UNTRIMMED else v.strip()) for c, v in pairs])
-
-
-def make_row(name: str, line: int, wanted: Columns, pairs: Sequence[tuple[str, object]]) -> Row:
+def make_row(name: str, line: int, wanted: Columns, cells: Cells) -> Row:
     row = Row(name, line, {})
     for column in wanted:
-        value, *others = [value for key, value in pairs if key == column] or [None]
+        value, *others = [value for key, value in cells if key == column] or [None]
         if others:
             raise row.error(f"`{column}` is given twice. Rename or remove one of them.")
         if isinstance(value, list) and value:
@@ -259,8 +145,10 @@ def as_text(value: object, column: str, row: Row) -> str:
     # NaN, which is unequal to itself, is how pandas writes a gap.
     if isinstance(value, int | float) and value == value:
         return json.dumps(value)
+    if isinstance(value, str) and SPREADSHEET_ERROR.fullmatch(value.strip()):
+        raise row.error(f"`{column}` is {value.strip()}, a formula's error. Put that right.")
     if isinstance(value, str) and value.strip():
         return value
-    if value and isinstance(value, dict | list):
+    if value and not isinstance(value, str | float):
         raise row.error(f"`{column}` is not text or a number. Give it as text, in quotes.")
     raise row.error(f"`{column}` is missing or blank. Fill it in, or remove the row.")

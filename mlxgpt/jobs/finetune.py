@@ -8,8 +8,9 @@ from pathlib import Path
 from mlxgpt.config import ModelConfig, TrainConfig, require, require_choice
 from mlxgpt.errors import MlxgptError
 from mlxgpt.examples.batches import hold_out
+from mlxgpt.examples.columns import LABELS
 from mlxgpt.examples.labels import label_names
-from mlxgpt.examples.reading import LABELS, read_data
+from mlxgpt.examples.reading import read_data
 from mlxgpt.examples.tables import Row, Table
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.adapt import with_end_of_text, with_labels
@@ -21,6 +22,7 @@ from mlxgpt.messages import Notify, ignore
 from mlxgpt.model.build import new_model
 from mlxgpt.paths import model_name, path_of
 from mlxgpt.planning.auto import BYTES_PER_TOKEN, FEWEST_STEPS
+from mlxgpt.text.duplicates import note_near_duplicates
 from mlxgpt.trainer.job import Data, Job, Recipe, Setup
 from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.settings import DataConfig, Options, Settings, given, sets_length, with_options
@@ -39,7 +41,6 @@ class FinetuneSettings(Settings):
     kind: str
     context: int
     labels: tuple[str, ...] = ()
-    text_field: str = "text"
     lm_weight: float = 0.0
     from_scratch: bool = False
 
@@ -68,12 +69,16 @@ class Finetuning(Recipe[FinetuneSettings]):
     ) -> tuple[FinetuneSettings, Data]:
         if not files:
             raise MlxgptError("Name the files to learn from, or give --resume to go on with a run.")
-        unsettled = FinetuneSettings(DEFAULTS, DataConfig(tuple(files)), "", "labels", context=2)
+        unsettled = FinetuneSettings(
+            DEFAULTS, DataConfig(files=tuple(files)), "", "labels", context=2
+        )
         settings = with_options(unsettled, options)
         data, kind, labels = self.read(settings, note), "text", []
         if isinstance(data, Table):
             kind = "labels" if data.columns == LABELS else "pairs"
             labels = label_names(data.rows) if kind == "labels" else []
+        else:
+            note_near_duplicates(data, note)
         settings = replace(settings, kind=kind, labels=tuple(labels))
         self.base = loaded(self.model, note)  # last, as it may be a long download
         config, name = self.base.gpt.config, lasting_name(self.model or self.base)
@@ -92,8 +97,7 @@ class Finetuning(Recipe[FinetuneSettings]):
         return settings, data
 
     def read(self, settings: FinetuneSettings, note: Notify) -> Data:
-        source = settings.source
-        return read_data(source.files, source.encoding, settings.text_field, note)
+        return read_data(settings.source.files, settings.source, note)
 
     def job(self, setup: Setup[FinetuneSettings]) -> Job:
         settings, base = setup.settings, self.base or self.base_to_resume(setup)
@@ -110,7 +114,7 @@ class Finetuning(Recipe[FinetuneSettings]):
             job = EXAMPLE_JOBS[settings.kind](setup, model, train, held_out)
         else:
             job = text_job(setup, model.network, setup.tokens(model.tokenizer, context), context)
-        return replace(job, default_lr=default_lr(model.config))
+        return replace(job, default_lr=default_lr(model.config), pretrained=True)
 
     def base_to_resume(self, setup: Setup[FinetuneSettings]) -> LanguageModel:
         """A checkpoint has all that is needed, so the model that the run began with may be gone."""
@@ -127,6 +131,8 @@ class Finetuning(Recipe[FinetuneSettings]):
 
 
 def split_examples(table: Table, settings: Settings) -> tuple[list[Row], list[Row]]:
+    if last := settings.source.held_out_rows:
+        return table.rows[:-last], table.rows[-last:]
     return hold_out(table, lambda texts: int(texts * Fraction(str(settings.source.held_out))))
 
 

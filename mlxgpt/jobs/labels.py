@@ -29,7 +29,8 @@ def label_job(
         return texts.batch_of(chosen) | {"labels": labels[chosen]}
 
     def evaluate(at_once: int, last: bool) -> dict[str, float]:
-        return label_scores(labeller(tested, at_once), labels[cut:].tolist()) if held_out else {}
+        right = labels[cut:].tolist()
+        return label_scores(labeller(tested, at_once), right, names) if held_out else {}
 
     return Job(
         model,

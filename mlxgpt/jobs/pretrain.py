@@ -14,8 +14,10 @@ from mlxgpt.planning.forecast import TEXT_PRESETS, step_flops
 from mlxgpt.planning.speed import usable_flops
 from mlxgpt.presets import PRESETS, Preset
 from mlxgpt.sizes import training_flops_per_token
+from mlxgpt.text.corpus import Corpus
 from mlxgpt.text.default import default_text
-from mlxgpt.text.documents import Corpus, scan
+from mlxgpt.text.documents import scan
+from mlxgpt.text.duplicates import note_near_duplicates
 from mlxgpt.tokens.prepare import TokenizerPlan
 from mlxgpt.trainer.job import Job, Recipe, Setup
 from mlxgpt.trainer.machine import Machine
@@ -33,7 +35,6 @@ TIMED_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class PretrainSettings(ScratchSettings):
-    text_field: str = "text"
     bpe_dropout: float = 0.0
     renaming: float = 0.0
     induction_head: bool = False
@@ -51,7 +52,8 @@ class PretrainSettings(ScratchSettings):
 
 
 class Pretraining(Recipe[PretrainSettings]):
-    command, settings_type, not_options = "train", PretrainSettings, ("family", "classes")
+    command, settings_type = "train", PretrainSettings
+    not_options = ("family", "classes", "columns", "label_folders")
 
     def begin(
         self, files: Sequence[str], options: Options, machine: Machine, note: Notify
@@ -67,6 +69,7 @@ class Pretraining(Recipe[PretrainSettings]):
         options = {**options, "files": tuple(files) or (str(default_text(note).absolute()),)}
         settings = with_options(settings, {"files": options["files"]})
         corpus, training = self.read(settings, note), settings.training
+        note_near_duplicates(corpus, note)
         if name == "auto":
             return automatic_settings(corpus.byte_count, options, machine, note), corpus
         steps = steps_for_text(corpus.byte_count, training.batch_size * settings.model.context)
@@ -76,8 +79,7 @@ class Pretraining(Recipe[PretrainSettings]):
         return settings, corpus
 
     def read(self, settings: PretrainSettings, note: Notify) -> Corpus:
-        source = settings.source
-        return scan(source.files, source.encoding, settings.text_field, note)
+        return scan(settings.source.files, settings.source, note, to_train=True)
 
     def job(self, setup: Setup[PretrainSettings]) -> Job:
         settings = setup.settings

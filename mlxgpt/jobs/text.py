@@ -9,12 +9,14 @@ import numpy as np
 
 from mlxgpt.config import ModelDetails
 from mlxgpt.evaluation.baseline import xz_bits_per_byte
-from mlxgpt.evaluation.held_out import text_scores
+from mlxgpt.evaluation.held_out import by_source, text_scores
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.model.gpt import Model
 from mlxgpt.model.loss import next_token_loss
+from mlxgpt.text.files import shown
 from mlxgpt.tokens.bpe_dropout import with_bpe_dropout
 from mlxgpt.tokens.folder import Tokens
+from mlxgpt.tokens.mixture import mixed_batches
 from mlxgpt.tokens.renaming import with_renaming
 from mlxgpt.tokens.windows import scoring_batches, window_batches
 from mlxgpt.trainer.events import TrainResult
@@ -40,7 +42,12 @@ def text_job(
     documents = np.any(tokens.train[:1_000_000] == tokenizer.end_of_text)
     start = (documents and tokenizer.end_of_text) or tokenizer.encode("\n")[0]
     model = LanguageModel(network, tokenizer, details=ModelDetails(start, context))
-    batch_at = window_batches(tokens.train, model.context, training.batch_size, training.seed)
+    source, sizes = setup.settings.source, (model.context, training.batch_size, training.seed)
+    if source.mix:
+        batch_at = mixed_batches([train for train, _ in tokens.sources], source.mix, *sizes)
+    else:
+        batch_at = window_batches(tokens.train, *sizes)
+    limit_each = HELD_OUT_LIMIT // max(len(tokens.sources), 1)
     batch_at = with_renaming(batch_at, tokens, renaming, training.seed)
     score = scorer(network, next_token_loss, setup.world)
 
@@ -50,9 +57,18 @@ def text_job(
             return text_scores(score, batches, tokenizer) if len(ids) else {}
 
         scores = scores_on(tokens.held_out, HELD_OUT_LIMIT)
+        scores |= by_source(scores_on(held_out, limit_each) for _, held_out in tokens.sources)
         if last:
             scores["train_loss"] = scores_on(tokens.train, TRAIN_LIMIT)["loss"]
         return scores
+
+    def passes(total: float) -> list[str]:
+        shares = [weight / sum(source.mix) for weight in source.mix]
+        return [
+            f"Source {n + 1:<2} {share:.1%} of the rows, {total * share / len(train):,.2f} passes "
+            f"over {len(train):,} tokens: {shown(source.files[n])}"
+            for n, (share, (train, _)) in enumerate(zip(shares, tokens.sources, strict=True))
+        ]
 
     def finish(result: TrainResult) -> TrainResult:
         """Add a sample, and the score of a compressor that the model ought to beat."""
@@ -67,8 +83,9 @@ def text_job(
         next_token_loss,
         with_bpe_dropout(batch_at, tokenizer, bpe_dropout, training.seed),
         evaluate,
-        evaluation_tokens=min(len(tokens.held_out), HELD_OUT_LIMIT),
+        evaluation_tokens=min(len(tokens.held_out), HELD_OUT_LIMIT) * (2 if source.mix else 1),
         longest=model.context,
         sample=lambda: model.generate(max_tokens=40, seed=0),
         finish=finish,
+        passes=passes,
     )

@@ -40,19 +40,21 @@ from mlxgpt.trainer.settings import (
 )
 
 TRANSLATORS = tuple(name for name in PRESETS if PRESETS[name].model.family == "transformer")
+FOR_TEXT = ("text_field", "verbatim", "include", "exclude", "encoding_of")
 SCORED_PAIRS = 2000  # at most, at each evaluation
 MOST_PASSES = 30  # beyond these, a preset's steps only memorise the pairs
 
 
 class Translating(Recipe[ScratchSettings]):
-    command, settings_type, not_options = "translate train", ScratchSettings, ("family", "classes")
+    command, settings_type = "translate train", ScratchSettings
+    not_options = ("family", "classes", "mix", "held_out_from", "label_folders", *FOR_TEXT)
 
     def begin(
         self, files: Sequence[str], options: Options, machine: Machine, note: Notify
     ) -> tuple[ScratchSettings, Table]:
         name = options.get("preset") or TRANSLATORS[0]
         require_choice("preset", name, TRANSLATORS)
-        preset, source = PRESETS[name], DataConfig(tuple(files), held_out=0.02)
+        preset, source = PRESETS[name], DataConfig(files=tuple(files), held_out=0.02)
         settings = ScratchSettings(preset.training, source, preset.model, name, preset.split)
         settings = with_options(settings, scaled_to_width(preset, {**options, "preset": name}))
         require("vocab_size", settings.model.vocab_size, 256 + len(SPECIAL_TOKENS))
@@ -67,7 +69,7 @@ class Translating(Recipe[ScratchSettings]):
         return settings, table
 
     def read(self, settings: ScratchSettings, note: Notify) -> Table:
-        return read_pairs(settings.source.files, settings.source.encoding, note)
+        return read_pairs(settings.source.files, settings.source, note)
 
     def job(self, setup: Setup[ScratchSettings]) -> Job:
         settings, table, note = setup.settings, cast(Table, setup.data), setup.note

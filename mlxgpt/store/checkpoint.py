@@ -29,6 +29,7 @@ class Progress:
     finished: bool = False
     run: str = ""  # its id
     length: tuple[float | None, ...] = ()  # the steps and the minutes that were asked for
+    initial_scores: dict[str, float] | None = None  # held out, before any fine-tuning
 
 
 @dataclass(frozen=True)

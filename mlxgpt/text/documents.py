@@ -1,139 +1,124 @@
-"""Read text once into a `Corpus`: its distinct documents, decoded and laid end to end."""
+"""Read files, folders and archives once, into a `Corpus`, and say what was left out."""
 
-import hashlib
-import tempfile
-import weakref
-from array import array
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from mlxgpt.errors import MlxgptError
-from mlxgpt.messages import Notify, counted, ignore
-from mlxgpt.text import files
-from mlxgpt.text.sources import Tally, documents_in, find_files
+from mlxgpt.messages import Notify, counted, first_few, ignore
+from mlxgpt.text import archives, files
+from mlxgpt.text.corpus import Corpus, document_name
+from mlxgpt.text.finding import Finder, Found
+from mlxgpt.text.options import Reading
+from mlxgpt.text.skipping import UnusableFile
+from mlxgpt.text.sources import Reader
 
-SAMPLE_BYTES = 4_000_000
-SAMPLE_PIECES = 500
-
-
-class Corpus:
-    """Documents as UTF-8 in one nameless temporary file, which even kill -9 cannot leave behind.
-
-    With that copy, any stretch of a pipe or a gzipped file can be read at once, and a file that
-    is edited meanwhile cannot make the tokens disagree with the digest.
-    """
-
-    def __init__(self) -> None:
-        self.ends = array("q")  # where each document ends, in bytes
-        self._hash = hashlib.sha256()
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, discard, self._file.close)
-
-    @property
-    def byte_count(self) -> int:
-        return self.ends[-1] if self.ends else 0
-
-    @property
-    def digest(self) -> str:
-        """A SHA-256 of the documents alone: file names, encodings and line ends play no part."""
-        return self._hash.hexdigest()
-
-    def sample(self, stop: int | None = None, limit: int = SAMPLE_BYTES) -> Iterator[str]:
-        """Yield the text before byte `stop`, or about `limit` bytes spread evenly over it."""
-        stop = self.byte_count if stop is None else stop
-        spans = [(0, stop)]
-        if stop > limit:
-            starts = (stop * piece // SAMPLE_PIECES for piece in range(SAMPLE_PIECES))
-            spans = [(start, start + limit // SAMPLE_PIECES) for start in starts]
-        for start, end in spans:
-            for part in self.parts(self.character_start(start), self.character_start(end)):
-                yield self.read(*part)
-
-    def parts(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        """Divide a range of bytes where documents end."""
-        document = bisect_right(self.ends, start)
-        while start < stop:
-            end = min(self.ends[document], stop)
-            yield start, end
-            start, document = end, document + 1
-
-    def read(self, start: int, stop: int) -> str:
-        self._file.seek(start)
-        return self._file.read(stop - start).decode()
-
-    def character_start(self, position: int) -> int:
-        """Step back from a byte to the first byte of its character."""
-        self._file.seek(position)
-        byte = self._file.read(1) if position < self.byte_count else b""
-        return self.character_start(position - 1) if b"\x80" <= byte <= b"\xbf" else position
-
-    def _add(self, blocks: Iterable[str], seen: set[bytes]) -> str | None:
-        """Append a document, or take it back and say why."""
-        start = end = self.byte_count
-        content, blank = hashlib.sha256(), True
-        for block in blocks:
-            blank = blank and not block.strip()
-            encoded = block.encode()
-            content.update(encoded)
-            end += self._write(encoded)
-        # 96 bits keep the set small, and billions of documents still do not collide.
-        key = content.digest()[:12]
-        if blank or key in seen:
-            self._file.seek(start)
-            return "empty" if blank else "duplicate"
-        seen.add(key)
-        self.ends.append(end)
-        self._hash.update(content.digest())
-        return None
-
-    def _write(self, encoded: bytes) -> int:
-        with files.writing_a_copy():
-            self._file.write(encoded)
-            self._file.flush()
-        return len(encoded)
-
-
-def discard(close: Callable[[], None]) -> None:
-    # Closing tries once more to write what a full disk refused.
-    with suppress(OSError):
-        close()
+USUAL = Reading()
 
 
 def scan(
     paths: Sequence[str | Path],
-    encoding: str = "utf-8",
-    text_field: str = "text",
+    reading: Reading = USUAL,
     note: Notify = ignore,
+    *,
+    to_train: bool = False,
 ) -> Corpus:
-    """Read files, folders and `-` (standard input), dropping empty and repeated documents."""
-    corpus, used, skipped = Corpus(), Tally(), Tally()
-    seen: set[bytes] = set()
-    for path in find_files(paths, skipped):
-        before, found = len(corpus.ends), False
-        try:
-            with files.open_text(path, encoding) as text:
-                for document in documents_in(text, path, text_field):
-                    found = True
-                    if fault := corpus._add(document.blocks, seen):
-                        skipped.add(f"{fault} {document.kind}", document.name)
-        except files.BinaryFileError:
-            skipped.add("binary file", files.shown(path))
-            continue
-        if len(corpus.ends) > before:
-            used.add("file", files.shown(path))
-        elif not found:
-            skipped.add("empty file", files.shown(path))
+    """Read files, folders and `-` (standard input), dropping empty and repeated documents.
 
-    skips = [f"Skipped {phrase}." for phrase in skipped.phrases()]
-    if not corpus.ends:
+    With `to_train`, a folder of train and valid files keeps them apart.
+    """
+    scanner = Scanner(reading)
+    corpus, tally, finder = scanner.corpus, scanner.corpus.tally, scanner.finder
+    for path, found in [(path, finder.files_in(path)) for path in paths]:
+        first, alone = len(corpus), to_train and len(paths) == 1
+        found, held_out = finder.held_out_files(found) if alone else (found, [])
+        for file in [*found, *held_out]:
+            if held_out and file is held_out[0]:
+                corpus.first_held_out = len(corpus)
+            scanner.read_file(file)
+        corpus.sources.append((files.shown(path), range(first, len(corpus))))
+    if failures := scanner.undecoded:
+        raise failures[0][1] if len(paths) == 1 and failures[0][0].given else all_named(failures)
+
+    remarks = [*tally.remark_lines(), *finder.unused_globs()]
+    if not len(corpus):
         where = files.shown(paths[0]) if len(paths) == 1 else "what was named"
-        remedy = "Name a file that holds plain text, or a folder of them."
-        raise MlxgptError(" ".join([f"There is no text in {where}.", *skips, remedy]))
-    size = counted(corpus.byte_count, "byte")
-    if len(corpus.ends) > used.counts["file"]:
-        size += f" in {counted(len(corpus.ends), 'document')}"
-    for line in [f"Read {size} from {used.phrases()[0]}.", *skips]:
+        remedy = "Name a file that holds text, or a folder of them."
+        lines = [f"There is no text in {where}.", *tally.skip_lines(), *remarks, remedy]
+        raise MlxgptError(" ".join(lines))
+    if (field := scanner.reader.field).chosen and not field.used:
+        remarks.append(f"--text-field is not used: no file has a field {field.name!r}.")
+    size, names = counted(corpus.byte_count, "byte"), [name for name, _ in corpus.files]
+    if len(corpus) > len(names):
+        size += f" in {counted(len(corpus), 'document')}"
+    note(f"Read {size} from {counted(len(names), 'file')} ({first_few(names)}).")
+    for line in [*tally.skip_lines(), *remarks]:
         note(line)
     return corpus
+
+
+class Scanner:
+    def __init__(self, reading: Reading) -> None:
+        self.corpus = Corpus()
+        self.tally = self.corpus.tally
+        self.finder, self.reader = Finder(reading, self.tally), Reader(reading, self.tally)
+        self.seen: set[bytes] = set()
+        self.undecoded: list[tuple[Found, files.WrongEncoding]] = []
+
+    def read_file(self, file: Found) -> None:
+        with self.going_on_after(file), files.open_bytes(file.path) as packed:
+            if not file.key.lower().endswith(".zip"):
+                self.add(file, archives.decompressed(packed, file.name))
+                return
+            archive = archives.open_zip(packed, file.name)
+            for member in archives.members_of(archive):
+                below = f"/{member.filename}"
+                inner = Found(f"{file.path}{below}", file.root, file.key + below)
+                if self.finder.keeps(inner):
+                    with self.going_on_after(inner):
+                        self.add(inner, archives.open_member(archive, member, inner.name))
+
+    @contextmanager
+    def going_on_after(self, file: Found) -> Iterator[None]:
+        """Record a file that cannot be read, unless some of it is in the corpus already."""
+        before = len(self.corpus)
+        try:
+            yield
+        except files.WrongEncoding as error:
+            self.undecoded.append((file, error))
+        except UnusableFile as error:
+            if len(self.corpus) > before:
+                raise
+            self.tally.skip(error.kind, file.name, error.remedy)
+
+    def add(self, file: Found, binary: IO[bytes]) -> None:
+        corpus, first, found = self.corpus, len(self.corpus), False
+        with self.reader.documents(file, binary, self.finder.encoding_of(file)) as documents:
+            for place, blocks in documents:
+                found = True
+                if fault := corpus.add(blocks, place, self.seen):
+                    kind = f"{fault} {'row' if place else 'file'}"
+                    self.tally.skip(kind, document_name(file.name, place))
+        if len(corpus) > first:
+            corpus.files.append((file.name, range(first, len(corpus))))
+        elif not found:
+            self.tally.skip("empty file", file.name)
+
+
+def all_named(failures: list[tuple[Found, files.WrongEncoding]]) -> MlxgptError:
+    """It names every file, with options that can be pasted."""
+
+    def option(name: str, values: list[str]) -> str:
+        return "  " + " ".join(f"{name} {shlex.quote(value)}" for value in values)
+
+    named = [f"{file.glob}={error.stated or 'cp1252'}" for file, error in failures]
+    lines = [error.fault for _, error in failures]
+    lines += [
+        "Name the encoding, such as cp1252 (Western Windows), cp932 (Japanese Windows) or utf-16:",
+        option("--encoding-of", named),
+        "--encoding names it for every file. Or leave out what does not decode:",
+        option("--exclude", [file.glob for file, _ in failures]),
+    ]
+    return MlxgptError("\n".join(lines))

@@ -1,29 +1,40 @@
 """Open a user's file as text, and turn what can go wrong into errors that name it."""
 
 import codecs
-import gzip
 import io
-import json
+import math
 import shutil
 import sys
 import tempfile
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO
 
 from mlxgpt.errors import MlxgptError
 from mlxgpt.paths import path_of, writing
+from mlxgpt.text import archives
+from mlxgpt.text.options import require_encoding
+from mlxgpt.text.skipping import UnusableFile
 
 STANDARD_INPUT = "-"
-JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 HEAD_BYTES = 8192
 LINE_LIMIT = 32_000_000  # characters in one row, which has to be held whole
 
+_pipe_copies: ContextVar[dict[str, IO[bytes]]] = ContextVar("pipe_copies")
 
-class BinaryFileError(MlxgptError):
-    """The file is not text in any encoding. Among other files, it is skipped."""
+
+class WrongEncoding(MlxgptError):
+    """`fault` names the file. `stated` is the encoding that its first bytes show, if any."""
+
+    def __init__(self, fault: str, stated: str = "") -> None:
+        remedy = (
+            "Name its encoding with --encoding, for example cp932 (Japanese Windows), cp1252 "
+            "(Western Windows), utf-16 or utf-8."
+        )
+        super().__init__(f"{fault} {f'Try --encoding {stated}.' if stated else remedy}")
+        self.fault, self.stated = fault, stated
 
 
 def shown(path: str | Path) -> str:
@@ -35,42 +46,71 @@ def shown(path: str | Path) -> str:
 
 def suffix_of(path: str | Path) -> str:
     """The suffix that tells the format: `.jsonl` for `Notes.JSONL.gz`."""
-    return Path(str(path).lower().removesuffix(".gz")).suffix
+    name = Path(str(path).lower())
+    return name.with_suffix("").suffix if name.suffix in archives.SUFFIXES else name.suffix
 
 
 @contextmanager
 def open_text(path: str | Path, encoding: str) -> Iterator[IO[str]]:
-    """Open a file or `-`, gzipped or not, as seekable text with no BOM and only LF line ends."""
-    try:
-        "".encode(encoding)
-    except (LookupError, ValueError):
-        raise MlxgptError(
-            f"{encoding!r} is not a text encoding. Give --encoding a name such as utf-8, utf-16, "
-            "cp932 or cp1252."
-        ) from None
+    """Open a file or `-`, compressed or not, as seekable text with no BOM and only LF line ends."""
+    with open_content(path) as binary, decoded(binary, shown(path), encoding) as text:
+        yield text
+
+
+@contextmanager
+def open_content(path: str | Path) -> Iterator[IO[bytes]]:
+    """A file's bytes once decompressed, or those of the only file in a zip."""
     name = shown(path)
+    with open_bytes(path) as packed:
+        if not str(path).lower().endswith(".zip"):
+            yield archives.decompressed(packed, name)
+            return
+        archive = archives.open_zip(packed, name)
+        if len(members := archives.members_of(archive)) != 1:
+            remedy = "Unpack it, and name the file to read."
+            raise UnusableFile("zip", f"{name} holds {len(members):,} files.", remedy)
+        yield archives.open_member(archive, members[0], name)
+
+
+@contextmanager
+def decoded(binary: IO[bytes], name: str, encoding: str) -> Iterator[IO[str]]:
+    require_encoding(encoding)
+    check_head(binary.read(HEAD_BYTES), name, encoding)
+    binary.seek(0)
+    text = io.TextIOWrapper(binary, encoding)
     try:
-        with ExitStack() as stack:
-            binary = open_bytes(path, stack)
-            check_head(binary.read(HEAD_BYTES), name, encoding)
-            binary.seek(0)
-            text = stack.enter_context(io.TextIOWrapper(binary, encoding))
-            if text.read(1) != "\ufeff":
-                text.seek(0)
-            yield text
+        if text.read(1) != "\ufeff":
+            text.seek(0)
+        yield text
     except UnicodeError as error:
         # One stray byte in a long file is found by what stands before it.
         near = ""
         if isinstance(error, UnicodeDecodeError):
             near = f" (at the end of {error.object[max(0, error.start - 20) : error.end]!r})"
-        raise MlxgptError(
-            f"{name} is not {encoding} text{near}. Name its encoding with --encoding, for "
-            "example cp932 (Japanese Windows), cp1252 (Western Windows), utf-16 or utf-8."
-        ) from error
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise MlxgptError(
-            f"{name} is a damaged gzip file ({error}). Copy or download it again."
-        ) from error
+        raise WrongEncoding(f"{name} is not {encoding} text{near}.") from error
+    finally:
+        text.detach()  # Whoever opened `binary` closes it.
+
+
+@contextmanager
+def open_bytes(path: str | Path) -> Iterator[IO[bytes]]:
+    """A file as it is stored. A pipe is copied first, so that it is seekable too."""
+    name, copies = shown(path), _pipe_copies.get(None)
+    try:
+        with ExitStack() as stack:
+            if not (binary := (copies or {}).get(str(path))):
+                piped = path == STANDARD_INPUT
+                binary = (
+                    standard_input() if piped else stack.enter_context(path_of(path).open("rb"))
+                )
+                if piped or not binary.seekable():
+                    binary = copy_of(binary)
+                    if copies is None:
+                        stack.enter_context(binary)
+                    else:
+                        copies[str(path)] = binary
+            binary.seek(0)
+            yield binary
     except FileNotFoundError as error:
         raise MlxgptError(f"{name} does not exist. Check the name and the folder.") from error
     except OSError as error:
@@ -79,27 +119,35 @@ def open_text(path: str | Path, encoding: str) -> Iterator[IO[str]]:
         ) from error
 
 
+@contextmanager
+def rereading_pipes() -> Iterator[None]:
+    """Within this, a pipe can be opened again: first to see what it holds, then to read it."""
+    token = _pipe_copies.set(copies := dict[str, IO[bytes]]())
+    try:
+        yield
+    finally:
+        _pipe_copies.reset(token)
+        for copy in copies.values():
+            copy.close()
+
+
+def standard_input() -> IO[bytes]:
+    if sys.stdin is None:
+        raise MlxgptError("Standard input is closed. Name a file, or pipe the text in.")
+    return sys.stdin.buffer
+
+
+def copy_of(pipe: IO[bytes]) -> IO[bytes]:
+    with writing_a_copy(), ExitStack() as on_failure:
+        copy = on_failure.enter_context(tempfile.TemporaryFile())
+        shutil.copyfileobj(pipe, copy)
+        copy.flush()
+        on_failure.pop_all()
+    return copy
+
+
 def writing_a_copy() -> AbstractContextManager[None]:
     return writing(f"a working copy of the text in {tempfile.gettempdir()}", "set TMPDIR")
-
-
-def open_bytes(path: str | Path, stack: ExitStack) -> IO[bytes]:
-    binary: IO[bytes]
-    if path == STANDARD_INPUT:
-        if sys.stdin is None:
-            raise MlxgptError("Standard input is closed. Name a file, or pipe the text in.")
-        binary = sys.stdin.buffer
-    else:
-        binary = stack.enter_context(path_of(path).open("rb"))
-    if path == STANDARD_INPUT or not binary.seekable():
-        with writing_a_copy():
-            copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            shutil.copyfileobj(binary, copy)
-        binary = copy
-        binary.seek(0)
-    is_gzip = binary.read(2) == b"\x1f\x8b"
-    binary.seek(0)
-    return cast(IO[bytes], gzip.GzipFile(fileobj=binary, mode="rb")) if is_gzip else binary
 
 
 def check_head(head: bytes, name: str, encoding: str) -> None:
@@ -113,9 +161,10 @@ def check_head(head: bytes, name: str, encoding: str) -> None:
     else:
         wide = [codec for codec in ("utf-16-le", "utf-16-be") if reads_as_words(head, codec)]
     if not wide:
-        raise BinaryFileError(f"{name} is a binary file, or has NUL bytes. Save it as plain text.")
+        fault = f"{name} is a binary file, or has NUL bytes. Save it as plain text."
+        raise UnusableFile("binary file", fault)
     if not any(codecs.lookup(encoding).name.startswith(codec) for codec in wide):
-        raise MlxgptError(f"{name} is not {encoding} text. Try --encoding {wide[0]}.")
+        raise WrongEncoding(f"{name} is not {encoding} text.", wide[0])
 
 
 def reads_as_words(head: bytes, encoding: str) -> bool:
@@ -125,8 +174,8 @@ def reads_as_words(head: bytes, encoding: str) -> bool:
     return any(map(str.isascii, text)) and letters.isprintable() and "\ufffd" not in letters
 
 
-def lines_of(text: IO[str], name: str) -> Iterator[str]:
-    """Yield the lines, refusing one that is too long before it fills the memory."""
+def lines_of(text: IO[str], name: str, enough: float = math.inf) -> Iterator[str]:
+    """Yield lines until they hold `enough` characters. One that is too long is refused."""
     for number, line in enumerate(iter(lambda: text.readline(LINE_LIMIT + 1), ""), 1):
         if len(line) > LINE_LIMIT:
             raise MlxgptError(
@@ -134,50 +183,5 @@ def lines_of(text: IO[str], name: str) -> Iterator[str]:
                 "Split it into several."
             )
         yield line
-
-
-def json_rows(lines: Iterable[str], name: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield the line number and the object of each row of a JSON Lines file."""
-    for number, line in enumerate(lines, 1):
-        # Files that were joined with `cat` keep their BOMs.
-        line = line.lstrip("\ufeff")
-        if not line.strip():
-            continue
-        try:
-            row = json.loads(line)
-            if "\\ud" in line or "\\uD" in line:
-                json.dumps(row, ensure_ascii=False).encode()
-        except UnicodeEncodeError:
-            fault = "an escape stands for half of a character (a lone surrogate)"
-        except (ValueError, RecursionError) as error:
-            fault = f"this is not JSON ({getattr(error, 'msg', 'too deep or too long')})"
-        else:
-            if isinstance(row, dict):
-                yield number, row
-                continue
-            fault = "this is not a JSON object"
-        if line.startswith("["):
-            fault = "this starts a JSON list, which `jq -c '.[]'` turns into JSON Lines"
-        raise MlxgptError(
-            f"{name}, line {number}: {fault}. Each line must hold one object, such as "
-            '{"text": "Hello"}.'
-        )
-
-
-def holds_json_lines(path: str | Path, text: IO[str], field: str | None = None) -> bool:
-    """Go by the suffix. Where that does not tell, ask if line 1 is an object (with `field`)."""
-    if suffix_of(path) not in (".json", ""):
-        return suffix_of(path) in JSON_LINES_SUFFIXES
-    start = text.tell()
-    line = text.readline(LINE_LIMIT)
-    text.seek(start)
-    try:
-        row = json.loads(line)
-    except (ValueError, RecursionError):
-        return False
-    return isinstance(row, dict) and (field is None or plain_name(field) in map(plain_name, row))
-
-
-def plain_name(name: str) -> str:
-    """A field's or column's name, without the differences that its author did not mean."""
-    return "_".join(name.casefold().replace("-", " ").split())
+        if (enough := enough - len(line)) <= 0:
+            return

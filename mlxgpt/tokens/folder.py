@@ -26,6 +26,7 @@ class TokensManifest(Manifest):
     tokenizer_sha256: str
     train_sha256: str
     held_out_sha256: str
+    sources: tuple[tuple[int, ...], ...] | None = None  # in a mixture, each one's tokens a side
 
     @staticmethod
     def checksum(record: Json) -> Json:
@@ -45,6 +46,7 @@ class Tokens:
     train_bytes: int
     held_out_bytes: int
     tokenizer: Tokenizer
+    sources: tuple[tuple[np.ndarray, np.ndarray], ...] = ()  # in a mixture, each one's two sides
 
     @classmethod
     def open(cls, folder: Path) -> "Tokens":
@@ -56,7 +58,14 @@ class Tokens:
         except TokenizerError as error:
             raise Damaged(str(error)) from error
         train, held_out = (map_ids(path, tokenizer.vocab_size) for path in paths)
-        return cls(train, held_out, manifest.train_bytes, manifest.held_out_bytes, tokenizer)
+        sizes, counts = (manifest.train_bytes, manifest.held_out_bytes), manifest.sources
+        if not counts:
+            return cls(train, held_out, *sizes, tokenizer)
+        ends = np.cumsum(counts, axis=0) if {*map(len, counts)} == {2} else np.zeros((1, 2), int)
+        if ends[-1].tolist() != [len(train), len(held_out)]:
+            raise Damaged(f"{folder / manifest.FILE} does not fit its ids.")
+        parts = np.split(train, ends[:-1, 0]), np.split(held_out, ends[:-1, 1])
+        return cls(train, held_out, *sizes, tokenizer, tuple(zip(*parts, strict=True)))
 
 
 def map_ids(path: Path, vocab_size: int) -> np.ndarray:

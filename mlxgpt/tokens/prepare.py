@@ -1,13 +1,11 @@
-"""Split a corpus, learn its tokenizer, and write its ids to a folder, or reuse an earlier one."""
+"""Learn a corpus's tokenizer and write its ids to a folder, or reuse an earlier one."""
 
-import math
 import os
 import shutil
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import asdict, dataclass
-from fractions import Fraction
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +15,10 @@ from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import Notify, ignore
 from mlxgpt.paths import writing
 from mlxgpt.records import Damaged, describe_file, digest_of
-from mlxgpt.text.documents import SAMPLE_BYTES, Corpus
+from mlxgpt.text.corpus import SAMPLE_BYTES, Corpus, Span
 from mlxgpt.text.files import shown
 from mlxgpt.tokens.folder import FILES, HELD_OUT, TOKENIZER, TRAIN, Tokens, TokensManifest, id_type
+from mlxgpt.tokens.split import Sides, size_of, split_corpus, training_sample
 from mlxgpt.tokens.worker import Chunk
 from mlxgpt.tokens.workers import core_count, encode_chunks
 from tokenizer import END_OF_TEXT, Tokenizer, TokenizerError
@@ -44,26 +43,26 @@ def prepare_tokens(
     folder: Path,
     tokenizer: Tokenizer | TokenizerPlan,
     *,
-    held_out: float = 0.1,
+    held_out: float | Sequence[Sides] = 0.1,
     reuse: Iterable[Path] = (),
     overwrite: bool = False,
     note: Notify = ignore,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Tokens:
-    """Encode `corpus` into `folder`, holding out the last fraction `held_out` of its bytes.
+    """Encode `corpus` into `folder`, holding out the end of it or what `split_corpus` chose.
 
     A plan's tokenizer learns from the training part only. Tokens of the same text and settings
     are taken from `folder` itself or from a folder in `reuse`, if they verify. Whole tokens of
     anything else in `folder` stay, unless `overwrite`. `progress` is given bytes done and in all.
     """
-    cut = split_point(corpus, held_out)
-    recipe = digest_of([corpus.digest, cut, describe(tokenizer)])
+    split = held_out if isinstance(held_out, Sequence) else split_corpus(corpus, held_out)
+    recipe = digest_of([corpus.digest, describe_split(split), describe(tokenizer)])
     with writing(shown(folder)):
         tokens = reuse_tokens(folder, recipe, reuse, overwrite, note)
         if tokens is None:
-            learned = learn_tokenizer(corpus, cut, tokenizer, note)
+            learned = learn_tokenizer(corpus, split, tokenizer, note)
             try:
-                write_tokens(corpus, cut, learned, folder, recipe, note, progress)
+                write_tokens(corpus, split, learned, folder, recipe, note, progress)
             except BaseException:
                 clear(folder)  # On a full disk, this frees the space again.
                 raise
@@ -76,15 +75,13 @@ def prepare_tokens(
     return tokens
 
 
-def split_point(corpus: Corpus, held_out: float) -> int:
-    """The byte at which the held-out text starts."""
-    # In floating point, a tenth of 30 is a little more than 3.
-    size = math.ceil(corpus.byte_count * Fraction(str(held_out)))
-    cut = corpus.byte_count - size
-    # Documents stay whole where that changes neither part by more than a tenth.
-    after = bisect_left(corpus.ends, cut)
-    nearest = min(corpus.ends[max(after - 1, 0) : after + 1], key=lambda end: abs(end - cut))
-    return nearest if 10 * abs(nearest - cut) <= min(size, cut) else corpus.character_start(cut)
+def describe_split(split: Sequence[Sides]) -> object:
+    """Where just the end is held out, that is the byte at which it starts, as in format 1."""
+    first, *others = split
+    cut = size_of(first.train)
+    if not others and first.train == [(0, cut)]:
+        return cut
+    return [[sides.train, sides.held_out] for sides in split]
 
 
 def describe(tokenizer: Tokenizer | TokenizerPlan) -> object:
@@ -140,16 +137,20 @@ def clear(folder: Path) -> None:
 
 
 def learn_tokenizer(
-    corpus: Corpus, cut: int, plan: Tokenizer | TokenizerPlan, note: Notify
+    corpus: Corpus, split: Sequence[Sides], plan: Tokenizer | TokenizerPlan, note: Notify
 ) -> Tokenizer:
     if not isinstance(plan, TokenizerPlan):
         return plan
-    part = f"a {SAMPLE_BYTES / 1e6:g} MB sample of " if cut > SAMPLE_BYTES else ""
+    sampled = any(size_of(sides.train) > SAMPLE_BYTES // len(split) for sides in split)
+    part = "a sample of " * sampled
     note(f"Learning a vocabulary of {plan.vocab_size:,} tokens from {part}the training text.")
     special_tokens = [END_OF_TEXT] if plan.end_of_text else []
     try:
         return Tokenizer.train(
-            corpus.sample(cut), plan.vocab_size, split=plan.split, special_tokens=special_tokens
+            training_sample(corpus, split),
+            plan.vocab_size,
+            split=plan.split,
+            special_tokens=special_tokens,
         )
     except TokenizerError as error:
         raise MlxgptError(str(error)) from error
@@ -157,7 +158,7 @@ def learn_tokenizer(
 
 def write_tokens(
     corpus: Corpus,
-    cut: int,
+    split: Sequence[Sides],
     tokenizer: Tokenizer,
     folder: Path,
     recipe: str,
@@ -170,21 +171,26 @@ def write_tokens(
     sizes = {TRAIN: 0, HELD_OUT: 0}
     total = corpus.byte_count
     progress(0, total)
-    for name, start, stop in ((TRAIN, 0, cut), (HELD_OUT, cut, total)):
-        processes = min(core_count(), PROCESS_LIMIT, (stop - start) // BYTES_PER_PROCESS)
-        chunks = chunks_of(corpus, start, stop, tokenizer, note)
-        with (
-            closing(encode_chunks(tokenizer, chunks, processes)) as results,
-            (folder / name).open("wb") as file,
-        ):
-            for result in results:
-                ids = np.frombuffer(result, np.uint32)
-                file.write(ids.astype(id_type(tokenizer.vocab_size)).tobytes())
-                sizes[name] += int(lengths[ids].sum())
-                progress(min(start + sizes[name], stop), total)
+    counts: dict[str, list[int]] = {TRAIN: [], HELD_OUT: []}  # of each source's tokens
+    for name, side in ((TRAIN, "train"), (HELD_OUT, "held_out")):
+        with (folder / name).open("wb") as file:
+            for spans in (getattr(sides, side) for sides in split):
+                processes = min(core_count(), PROCESS_LIMIT, size_of(spans) // BYTES_PER_PROCESS)
+                chunks = chunks_of(corpus, spans, tokenizer, note)
+                counts[name].append(0)
+                with closing(encode_chunks(tokenizer, chunks, processes)) as results:
+                    for result in results:
+                        ids = np.frombuffer(result, np.uint32)
+                        file.write(ids.astype(id_type(tokenizer.vocab_size)).tobytes())
+                        counts[name][-1] += len(ids)
+                        sizes[name] += int(lengths[ids].sum())
+                        progress(min(sum(sizes.values()), total), total)
     tokenizer.save(folder / TOKENIZER)
     digests = (describe_file(folder / name)["sha256"] for name in FILES)
-    seal(folder, TokensManifest(corpus.digest, recipe, sizes[TRAIN], sizes[HELD_OUT], *digests))
+    manifest = TokensManifest(corpus.digest, recipe, sizes[TRAIN], sizes[HELD_OUT], *digests)
+    if len(split) > 1:
+        manifest = replace(manifest, sources=tuple(zip(*counts.values(), strict=True)))
+    seal(folder, manifest)
 
 
 def seal(folder: Path, manifest: TokensManifest) -> None:
@@ -195,13 +201,14 @@ def seal(folder: Path, manifest: TokensManifest) -> None:
 
 
 def chunks_of(
-    corpus: Corpus, start: int, stop: int, tokenizer: Tokenizer, note: Notify
+    corpus: Corpus, spans: Sequence[Span], tokenizer: Tokenizer, note: Notify
 ) -> Iterator[Chunk]:
     """Gather short documents, and cut long ones, into chunks of about one size."""
     chunk: Chunk = []
-    chunk_start, warned = start, False
-    for at, end in corpus.parts(start, stop):
-        followed = end < corpus.byte_count and corpus.ends[bisect_left(corpus.ends, end)] == end
+    size, warned = 0, False
+    for at, end in (part for span in spans for part in corpus.parts(*span)):
+        ends_document = corpus.ends[bisect_left(corpus.ends, end)] == end < corpus.byte_count
+        followed = ends_document or end < spans[-1][1]
         while at < end:
             text, exact = next_piece(corpus, at, end, tokenizer)
             if not exact and not warned:
@@ -210,11 +217,11 @@ def chunks_of(
                     f"Over {UNCUT_LIMIT >> 20} MB of the text goes on without a break that the "
                     "tokenizer knows, so a few tokens there differ from those of a single pass."
                 )
-            at += len(text.encode())
+            at, size = at + (length := len(text.encode())), size + length
             chunk.append((text, separator(text, tokenizer) if followed and at == end else []))
-            if at - chunk_start >= CHUNK_BYTES // 2 or at == stop:
+            if size >= CHUNK_BYTES // 2 or at == spans[-1][1]:
                 yield chunk
-                chunk, chunk_start = [], at
+                chunk, size = [], 0
 
 
 def next_piece(corpus: Corpus, start: int, end: int, tokenizer: Tokenizer) -> tuple[str, bool]:

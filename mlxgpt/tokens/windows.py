@@ -12,28 +12,37 @@ Batch = dict[str, np.ndarray]
 def window_batches(
     ids: np.ndarray, context: int, batch_size: int, seed: int
 ) -> Callable[[int], Batch]:
-    """Return `batch_at(step)`, which depends on nothing but these arguments and the step.
+    """Return `batch_at(step)`, which depends on nothing but these arguments and the step."""
+    return batches_of(shuffled_windows(ids, context, str(seed)), batch_size)
+
+
+def shuffled_windows(ids: np.ndarray, context: int, seed: str) -> Callable[[int], np.ndarray]:
+    """Return `window_at(draw)`: `context` ids and the one after them, which there must be.
 
     An epoch cuts the text into windows that do not overlap, from a fresh offset, and visits
-    each once in a fresh order. A batch may straddle two epochs. There must be more ids than
-    `context`.
+    each once in a fresh order.
     """
     # One window fewer than would fit, so that every epoch has as many whatever its offset.
     windows = max(1, len(ids) // context - 1)
     offsets = len(ids) - windows * context
 
-    def start_of(draw: int) -> int:
+    def window_at(draw: int) -> np.ndarray:
         epoch, place = divmod(draw, windows)
         key = f"{seed} {epoch}"
-        return scramble(key) % offsets + context * shuffled(place, windows, key)
+        start = scramble(key) % offsets + context * shuffled(place, windows, key)
+        return ids[start : start + context + 1]
 
+    return window_at
+
+
+def batches_of(window_at: Callable[[int], np.ndarray], batch_size: int) -> Callable[[int], Batch]:
     def batch_at(step: int) -> Batch:
-        starts = map(start_of, range(step * batch_size, (step + 1) * batch_size))
-        rows = np.stack([ids[start : start + context + 1] for start in starts])  # (B, T + 1)
+        draws = range(step * batch_size, (step + 1) * batch_size)
+        rows = np.stack([window_at(draw) for draw in draws])  # (B, T + 1)
         return {
             "inputs": np.array(rows[:, :-1], np.int32),
             "targets": np.array(rows[:, 1:], np.int32),
-            "weights": np.ones((batch_size, context), np.float32),
+            "weights": np.ones(rows[:, 1:].shape, np.float32),
         }
 
     return batch_at

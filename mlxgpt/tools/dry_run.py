@@ -22,9 +22,10 @@ from mlxgpt.planning.speed import LARGE_MODEL_FRACTION, matmul_peak, usable_flop
 from mlxgpt.sizes import count_parameters, training_flops_per_token
 from mlxgpt.store.checkpoint import Progress
 from mlxgpt.store.run import Run
-from mlxgpt.text.documents import Corpus
+from mlxgpt.text.corpus import Corpus
 from mlxgpt.tokens.folder import Tokens, id_type
-from mlxgpt.tokens.prepare import BYTES_PER_PROCESS, TokenizerPlan, learn_tokenizer, split_point
+from mlxgpt.tokens.prepare import BYTES_PER_PROCESS, TokenizerPlan, learn_tokenizer
+from mlxgpt.tokens.split import size_of
 from mlxgpt.tokens.workers import core_count
 from mlxgpt.trainer.clock import Clock
 from mlxgpt.trainer.driver import Paths, begin
@@ -67,20 +68,27 @@ class TrialSetup(Setup[S]):
     disk = seconds = 0.0  # what encoding the whole text would take
 
     def tokens(self, tokenizer: Tokenizer | TokenizerPlan, context: int) -> Tokens:
-        corpus = cast(Corpus, self.data)
-        cut, total = split_point(corpus, self.settings.source.held_out), corpus.byte_count
-        tokenizer = learn_tokenizer(corpus, cut, tokenizer, self.note)
-        started, text = time.perf_counter(), "".join(corpus.sample(cut, ENCODED_BYTES))
-        ids, size = np.array(tokenizer.encode(text), np.int32), max(len(text.encode()), 1)
+        corpus, split = cast(Corpus, self.data), self.split()
+        tokenizer = learn_tokenizer(corpus, split, tokenizer, self.note)
+        started, encoded, counts = time.perf_counter(), 1, []
+        for sides in split:
+            text = "".join(corpus.sample(sides.train, ENCODED_BYTES)) if sides.train else ""
+            ids, size = np.array(tokenizer.encode(text), np.int32), max(len(text.encode()), 1)
+            counts.append([round(size_of(side) * len(ids) / size) for side in vars(sides).values()])
+            encoded += size
+        total, (train, held_out) = corpus.byte_count, np.sum(counts, axis=0).tolist()
         processes = max(min(core_count(), total // BYTES_PER_PROCESS), 1)
-        self.seconds = (time.perf_counter() - started) * (total / size - 1) / processes
-        self.disk = total * len(ids) / size * np.dtype(id_type(tokenizer.vocab_size)).itemsize
-        counts = [round(part * len(ids) / size) for part in (cut, total - cut)]
-        if counts[0] <= context:
-            raise self.too_little_text(counts[0], context)
-        self.note(f"Tokens    about {counts[0]:,} to train on, {counts[1]:,} held out")
-        train, held_out = (np.resize(ids, min(count, TRIAL_TOKENS)) for count in counts)
-        return Tokens(train, held_out, cut, total - cut, tokenizer)
+        self.seconds = (time.perf_counter() - started) * (total / encoded - 1) / processes
+        self.disk = (train + held_out) * np.dtype(id_type(tokenizer.vocab_size)).itemsize
+        # A source has its true length, for its passes to be counted, and takes no memory.
+        sources = [(np.broadcast_to(0, a), np.broadcast_to(0, b)) for a, b in counts]
+        cut = sum(size_of(sides.train) for sides in split)
+        trial = (np.resize(ids, min(count, TRIAL_TOKENS)) for count in (train, held_out))
+        tokens = Tokens(next(trial), next(trial), cut, total - cut, tokenizer)
+        tokens = replace(tokens, sources=tuple(sources)) if len(split) > 1 else tokens
+        self.require_enough(tokens, context)
+        self.note(f"Tokens    about {train:,} to train on, {held_out:,} held out")
+        return tokens
 
 
 def forecast_run(
@@ -111,6 +119,10 @@ def forecast_run(
     left = clock.seconds_left() or 0
     # With --minutes, fewer steps than were asked for may fit, and their pauses take time too.
     fitting = max(int(1000 * (left - clock.closing_seconds()) / clock.seconds_for(1000)), 1)
+    steps = min(training.steps or fitting, fitting) if training.minutes else training.steps or 0
+    for line in job.passes(steps * tokens):
+        setup.note(line)
+    scored_first = clock.evaluation_seconds() * (job.pretrained and not training.minutes)
     return Forecast(
         device=device_name(),
         parameters=count_parameters(config),
@@ -120,9 +132,9 @@ def forecast_run(
         forecast_memory=int(plan.peak),
         memory_budget=int(machine.budget),
         disk=int(setup.disk + KEPT_CHECKPOINTS * checkpoint_bytes(config, training)),
-        steps=min(training.steps or fitting, fitting) if training.minutes else training.steps or 0,
+        steps=steps,
         tokens_per_second=tokens / each,
-        seconds=preparing + left,
+        seconds=preparing + left + scored_first,
     )
 
 

@@ -11,13 +11,14 @@ from pathlib import Path
 from mlxgpt.backend.forms import as_written_flag
 from mlxgpt.distributed.world import World, join_world
 from mlxgpt.errors import MlxgptError
-from mlxgpt.examples.reading import LABELS, PAIRS, SENTENCES, read_examples, write_rows
+from mlxgpt.examples.reading import write_rows
 from mlxgpt.examples.tables import Table
 from mlxgpt.messages import Notify, ignore
 from mlxgpt.paths import path_of, writing
-from mlxgpt.records import Damaged, digest_of
+from mlxgpt.records import digest_of
 from mlxgpt.store.run import Run, RunRecord
-from mlxgpt.text.files import shown
+from mlxgpt.text.options import with_tuples
+from mlxgpt.trainer.data import data_settings, data_to_resume
 from mlxgpt.trainer.events import OnEvent, TrainResult, notes_to
 from mlxgpt.trainer.interrupts import exit_on_signals
 from mlxgpt.trainer.job import Data, Recipe, Setup
@@ -33,6 +34,7 @@ from mlxgpt.trainer.settings import (
     option_names,
     stored_settings,
     unflatten,
+    weights_from,
     with_options,
 )
 from mlxgpt.version import __version__
@@ -40,6 +42,7 @@ from mlxgpt.version import __version__
 Paths = Sequence[str | Path]
 
 MAY_CHANGE = (*LENGTH, "learning_rate", "save_every", "files")  # on resuming
+NOT_OPTIONS = ("files", "data", "reader", "held_out_rows")
 IN_PYTHON = {
     "dry_run": "Call mlxgpt.dry_run instead.",
     "workers": "Start this script with mlx.launch instead.",
@@ -89,11 +92,14 @@ def lasting_names(files: Paths, world: World) -> tuple[str, ...]:
 
 
 def checked_options(recipe: Recipe[S], options: Options, also: Sequence[str] = ()) -> Options:
-    names = option_names(recipe.settings_type) - {"files", "data", *recipe.not_options}
+    names = option_names(recipe.settings_type) - {*NOT_OPTIONS, *recipe.not_options}
     if unknown := sorted(options.keys() - names - set(also)):
         remedy = IN_PYTHON.get(unknown[0], f"See `mlxgpt {recipe.command} --help`.")
         raise MlxgptError(f"There is no option named {unknown[0]}. {remedy}")
-    return {**options, "preset": options["preset"].lower()} if options.get("preset") else options
+    options = with_tuples(options)
+    if options.get("mix") is not None:
+        options |= {"mix": weights_from(options["mix"])}
+    return options | {"preset": options["preset"].lower()} if options.get("preset") else options
 
 
 def begin(
@@ -101,9 +107,10 @@ def begin(
 ) -> tuple[S, Data]:
     names = lasting_names(files, machine.world)
     settings, data = recipe.begin(names, checked_options(recipe, options), machine, note)
-    machine.world.require_agreement({"text": (digest := data.digest)})
+    settings = with_options(settings, data_settings(data, settings, options))
+    machine.world.require_agreement({"text": settings.source.data})
     machine.world.require_agreement(flatten(settings.training))
-    return with_options(settings, {"data": digest}), data
+    return settings, data
 
 
 @contextmanager
@@ -160,7 +167,7 @@ def resumed_run(
             )
         stored = stored_settings(run, recipe.settings_type)
         old = flatten(stored)
-        options = checked_options(recipe, given(options), also=list(old))
+        options = given(checked_options(recipe, given(options), also=list(old)))
         for name, value in options.items():
             if name not in MAY_CHANGE and value != old[name]:
                 raise MlxgptError(
@@ -173,28 +180,3 @@ def resumed_run(
             note(f"Its peak learning rate was {old_lr:g}, and is now {lr:g}.")
         world.all_gather(flatten(settings))
         yield run, settings
-
-
-def data_to_resume(
-    recipe: Recipe[S], run: Run, settings: S, named: bool, note: Notify
-) -> Data | None:
-    """The run's data, checked. Once the files are gone, its own examples or tokens are used."""
-    gone = [name for name in settings.source.files if not Path(name).exists()]
-    if gone and not named and (run.examples.exists() or run.tokens.exists()):
-        note(f"The run goes on with its own copy of the data, as {shown(gone[0])} is gone.")
-        return kept_examples(run, settings) if run.examples.exists() else None
-    data = recipe.read(settings, note)
-    if data.digest != settings.source.data:
-        tunable = not (isinstance(data, Table) and data.columns == SENTENCES)
-        raise MlxgptError(
-            f"The data has changed since {run.folder} was started. Restore it to resume, or start "
-            f"a new run.{' `mlxgpt finetune` teaches this model the new data.' * tunable}"
-        )
-    return data
-
-
-def kept_examples(run: Run, settings: Settings) -> Table:
-    table = read_examples([run.examples], "utf-8", (LABELS, PAIRS, SENTENCES))
-    if table.digest != settings.source.data:
-        raise Damaged(f"{run.examples} is damaged or was edited.")
-    return table

@@ -61,3 +61,4 @@ class TrainResult:
     forecast_memory: int
     text: str | None = None  # a sample
     best_scores: dict[str, float] = field(default_factory=dict)  # of the best checkpoint, if any
+    initial_scores: dict[str, float] = field(default_factory=dict)  # before any fine-tuning

@@ -10,12 +10,14 @@ from mlxgpt.distributed.world import World
 from mlxgpt.errors import MlxgptError
 from mlxgpt.examples.tables import Table
 from mlxgpt.generation.language_model import LanguageModel
-from mlxgpt.messages import Notify
+from mlxgpt.messages import Notify, first_few
 from mlxgpt.model.loss import Loss
 from mlxgpt.store.run import RUNS, Run
-from mlxgpt.text.documents import Corpus
+from mlxgpt.text.corpus import Corpus
+from mlxgpt.text.files import shown
 from mlxgpt.tokens.folder import Tokens
 from mlxgpt.tokens.prepare import TokenizerPlan, clear, prepare_tokens
+from mlxgpt.tokens.split import Sides, split_corpus
 from mlxgpt.tokens.windows import Batch
 from mlxgpt.trainer.events import Note, OnEvent, Tokenizing, TrainResult
 from mlxgpt.trainer.machine import Machine
@@ -40,6 +42,8 @@ class Job:
     sample: Callable[[], str] | None = None  # a short text for the log, at each evaluation
     finish: Callable[[TrainResult], TrainResult] = lambda result: result  # adds to a finished run's
     default_lr: float = math.inf  # the learning rate to advise if training diverges
+    pretrained: bool = False  # If so, it is also scored before its first step.
+    passes: Callable[[float], list[str]] = lambda tokens: []  # lines on a run of so many tokens
 
 
 @dataclass
@@ -58,10 +62,12 @@ class Setup(Generic[S]):
     def tokens(self, tokenizer: Tokenizer | TokenizerPlan, context: int) -> Tokens:
         """The text as ids: the run's own, another run's, or new ones."""
         tokens = self.encode(tokenizer) if self.data else Tokens.open(self.run.tokens)
-        if len(tokens.train) <= context:
+        try:
+            self.require_enough(tokens, context)
+        except MlxgptError:
             if not self.run.checkpoints():
                 clear(self.run.tokens)  # So few are not worth keeping the run's folder for.
-            raise self.too_little_text(len(tokens.train), context)
+            raise
         self.note(f"Tokens    {len(tokens.train):,} to train on, {len(tokens.held_out):,} held out")
         return tokens
 
@@ -72,21 +78,36 @@ class Setup(Generic[S]):
             cast(Corpus, self.data),
             run.tokens,
             tokenizer,
-            held_out=self.settings.source.held_out,
+            held_out=self.split(),
             overwrite=not run.checkpoints(),
             reuse=sorted(others),
             note=self.note,
             progress=lambda done, total: self.on_event(Tokenizing(done / total)),
         )
 
-    def too_little_text(self, tokens: int, context: int) -> MlxgptError:
-        percent = 100 * self.settings.source.held_out
-        held = f" once {percent:g}% is held out" * bool(percent)
-        option = " or --held-out" * bool(percent)
-        return MlxgptError(
-            f"The text has {tokens:,} tokens to train on{held}, and a context of {context:,} needs "
-            f"at least {context + 1:,}. Give more text, or lower --context{option}."
-        )
+    def split(self) -> list[Sides]:
+        corpus, source = cast(Corpus, self.data), self.settings.source
+        spread = source.held_out_from == "spread"
+        split = split_corpus(corpus, source.held_out, spread, by_source=bool(source.mix))
+        last = max((stop for sides in split for _, stop in sides.train), default=0)
+        spans = {name: corpus.span(documents) for name, documents in corpus.sources if documents}
+        if last and (unseen := [name for name, span in spans.items() if span[0] >= last]):
+            remedy = " --held-out-from spread trains on some of each." * (not spread)
+            self.note(f"All of {first_few(unseen)} is held out.{remedy}")
+        return split
+
+    def require_enough(self, tokens: Tokens, context: int) -> None:
+        source = self.settings.source
+        counts = [len(train) for train, _ in tokens.sources] or [len(tokens.train)]
+        if (fewest := min(counts)) <= context:
+            what = shown(source.files[counts.index(fewest)]) if tokens.sources else "The text"
+            percent = 100 * source.held_out
+            held = f" once {percent:g}% is held out" * bool(percent)
+            raise MlxgptError(
+                f"{what} has {fewest:,} tokens to train on{held}, and a context of {context:,} "
+                f"needs at least {context + 1:,}. Give more text, or lower "
+                f"--context{' or --held-out' * bool(percent)}."
+            )
 
 
 class Recipe(ABC, Generic[S]):

@@ -82,6 +82,10 @@ class Session:
         if not self.progress.finished:
             for line in self.machine.describe(job.model.config, job.longest, config, self.plan):
                 self.note(line)
+            if config.minutes is None:
+                self.note_passes(math.inf)
+        if job.pretrained and clock.step == 0 and job.evaluation_tokens:
+            self.progress.initial_scores = self.evaluate()
         while not self.progress.finished and self.pause_for != "stop":
             first = clock.step
             with sharing_cores(self.update.lanes):
@@ -134,6 +138,17 @@ class Session:
         if clock.timed_seconds >= min(FORECAST_SECONDS, (left - clock.closing_seconds()) / 10):
             total, self.forecast_given = time_in_words(clock.seconds() + left), True
             self.note(f"The run should take about {total} in all, evaluations included.")
+            if self.config.minutes is not None:
+                training = max(left - clock.closing_seconds(), 0)
+                self.note_passes(
+                    self.progress.tokens_seen + training * (clock.tokens_per_second() or 0)
+                )
+
+    def note_passes(self, tokens: float) -> None:
+        """For a run of so many tokens, or fewer if its steps end it."""
+        most = (self.config.steps or math.inf) * self.config.batch_size * self.job.longest
+        for line in self.job.passes(min(tokens, most)):
+            self.note(line)
 
     def pause(self) -> None:
         weights = weights_of(self.job.model.network)
@@ -193,6 +208,7 @@ class Session:
             tokens_per_second=self.clock.tokens_per_second(),
             initial_loss=self.progress.initial_loss,
             scores=self.scores,
+            initial_scores=self.progress.initial_scores or {},
             best_checkpoint=best,
             best_scores=scored[best].scores if best in scored else {},
             overfitted=bool(losses) and losses[0] > OVERFIT_MARGIN * min(losses),

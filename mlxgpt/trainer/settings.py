@@ -1,14 +1,17 @@
 """A run's settings: frozen dataclasses here, and one flat table in options and in run.json."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, is_dataclass
 from typing import Any, TypeVar
 
-from mlxgpt.config import LARGEST_SIZE, ModelConfig, TrainConfig, require
+from mlxgpt.config import LARGEST_SIZE, ModelConfig, TrainConfig, require, require_choice
 from mlxgpt.errors import MlxgptError
+from mlxgpt.messages import counted
 from mlxgpt.presets import Preset
 from mlxgpt.records import Damaged, Json, field_types, from_json
 from mlxgpt.store.run import RECORD, Run
+from mlxgpt.text.options import Reading
 
 Options = Mapping[str, Any]  # keyword arguments as the caller gave them; None means not given
 S = TypeVar("S", bound="Settings")
@@ -18,14 +21,27 @@ FUSED_HEAD_WIDTH = 64  # the narrowest that Metal has a fused attention kernel f
 
 
 @dataclass(frozen=True)
-class DataConfig:
+class DataConfig(Reading):
     files: tuple[str, ...] = ()
     data: str = ""  # a digest of their contents
-    encoding: str = "utf-8"
+    reader: int = 1  # the version of the rules by which they were read
     held_out: float = 0.1
+    held_out_from: str = "end"
+    held_out_rows: int = 0  # of examples: so many last rows, and not a choice by their hashes
+    mix: tuple[float, ...] = ()  # a weight for each of the files
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require("held_out", self.held_out, 0, 0.9, kind=float)
+        require_choice("held-out-from", self.held_out_from, ("end", "spread"))
+        require("held_out_rows", self.held_out_rows, 0)
+        for weight in self.mix:
+            require("a weight in mix", weight, 1e-6, 1e12, kind=float)
+        if self.mix and (len(self.mix) < 2 or len(self.files) not in (0, len(self.mix))):
+            raise MlxgptError(
+                f"--mix has {counted(len(self.mix), 'weight')}. Name two or more files or folders, "
+                "and give one weight for each: train books/ web/ --mix 3,1"
+            )
         if any("\0" in name for name in self.files):
             raise MlxgptError("A file's name has a NUL character. Check the name.")
 
@@ -66,6 +82,14 @@ def flatten(settings: Any) -> Json:
 
 def given(options: Options) -> Json:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def weights_from(mix: Any) -> tuple[float, ...]:
+    """From `3,1` or `3:1`, or a list of numbers."""
+    try:
+        return tuple(map(float, re.split("[,:]", mix) if isinstance(mix, str) else mix))
+    except (TypeError, ValueError, OverflowError):
+        raise MlxgptError(f"mix is {mix!r:.100}. Give a weight for each text, as in 3,1.") from None
 
 
 def sets_length(options: Options) -> bool:

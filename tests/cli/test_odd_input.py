@@ -35,6 +35,7 @@ CALLS = {
     "tokenizer show": ["--model", GPT],
     "info": ["--preset=mini", "--tokens=9"],
     "bench": [],
+    "data": ["text.txt"],
 }
 NUMBERS = [
     (words.removeprefix("mlxgpt "), option.opts[0])

@@ -6,17 +6,19 @@ import pytest
 import tiny
 from mlx.utils import tree_map
 
-from mlxgpt import MlxgptError, reference
+from mlxgpt import reference
 from mlxgpt.examples.batches import example_batches, hold_out, padded, padded_length
+from mlxgpt.examples.columns import LABELS, PAIRS
 from mlxgpt.examples.completions import Completions
 from mlxgpt.examples.labels import EncodedTexts, label_names, label_numbers, labels_in_words
-from mlxgpt.examples.reading import LABELS, PAIRS, read_data
+from mlxgpt.examples.reading import read_data
 from mlxgpt.examples.tables import Row, Table
 from mlxgpt.messages import ignore
 from mlxgpt.model.classifier import label_loss
 from mlxgpt.model.completion import completion_loss
 from mlxgpt.model.tap import no_tap
-from mlxgpt.text.documents import Corpus
+from mlxgpt.text.corpus import Corpus
+from mlxgpt.text.options import Reading
 from tokenizer import END_OF_TEXT, Tokenizer
 
 BYTES = Tokenizer([], special_tokens=[END_OF_TEXT])
@@ -125,12 +127,15 @@ def test_labels_are_counted_aloud_and_the_rarest_are_never_left_out():
 )
 def test_a_files_columns_decide_what_is_learned(name, content, field, expected, tmp_path):
     (tmp_path / name).write_text(content, newline="")
-    found = read_data([str(tmp_path / name)], "utf-8", field, ignore)
+    found = read_data([str(tmp_path / name)], Reading(text_field=field), ignore)
     assert (
         found.read(0, found.byte_count) if isinstance(found, Corpus) else found.columns
     ) == expected
 
 
-def test_a_completion_that_fills_the_context_is_refused_by_line():
-    with pytest.raises(MlxgptError, match=r"rows\.csv, line 2: the completion has 9 tokens"):
-        Completions.encode(rows_of(PAIRS, ("a", "1234567"), ("a", "12345678")), BYTES, 9, ignore)
+def test_a_completion_that_fills_the_context_is_cut_and_named():
+    rows, notes = rows_of(PAIRS, ("a", "1234567"), ("a", "123456789")), []
+    found = Completions.encode(rows, BYTES, 9, notes.append)
+    assert found.targets == [[*b"1234567", BYTES.end_of_text], [*b"1234567"]]
+    assert found.inputs[1] == [*b"a\n123456"]
+    assert notes == ["Cut the end off 1 completion (rows.csv, line 2), to fit a context of 9."]

@@ -3,15 +3,18 @@
 import csv
 import gzip
 import io
+import json
 import random
+import tracemalloc
 
 import pytest
 
 from mlxgpt.errors import MlxgptError
-from mlxgpt.examples import tables
-from mlxgpt.examples.tables import read_table
+from mlxgpt.examples import table_files
+from mlxgpt.examples.table_files import read_table
 
 LABELS, PAIRS, CHOICES = ("text", "label"), ("prompt", "completion"), ("text", "choices", "label")
+TURNS = [("system", "Be brief."), ("user", "why?"), ("assistant", "because"), ("user", "oh")]
 CANDIDATES = [("text",), LABELS, PAIRS, CHOICES]
 
 
@@ -138,7 +141,8 @@ def test_lists(read):
         ("a.jsonl", '{"text": "a"}\n{"text": "b", "label": 1}', ", line 1: `label` is missing"),
         ("a.jsonl", '{"text": "a", "label": NaN}', ", line 1: `label` is missing"),
         ("a.jsonl", '{"text": {"en": "a"}}', ", line 1: `text` is not text"),
-        ("a.json", '[\n{"text": "a"}\n]', ", line 1: this starts a JSON list"),
+        ("a.json", '[\n{"text": "a"}\n{"text": "b"}]', ", line 2: .* not followed by a comma"),
+        ("a.json", '[\n{"text": "a"},\n]', ", line 3: this is not JSON"),
         ("a.xlsx", b"PK\3\4\x14\0\6\0", " is a binary file"),
         ("a.csv", "text,label\n猫,1".encode("cp932"), " is not utf-8 text.*--encoding"),
         ("a.csv", "text\n" + "a\n" * 600, " has over 1,000 characters"),
@@ -146,7 +150,7 @@ def test_lists(read):
     ids=lambda value: repr(value)[:30],
 )
 def test_a_fault_is_named_with_its_file_and_line(read, monkeypatch, name, content, cause):
-    monkeypatch.setattr(tables, "CHARACTER_LIMIT", 1000)
+    monkeypatch.setattr(table_files, "CHARACTER_LIMIT", 1000)
     with pytest.raises(MlxgptError, match=name + cause):
         read(content, name)
 
@@ -176,3 +180,130 @@ def test_published_files_without_a_header(data_file, name):
     lines = data_file(name).read_text(encoding="utf-8").splitlines()
     table = read_table(data_file(name), [LABELS], headerless=LABELS)
     assert cells(table) == [[cell.strip() for cell in line.split("\t")] for line in lines]
+
+
+GOOD = [[f"film number {n}", str(n % 2)] for n in range(20)]
+BODY = "".join(f"{text},{label}\n" for text, label in GOOD)
+
+
+@pytest.mark.parametrize("header", ["text,label\n", ""])
+@pytest.mark.parametrize(
+    ("row", "said"),
+    [
+        (",1", "1 bad row"),
+        ("fine,", "1 bad row"),
+        ("fine,#DIV/0!", "a formula's error"),
+        ("#N/A,1", "a formula's error"),
+        ("fine, or not,1", "3 cells for 2 columns"),
+        ("Total,10", "a total"),
+        ("TOTAL:,1", "a total"),
+        ("Grand total,=SUM(B2:B21)", "a total"),
+        ("Average,#DIV/0!", "a total"),
+        ("合計,10", "a total"),
+        ("20 films,Total", "a total"),
+    ],
+)
+def test_a_row_that_is_no_example_is_left_out_by_line(read, header, row, said):
+    table = read(header + BODY + row, note=(notes := []).append)
+    assert cells(table) == GOOD
+    assert said in notes[-1] and f"line {21 + bool(header)}" in notes[-1]
+
+
+def test_words_for_totals_can_be_examples(read):
+    rows = [["so so", "average"], ["fine", "average"], ["total", "bad"], ["total mess", "1"]]
+    assert cells(read("text,label\n" + "".join(f"{a},{b}\n" for a, b in rows))) == rows
+
+
+def test_many_bad_rows_are_an_error(read):
+    with pytest.raises(MlxgptError, match=r"line 22: .* 3 rows of 23 are bad"):
+        read("text,label\n" + BODY + "a,\nb,\nc,\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "columns"),
+    [
+        (
+            "a.tsv",
+            "".join(f"s{n}\t{b}\t\t{a}\n" for n, (a, b) in enumerate(GOOD)),
+            "_,label,_,text",
+        ),
+        ("a.tsv", "".join(f"{b}\t{a}\n" for a, b in GOOD), ""),
+        ("a.csv", "".join(f",{a},{b},\n" for a, b in GOOD), ""),
+        ("a.csv", "Review,Stars\n" + BODY, "text,label"),
+        ("a.csv", "label,text\n" + BODY, "Text, Label"),
+        ("a.csv", "Title\nReview,Star rating\n" + BODY, "text=review,label=Star Rating"),
+        ("a.csv", "text,stars,label\n" + BODY.replace("\n", ",x\n"), "label=stars"),
+        ("a.json", json.dumps([{"text": a, "mood": b} for a, b in GOOD]), "label=mood"),
+        ("a.json", json.dumps([{"n": 0, "y": b, "x": a} for a, b in GOOD]), "_,label,text"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_columns_in_any_order_and_under_any_name(read, name, content, columns):
+    table = read(content, name, columns=columns)
+    assert (table.columns, cells(table)) == (LABELS, GOOD)
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ("label=stars", "has no column 'stars'"),
+        ("text,lable", "--columns names 'lable'"),
+        ("text,label,_", "fewer columns than --columns names"),
+        ("text,label=x", "one way or the other"),
+    ],
+)
+def test_columns_that_do_not_fit_are_refused(read, columns, cause):
+    with pytest.raises(MlxgptError, match=cause):
+        read("text,mood\n" + BODY, columns=columns)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "prompt"),
+    [
+        ("a.csv", "Question,Answer\nwhy?,because\n", "why?"),
+        ("a.csv", "My list\n日本語,英語\nwhy?,because\n", "why?"),
+        ("a.tsv", "id\ten-US\tja\n1\twhy?\tbecause\n", "why?"),
+        ("a.json", '[{"instruction": "why?", "input": " ", "output": "because"}]', "why?"),
+        ("a.csv", "instruction,context,response\nwhy?,rain,because\n", "why?\n\nrain"),
+        (
+            "a.jsonl",
+            json.dumps({"messages": [dict(role=r, content=c) for r, c in TURNS]}),
+            "Be brief.\nwhy?",
+        ),
+    ],
+)
+def test_other_names_for_a_prompt_and_its_completion(read, name, content, prompt):
+    table = read(content, name)
+    assert (table.columns, cells(table)) == (PAIRS, [[prompt, "because"]])
+
+
+def test_two_languages_in_a_list_of_words_are_no_header(read):
+    rows = [["cat", "猫"], ["English", "英語"], ["dog", "犬"]]
+    assert cells(read("".join(f"{a}\t{b}\n" for a, b in rows), headerless=PAIRS)) == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "label"),
+    [
+        ("text,A,B,C,label\nSky,it's,red,,B", "B"),
+        ("text,choice0,choice1,label\nSky,it's,red,1", "1"),
+        ("text,option1,option2,label\nSky,it's,red,2", "B"),
+        ("""text,choices,label\nSky,"[""it's"", 'red']",1""", "1"),
+        ("""text,choices,label\nSky,"[""it's""\n 'red']",1""", "1"),
+    ],
+)
+def test_choices_in_columns_or_as_pandas_writes_them(read, content, label):
+    (row,) = read(content).rows
+    assert (row.listed("choices"), row["label"]) == (["it's", "red"], label)
+
+
+def test_blank_lines_take_no_memory(read):
+    content = gzip.compress(b"\n" * 150_000 + b"text,label\n" + b"\n" * 150_000 + b"a,1\n")
+    tracemalloc.start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mlxgpt.text.archives.BLOCK_BYTES", 1000)
+        table = read(content, "a.csv.gz")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (table.rows[0].line, cells(table)) == (300_002, [["a", "1"]])
+    assert peak < 8 * 300_000  # A list of the lines would take that for its pointers alone.

@@ -175,7 +175,6 @@ def test_from_scratch_forgets_the_weights_and_lm_weight_adds_the_second_loss(hom
         ("text,label\na,x\nb,\n", [], "line 3: `label` is missing"),
         ("text,label\na,x\nb,X\n", [], "Give two or more"),
         ("".join(f"say {n},it is now {n}\n" for n in range(12)), [], "prompt and completion"),
-        ("prompt,completion\na,b\nc," + "ü" * 30, [], "line 3: the completion has 61 tokens"),
         ("prompt,completion\na,b\n", ["--lm-weight=1"], "--lm-weight is for labelled texts"),
         ("prompt,completion\na,b\n", ["--context=25"], "from 2 to 24"),
         ("prompt,completion\na,b\n", ["old.txt"], "Name only tables"),

@@ -72,12 +72,12 @@ def test_a_folder_is_read_to_its_depth_and_what_is_skipped_is_named():
     for name, text in (files | {"empty.txt": "", "photo.jpg": "\0\1\2"}).items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
-    first = report("train", ".", *BRIEF)
+    first = report("train", ".", *BRIEF, "--held-out-from=end")
     assert training_text(first["run"]) == TEXT + "猫 sleeps.\n"
     for kind, name in dict(hidden=".hidden", empty="empty", binary="photo", duplicate="z").items():
         assert re.search(f"Skipped 1 {kind} file .*{name}", first["notes"])
     # A second run gets a folder of its own and the first one's tokens, but not its log as text.
-    second = report("train", ".", *BRIEF)
+    second = report("train", ".", *BRIEF, "--held-out-from=end")
     assert (first["run"], second["run"]) == ("runs/mini-1", "runs/mini-2")
     assert "Reusing the tokens in runs/mini-1" in second["notes"]
     assert "Learning" not in second["notes"] and second["loss"] == first["loss"]

@@ -12,11 +12,12 @@ from small_runs import Listener, command, final_bits, refusal, report
 import mlxgpt
 from mlxgpt import MlxgptError, reference, train_translator, translate
 from mlxgpt.api import translate as translating
+from mlxgpt.examples.columns import SENTENCES
 from mlxgpt.examples.pairs import read_pairs, read_sources, start_and_end
-from mlxgpt.examples.reading import SENTENCES
 from mlxgpt.examples.tables import Row, Table
 from mlxgpt.jobs.translation import split_pairs
 from mlxgpt.model.build import weights_of
+from mlxgpt.text.options import Reading
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 
@@ -246,7 +247,7 @@ def test_tables_as_people_save_them_hold_the_same_pairs(tmp_path, name, content)
     path = tmp_path / name
     path.write_text(content)
 
-    pairs = read_pairs([path], "utf-8", print).rows
+    pairs = read_pairs([path], Reading(), print).rows
     assert cells(pairs) == [("猫だ", "a cat, then"), ("犬だ", "a dog")]
     assert [source.strip() for source in read_sources(path, "utf-8", print)] == ["猫だ", "犬だ"]
 

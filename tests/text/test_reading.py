@@ -5,26 +5,19 @@ import io
 import json
 import os
 import random
+import shlex
 import sys
 import threading
 
 import pytest
+from written import documents, read, write, write_all
 
 from mlxgpt.errors import MlxgptError
 from mlxgpt.text import files
 from mlxgpt.text.documents import scan
+from mlxgpt.text.options import Reading
 
 TEXT = "吾輩は猫である。\nName: none yet, ｶﾅ ①\n\n  indented\t\n"
-
-
-def write(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return path
-
-
-def documents(*paths, **options):
-    return list(scan(paths, **options).sample())
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
@@ -44,7 +37,7 @@ def documents(*paths, **options):
 )
 def test_the_way_a_file_was_saved_changes_nothing(tmp_path, encoding, mark, pack, line_end):
     saved = pack((mark + TEXT.replace("\n", line_end)).encode(encoding))
-    corpus = scan([write(tmp_path / "saved.txt", saved)], encoding=encoding)
+    corpus = scan([write(tmp_path / "saved.txt", saved)], Reading(encoding))
     assert list(corpus.sample()) == [TEXT]
     assert corpus.byte_count == len(TEXT.encode())
     assert corpus.digest == scan([write(tmp_path / "clean.txt", TEXT)]).digest
@@ -67,7 +60,7 @@ def test_the_digest_depends_on_where_documents_end(tmp_path):
 def test_another_encoding_is_an_error_even_among_good_files(tmp_path, encoding, start):
     write(tmp_path / "good.txt", "fine")
     write(tmp_path / "other.txt", (start + TEXT).encode(encoding))
-    with pytest.raises(MlxgptError, match=r"other\.txt is not utf-8 text.*--encoding"):
+    with pytest.raises(MlxgptError, match=r"(?s)other\.txt is not utf-8 text.*--encoding"):
         scan([tmp_path])
 
 
@@ -79,7 +72,7 @@ def test_a_folder_is_read_in_order_and_what_is_skipped_is_reported(tmp_path):
         "d.txt": b"\xef\xbb\xbffirst",
         "e.txt": " \n",
         "f.png": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR",
-        "g.pdf": b"%PDF-1.4\n%\xe2\xe3",
+        "g.wav": b"RIFF\x24\0\0\0WAVE",
         ".DS_Store": "hidden",
         ".git/config": "hidden",
         "runs/one/run.json": "{}",
@@ -101,7 +94,7 @@ def test_a_folder_is_read_in_order_and_what_is_skipped_is_reported(tmp_path):
         "Skipped 1 hidden folder (.git).",
         "Skipped 1 mlxgpt folder (runs/one).",
         "Skipped 1 special file (pipe).",
-        "Skipped 2 binary files (f.png, g.pdf).",
+        "Skipped 2 binary files (f.png, g.wav).",
     ]
     assert documents(tmp_path / ".DS_Store") == ["hidden"]
 
@@ -128,7 +121,7 @@ def test_each_row_of_json_lines_is_a_document(tmp_path, name):
     rows = [{"body": "a\u2028b", "id": 1}, {"Body": "😀"}, {"body": None}, {"body": "😀"}]
     content = ("\ufeff" + "\r\n\r\n".join(map(json.dumps, rows))).encode()
     path = write(tmp_path / name, gzip.compress(content) if name.endswith("gz") else content)
-    corpus = scan([path], text_field="body", note=(notes := []).append)
+    corpus = scan([path], Reading(text_field="body"), note=(notes := []).append)
     assert list(corpus.sample()) == ["a\u2028b", "😀"]
     assert notes[1:] == [
         f"Skipped 1 empty row ({path}:5).",
@@ -169,13 +162,13 @@ def test_unusable_input_names_its_cause(tmp_path):
         ([good], {"encoding": "utf-16"}, r"good\.txt is not utf-16 text"),
     ]:
         with pytest.raises(MlxgptError, match=cause):
-            scan(paths, **options)
+            documents(*paths, **options)
 
 
 def test_the_sample_is_bounded_and_spread_over_the_text(tmp_path):
     letters = "あいうえおかきくけこ"
     corpus = scan([write(tmp_path / "a", "".join(letter * 10_000 for letter in letters))])
-    sample = "".join(corpus.sample(stop=240_000, limit=30_000))
+    sample = "".join(corpus.sample([(0, 240_000)], limit=30_000))
     assert len(sample.encode()) == 30_000
     assert all(1150 < sample.count(letter) < 1350 for letter in letters[:8])
     assert set(sample) == set(letters[:8])
@@ -191,10 +184,61 @@ def test_damaged_files_are_read_or_refused(tmp_path):
             content[at : at + rng.randrange(3)] = rng.randbytes(rng.randrange(3))
         path = write(tmp_path / rng.choice(["a.jsonl", "a.txt", "a"]), bytes(content))
         try:
-            corpus = scan([path], encoding=rng.choice(["utf-8", "utf-16", "cp932"]))
+            corpus = scan([path], Reading(rng.choice(["utf-8", "utf-16", "cp932"])))
             assert sum(len(text.encode()) for text in corpus.sample()) == corpus.byte_count
             outcomes.add("read")
         except MlxgptError as error:
             assert str(path) in str(error)
             outcomes.add("refused")
     assert outcomes == {"read", "refused"}
+
+
+ROWS = [{"id": 7, "Body": "a, b"}, {"id": 8, "Body": 'c "d"\n猫'}]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.json", json.dumps(ROWS)),
+        ("a.json", "\ufeff\r\n" + json.dumps(ROWS, indent=1).replace("\n", "\r\n")),
+        ("a.jsonl", json.dumps(ROWS)),
+        ("a", json.dumps(ROWS)),
+        ("a.csv", 'id,body\n7,"a, b"\n8,"c ""d""\n猫"\n'),
+        ("a.CSV", 'My posts\r\n\r\nID;Body;\r\n7;a, b;\r\n;;\r\n8;"c ""d""\r\n猫";\r\n9\r\n'),
+        ("a.txt", 'id\tbody\n7\ta, b\n8\t"c ""d""\n猫"\n'),
+        ("a.csv.gz", gzip.compress('body\n"a, b"\n"c ""d""\n猫"\n'.encode())),
+    ],
+)
+def test_a_column_is_read_from_any_table(tmp_path, name, content):
+    assert documents(write(tmp_path / name, content), text_field="body") == ["a, b", 'c "d"\n猫']
+
+
+def test_a_text_field_is_never_ignored_in_silence(tmp_path):
+    write_all(tmp_path, {"a.csv": "id,note\n1,x\n", "b.txt": "body\nand soul", "c.json": '["s"]'})
+    with pytest.raises(MlxgptError, match=r"a\.csv: there is no field 'body' among .'id', 'note'"):
+        read(tmp_path / "a.csv", text_field="body")
+    found, notes = read(tmp_path, text_field="body")
+    assert found == ["body\nand soul"]
+    assert "--text-field is not used" in notes and "2 other tables" in notes
+    found, notes = read(tmp_path)
+    assert found == ["id,note\n1,x\n", "body\nand soul", "s"]
+    assert "columns: 'id', 'note'. --text-field reads one" in notes
+
+
+def test_json_that_is_no_table_is_text_in_a_folder(tmp_path):
+    contents = {"a.json": '[{"a": 1, // why\n}]', "b.json": '{\n"text": 1\n}', "c.json": "[1]"}
+    assert documents(write_all(tmp_path, contents)) == list(contents.values())
+
+
+def test_files_that_do_not_decode_are_named_together_and_either_remedy_works(tmp_path):
+    bad = {"old [1].txt": "café".encode("cp1252"), "in/it's *.txt": "猫 a".encode("utf-16")}
+    write_all(tmp_path, bad | {"in/old [1].txt": "naïve", "in/it's b.txt": "two"})
+    with pytest.raises(MlxgptError) as caught:
+        read(tmp_path)
+    *named, _, naming, _, leaving = str(caught.value).splitlines()
+    assert [line.partition(" is not")[0] for line in named] == [
+        str(tmp_path / name) for name in reversed(bad)
+    ]
+    assert documents(tmp_path, exclude=shlex.split(leaving)[1::2]) == ["two", "naïve"]
+    everything = documents(tmp_path, encoding_of=shlex.split(naming)[1::2])
+    assert everything == ["猫 a", "two", "naïve", "café"]

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import exported
 import pytest
+from packaging.requirements import Requirement
 
 import mlxgpt
+from mlxgpt import extras
 from mlxgpt.api.export import export
-from mlxgpt.convert import extras
 
-PROJECT = Path(__file__).resolve().parents[2]
+PROJECT = Path(__file__).resolve().parents[1]
 
 
 def asked_of_pip(extra, tmp_path, monkeypatch):
@@ -46,8 +47,13 @@ def test_an_installed_copy_names_its_source_while_that_exists(extra, tmp_path, m
     assert asked_of_pip(extra, tmp_path, monkeypatch) == [f"{source}[{extra}]"]
 
     (source / "pyproject.toml").unlink()
-    [package] = asked_of_pip(extra, tmp_path, monkeypatch)
+    packages = asked_of_pip(extra, tmp_path, monkeypatch)
     project = tomllib.loads((PROJECT / "pyproject.toml").read_text("utf-8"))["project"]
-    assert [need.partition(">=")[0] for need in project["optional-dependencies"][extra]] == [
-        package
-    ]
+    assert [need.partition(">=")[0] for need in project["optional-dependencies"][extra]] == packages
+
+
+def test_the_documents_extra_is_named_in_full():
+    project = tomllib.loads((PROJECT / "pyproject.toml").read_text("utf-8"))["project"]
+    needs = map(Requirement, project["optional-dependencies"]["documents"])
+    wanted = [need.name for need in needs if not need.marker or need.marker.evaluate()]
+    assert extras.PACKAGES["documents"].split() == wanted

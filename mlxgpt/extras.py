@@ -7,8 +7,13 @@ from importlib import metadata
 from pathlib import Path
 from urllib.parse import unquote
 
-PACKAGES = {"hub": "huggingface_hub", "gguf": "gguf"}
-BESIDE_THE_PACKAGE = Path(__file__).resolve().parents[2]
+PACKAGES = {
+    "hub": "huggingface_hub",
+    "gguf": "gguf",
+    "documents": "beautifulsoup4 pyarrow pypdfium2 pysubs2 python-docx striprtf webvtt-py"
+    + " backports.zstd" * (sys.version_info < (3, 14)),
+}
+BESIDE_THE_PACKAGE = Path(__file__).resolve().parents[1]
 
 
 def install_line(extra: str) -> str:
@@ -18,7 +23,7 @@ def install_line(extra: str) -> str:
     elif (source := installed_from()) and is_project(source):
         wanted = [f"{source}[{extra}]"]
     else:
-        wanted = [PACKAGES[extra]]
+        wanted = PACKAGES[extra].split()
     return shlex.join([sys.executable, "-m", "pip", "install", *wanted])
 
 

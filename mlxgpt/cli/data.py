@@ -1,0 +1,107 @@
+"""`mlxgpt data`."""
+
+import shlex
+from typing import Any
+
+import click
+
+from mlxgpt.cli import options
+from mlxgpt.cli.progress import Display
+from mlxgpt.cli.terminal import note, show, show_json, show_table
+from mlxgpt.messages import counted, size_in_words
+from mlxgpt.paths import path_of
+
+LISTED = 20  # files, kinds, or skipped names of one kind
+EXAMPLES = 3
+REASONS = {
+    "near-duplicate": ("near_duplicates", "{source} is {similarity:.0%} like {original}"),
+    "filtered": ("filtered", "{source} scores {score:.2f}"),
+    "contaminated": ("contaminated", '{source} shares "{shared}"'),
+}
+
+
+@click.command("data")
+@click.argument("text", nargs=-1, required=True, metavar="TEXT...")
+@click.option("--out", metavar="FILE.jsonl", help="Write the cleaned text here.")
+@click.option("--similarity", default=0.6, help="Drop a document this much like an earlier one.")
+@click.option("--like", metavar="GOOD", multiple=True, help="Keep what resembles this text.")
+@click.option(
+    "--without", metavar="FILE", multiple=True, help="Drop what shares 13 words with this test."
+)
+@click.option("--seed", default=0, help="Decides the draws of --like.")
+@options.encoding
+@options.text_field
+@options.finding
+@options.as_json
+def command(text: tuple[str, ...], as_json: bool, **given: Any) -> None:
+    """Show what training would read, and clean it.
+
+    TEXT is files and folders, as for `mlxgpt train`. They are never changed.
+    """
+    from mlxgpt.api.data import data
+    from mlxgpt.text.cleaning import account_path
+
+    with Display() as display:
+        given["progress"] = lambda work, fraction: display.status(fraction, work)
+        report = data(*text, note=display.line, **given)
+    if as_json:
+        show_json(report)
+    else:
+        show_sources(report)
+        show_cleaning(report)
+    if out := given["out"]:
+        note(f"\nWrote {out}. {account_path(path_of(out))} accounts for all that was left out.")
+        note(f"Next: mlxgpt train {shlex.quote(out)}")
+    elif report["dropped"]:
+        note(
+            "\n`train` would read these too. Add --out clean.jsonl to write the text without them."
+        )
+
+
+def show_sources(report: dict[str, Any]) -> None:
+    def table(title: str, parts: list[dict[str, Any]]) -> None:
+        largest = sorted(parts, key=lambda part: -part["bytes"])
+        if rest := largest[LISTED:]:
+            sums = {key: sum(part[key] for part in rest) for key in ("documents", "bytes")}
+            largest[LISTED:] = [{"name": f"{len(rest):,} more", **sums}]
+        rows = [
+            [f"{size / report['bytes']:.1%}", size_in_words(size), f"{documents:,}", name]
+            for name, documents, size in (part.values() for part in largest)
+        ]
+        show("")
+        show_table(["share", "size", "documents", title], rows, ">>><")
+
+    table("file", report["files"])
+    if len(report["kinds"]) > 1 and len(report["files"]) > len(report["kinds"]):
+        table("kind", report["kinds"])
+    if skipped := report["skipped"]:
+        rows = [[kind, name] for kind, names in skipped.items() for name in listed(names)]
+        show("")
+        show_table(["skipped", "name"], rows, "<<")
+    shortest, low, median, high, longest = report["lengths"].values()
+    scripts = [f"{name} {share:.0%}" for name, share in report["scripts"].items() if share >= 0.005]
+    show(f"\nScripts  {', '.join(scripts)}")
+    if report["documents"] > 1:
+        show(
+            f"Lengths  {shortest:,} to {longest:,} bytes; "
+            f"median {median:,}; 80% from {low:,} to {high:,}"
+        )
+
+
+def listed(names: list[str]) -> list[str]:
+    more = len(names) - LISTED
+    return names if more < 2 else [*names[:LISTED], f"{more:,} more, which --json lists"]
+
+
+def show_cleaning(report: dict[str, Any]) -> None:
+    for reason, (key, example) in REASONS.items():
+        if report[key]:
+            show(f"\n{counted(report[key], reason + ' document')}:")
+            for row in [row for row in report["dropped"] if row["reason"] == reason][:EXAMPLES]:
+                show("  " + example.format(**row))
+            if report[key] > EXAMPLES:
+                show(f"  and {report[key] - EXAMPLES:,} more")
+    show(
+        f"\nCleaning keeps {report['kept']:,} of {counted(report['documents'], 'document')}: "
+        f"{size_in_words(report['kept_bytes'])} of {size_in_words(report['bytes'])}."
+    )

@@ -1,0 +1,75 @@
+"""What the fields of a row are called, and which of them hold a prompt and its completion."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+ALIASES = {"sentence": "text", "response": "completion", "src": "source", "tgt": "target"}
+# The last field holds the completion, and the others make the prompt.
+PAIR_FIELDS = (
+    ("prompt", "completion"),
+    ("messages",),
+    ("instruction", "input", "output"),
+    ("instruction", "context", "completion"),
+    ("instruction", "input", "completion"),
+    ("instruction", "output"),
+    ("instruction", "completion"),
+    ("question", "answer"),
+    ("input", "output"),
+    ("original", "translation"),
+    ("質問", "回答"),
+    ("原文", "訳文"),
+)
+# Codes and names, with a region or without. Indonesian's and Norwegian's codes mean other things.
+LANGUAGE = re.compile(
+    "(ar|ara|arabic|cs|ces|czech|da|dan|danish|de|deu|ger|german|deutsch|el|ell|greek|en|eng|english"
+    "|es|spa|spanish|español|fa|fas|persian|fi|fin|finnish|fr|fra|fre|french|français|he|heb|hebrew"
+    "|hi|hin|hindi|hu|hun|hungarian|indonesian|it|ita|italian|italiano|ja|jp|jpn|japanese|ko|kor"
+    "|korean|한국어|la|lat|latin|nl|nld|dutch|norwegian|pl|pol|polish|pt|por|portuguese|português|ro"
+    "|ron|romanian|ru|rus|russian|русский|sv|swe|swedish|sw|swa|swahili|th|tha|thai|tr|tur|turkish"
+    "|uk|ukr|ukrainian|vi|vie|vietnamese|zh|zho|cmn|chinese|[中英日和]文|[英独仏露]語|日本語|中国語"
+    "|韓国語|[ァ-ー]{2,7}語)(_[a-z]{2}|_han[st]|_text|_sentence)?"
+)
+
+
+def plain_name(name: str) -> str:
+    """A field's or column's name, without the differences that its author did not mean."""
+    return "_".join(name.casefold().replace("-", " ").split())
+
+
+def column_names(header: Iterable[str]) -> list[str]:
+    names = [plain_name(cell) for cell in header]
+    taken = set(names)
+    return [name if ALIASES.get(name, name) in taken else ALIASES[name] for name in names]
+
+
+def pair_fields(names: Sequence[str]) -> tuple[str, ...]:
+    """Those of a row's fields that make a prompt and a completion, if any do."""
+    languages = tuple(filter(LANGUAGE.fullmatch, names))
+    found = (fields for fields in PAIR_FIELDS if set(fields) <= set(names))
+    return next(found, languages[:2] if len(languages) > 1 else ())
+
+
+def pair_of(row: Mapping[str, object], fields: Sequence[str]) -> tuple[object, object]:
+    """A conversation's completion is its last reply, and its prompt is all that came before."""
+    if fields[0] != "messages":
+        first, *others, last = (row.get(field) for field in fields)
+        more = list(filter(str.strip, strings_in(others)))
+        return "\n\n".join([first, *more]) if isinstance(first, str) and more else first, last
+    turns = row.get("messages")
+    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
+        return None, None
+    last = max((n for n, turn in enumerate(turns) if turn.get("role") == "assistant"), default=0)
+    said = [turn.get("content") for turn in turns[: last + 1]]
+    if not last or not all(isinstance(content, str) for content in said):
+        return None, None
+    return "\n".join(said[:-1]), said[-1]
+
+
+def strings_in(value: object) -> Iterator[str]:
+    """Every string in a value of JSON, in order."""
+    pending = [value]
+    while pending:
+        if isinstance(item := pending.pop(), str):
+            yield item
+        elif isinstance(item, dict | list):
+            pending += reversed(item.values() if isinstance(item, dict) else item)
