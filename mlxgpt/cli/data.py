@@ -65,14 +65,14 @@ def show_sources(report: dict[str, Any]) -> None:
             sums = {key: sum(part[key] for part in rest) for key in ("documents", "bytes")}
             largest[LISTED:] = [{"name": f"{len(rest):,} more", **sums}]
         rows = [
-            [f"{size / report['bytes']:.1%}", size_in_words(size), f"{documents:,}", name]
+            [f"{size / report['bytes']:.1%}", size_of(size), f"{documents:,}", name]
             for name, documents, size in (part.values() for part in largest)
         ]
         show("")
         show_table(["share", "size", "documents", title], rows, ">>><")
 
     table("file", report["files"])
-    if len(report["kinds"]) > 1 and len(report["files"]) > len(report["kinds"]):
+    if len(report["files"]) > LISTED:
         table("kind", report["kinds"])
     if skipped := report["skipped"]:
         rows = [[kind, name] for kind, names in skipped.items() for name in listed(names)]
@@ -86,6 +86,10 @@ def show_sources(report: dict[str, Any]) -> None:
             f"Lengths  {shortest:,} to {longest:,} bytes; "
             f"median {median:,}; 80% from {low:,} to {high:,}"
         )
+
+
+def size_of(count: int) -> str:
+    return size_in_words(count) if count >= 1000 else f"{count} B"
 
 
 def listed(names: list[str]) -> list[str]:
@@ -103,5 +107,5 @@ def show_cleaning(report: dict[str, Any]) -> None:
                 show(f"  and {report[key] - EXAMPLES:,} more")
     show(
         f"\nCleaning keeps {report['kept']:,} of {counted(report['documents'], 'document')}: "
-        f"{size_in_words(report['kept_bytes'])} of {size_in_words(report['bytes'])}."
+        f"{size_of(report['kept_bytes'])} of {size_of(report['bytes'])}."
     )

@@ -45,12 +45,14 @@ def read_headerless(
 
 
 def separator_of(sheet: Sheet, width: int) -> str:
-    """A tab is hardly ever text, so it wins even where commas happen to fit more rows."""
+    """A tab is hardly ever text, and a comma often is, even where it happens to fit every row."""
 
-    def fit(separator: str) -> tuple[bool, int, int]:
+    def fit(separator: str) -> tuple[bool, bool, int, int]:
         widths = [filled(cells) for _, cells in sheet.starts[separator]]
         divided = sum(count > 1 for count in widths)
-        return separator == "\t" and 2 * divided >= len(widths) > 0, widths.count(width), divided
+        tabs = separator == "\t" and 2 * divided >= len(widths) > 0
+        even = separator != "," and len(set(widths)) == 1 and divided > 2
+        return tabs, even, widths.count(width), divided
 
     return max(sheet.starts, key=fit)
 
@@ -69,7 +71,7 @@ def names_for(columns: list[list[str]], usual: Columns, separator: str) -> list[
     if len(used) == len(usual):
         swapped = usual == LABELS and holds_labels(used[0]) and not holds_labels(used[1])
         order: Iterator[str] = reversed(usual) if swapped else iter(usual)
-    elif usual == SENTENCES and separator == "\t" and len(used) > 2:
+    elif usual == SENTENCES and separator != "," and len(used) > 2:
         # Published pairs often end in a credit. Where they begin with an id, it is not so clear.
         if any(map(holds_labels, used[:2])):
             return []

@@ -74,7 +74,7 @@ def automatic_preset(byte_count: int, minutes: float, flops: float, memory: floa
         steps=steps,
         batch_size=rows,
         learning_rate=round(peak * min(max(1000 / steps, 1) ** 0.7, 2.5), 4),
-        dropout=0.0 if passes < 8 else 0.1,
+        dropout=0.0 if passes < 12 else 0.1,
         weight_decay=0.1 if passes < 2 else 0.3 if passes < 12 else 0.5,
     )
     return Preset(

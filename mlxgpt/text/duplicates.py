@@ -66,7 +66,7 @@ def jaccard(corpus: Corpus, first: int, second: int) -> float:
 
 
 def distinct(values: np.ndarray) -> np.ndarray:
-    """Sorted. `np.unique` goes through a hash table, which is many times slower here."""
+    """Sorted. `np.unique` goes through a hash table, which is slower here."""
     values = np.sort(values)
     return np.concatenate([values[:1], values[1:][values[1:] != values[:-1]]])
 

@@ -70,7 +70,8 @@ def subtitle_prose(markup: str, name: str) -> str:
     subtitles = extra_module("pysubs2", name)
     with parsing(name):
         events = subtitles.SSAFile.from_string(markup).get_text_events()
-        return "\n".join(filter(None, (event.plaintext.strip() for event in events)))
+        lines = (line.strip() for event in events for line in event.plaintext.split("\n"))
+        return "\n".join(filter(None, lines))
 
 
 def webvtt_prose(markup: str, name: str) -> str:

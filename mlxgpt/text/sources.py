@@ -85,6 +85,8 @@ class Reader:
                     f"{name} has over {MARKUP_LIMIT:,} characters, and is parsed in memory. "
                     "Split it, or leave it out."
                 )
+            if not markup.strip():
+                return []
             content = self.or_verbatim(file, lambda: prose.FROM_TEXT[suffix](markup, name) + "\n")
             return [Document(0, [content or markup])]
         objects, columns = self.field.rows_in(file, text)
@@ -101,6 +103,9 @@ class Reader:
         if columns:
             whole = f" as plain text, with all of its columns: {repr(columns)[1:-1][:200]}."
             self.tally.remark("Read ", name, f"{whole} --text-field reads one of them.")
+        elif suffix == ".json" and file.given:
+            why = " as plain text: it is neither an array of objects nor an object on each line."
+            self.tally.remark("Read ", name, why)
         # Blocks end at line ends, so that none ends within a marker.
         blocks = iter(lambda: text.read(BLOCK_CHARACTERS) + text.readline(BLOCK_CHARACTERS), "")
         return [Document(0, blocks)]

@@ -11,6 +11,7 @@ import pytest
 
 from mlxgpt.errors import MlxgptError
 from mlxgpt.examples import table_files
+from mlxgpt.examples.columns import SENTENCES
 from mlxgpt.examples.table_files import read_table
 
 LABELS, PAIRS, CHOICES = ("text", "label"), ("prompt", "completion"), ("text", "choices", "label")
@@ -307,3 +308,12 @@ def test_blank_lines_take_no_memory(read):
     tracemalloc.stop()
     assert (table.rows[0].line, cells(table)) == (300_002, [["a", "1"]])
     assert peak < 8 * 300_000  # A list of the lines would take that for its pointers alone.
+
+
+@pytest.mark.parametrize("separator", "\t;|")
+def test_a_comma_in_a_credit_does_not_divide_a_pair(tmp_path, separator):
+    rows = [[f"cat {n}", f"猫 {n}", f"Licence A, entry {n}"] for n in range(4)]
+    content = "".join(separator.join(row) + "\n" for row in rows)
+    (path := tmp_path / "a.txt").write_text(content, encoding="utf-8")
+    table = read_table(path, [SENTENCES], headerless=SENTENCES)
+    assert cells(table) == [row[:2] for row in rows]

@@ -21,7 +21,7 @@ PAGE = """<!DOCTYPE html><html><head><title>Site</title><style>p {}</style><scri
 <ul><li>one<li>two</ul><pre>if a:\n    b</pre><footer>Legal</footer>"""
 PROSE = "The cat\n\nIt sat & slept.\nTwice.\n\n　吾輩は猫\n\none\n\ntwo\n\nif a:\n    b\n"
 SUBTITLES = {
-    "a.srt": "\ufeff1\r\n00:00:01,000 --> 00:00:02,500\r\n<i>Hello</i>,\r\nyou & me\r\n\r\n"
+    "a.srt": "\ufeff1\r\n00:00:01,000 --> 00:00:02,500\r\n<i>Hello</i>, \r\nyou & me\r\n\r\n"
     "2\r\n00:00:03,000 --> 00:00:04,000\r\n猫だ\r\n",
     "a.vtt": "WEBVTT\nKind: captions\n\nNOTE a remark\n\nfirst\n00:01.000 --> 00:02.500 align:start"
     "\n \n<v Ann>Hello,\nyou<00:00:02.000><c> &amp;</c><00:00:02.200><c> me</c>\n\n"

@@ -228,6 +228,7 @@ def test_a_text_field_is_never_ignored_in_silence(tmp_path):
 def test_json_that_is_no_table_is_text_in_a_folder(tmp_path):
     contents = {"a.json": '[{"a": 1, // why\n}]', "b.json": '{\n"text": 1\n}', "c.json": "[1]"}
     assert documents(write_all(tmp_path, contents)) == list(contents.values())
+    assert "c.json as plain text" in read(tmp_path / "c.json")[1]
 
 
 def test_files_that_do_not_decode_are_named_together_and_either_remedy_works(tmp_path):
