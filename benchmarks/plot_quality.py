@@ -21,6 +21,7 @@ LABELS = {
     "long": "modern, long",
     "auto-1": "auto, 1 minute",
     "auto-10": "auto, 10 minutes",
+    "auto-40": "auto, 40",
 }
 
 
@@ -39,10 +40,12 @@ def main(record: str, picture: str) -> None:
         colour = THEIRS if recipe == "nanogpt" else OURS
         axes.plot(*point, "o", color=colour)
         label = f"{LABELS[recipe]}, {point[1]:.3f}"
-        rise = 8 if recipe in ("auto-1", "long", "mini") else -15
+        rise = 8 if recipe in ("long", "mini") else -15
         place = {"xytext": (0, rise), "textcoords": "offset points", "ha": "center"}
+        if recipe in ("auto-1", "auto-10"):
+            place |= {"xytext": (6, -15), "ha": "right"}
         axes.annotate(label, point, color=colour, **place)
-    axes.set(xscale="log", xlim=(2, 3600), ylim=(1.85, 2.8), ylabel="held-out bits per byte")
+    axes.set(xscale="log", xlim=(2, 6000), ylim=(1.8, 2.8), ylabel="held-out bits per byte")
     axes.set_xlabel("time for the whole command, on two CPU cores")
     axes.set_xticks([10, 30, 60, 300, 1800], ["10 s", "30 s", "1 min", "5 min", "30 min"])
     axes.minorticks_off()

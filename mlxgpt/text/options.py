@@ -30,6 +30,9 @@ class Reading:
         for name in ("encoding", "text_field", "columns"):
             if not isinstance(value := getattr(self, name), str):
                 raise MlxgptError(f"{name.replace('_', '-')} is {value!r}. Give a string.")
+        for name in ("verbatim", "label_folders"):
+            if (value := getattr(self, name)) not in (True, False):
+                raise MlxgptError(f"{name.replace('_', '-')} is {value!r}. Give True or False.")
         for glob, _, encoding in (pair.rpartition("=") for pair in self.encoding_of):
             if not glob:
                 raise MlxgptError("--encoding-of takes a glob and an encoding: 'old/*=cp1252'.")

@@ -47,7 +47,8 @@ def data_to_resume(
     if settings.source.reader < READER and has_copy and not gone:
         with suppress(MlxgptError):
             data = recipe.read(settings, ignore)
-            if data.digest == settings.source.data:
+            # Its split has to be the same too, and the first reader knew no valid files.
+            if data.digest == settings.source.data and not getattr(data, "first_held_out", None):
                 return data
         return own_copy("its files have changed, or were read differently when it began")
     data = recipe.read(settings, note)

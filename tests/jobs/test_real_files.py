@@ -237,6 +237,17 @@ def test_a_run_from_before_today_s_reading_goes_on_with_its_own_tokens(tmp_path)
     assert final_bits(tmp_path / "old") == final_bits(whole.run)
 
 
+def test_such_a_run_on_a_folder_with_a_valid_file_keeps_its_split(tmp_path):
+    folder = write_all(tmp_path / "in", {"train.txt": tiny.text(60), "valid.txt": tiny.text(30, 1)})
+    options = tiny.OPTIONS | dict(steps=4, held_out_from="end")
+    whole = mlxgpt.train(*sorted(folder.iterdir()), out=tmp_path / "whole", **options)
+    mlxgpt.train(*sorted(folder.iterdir()), out=tmp_path / "old", on_event=Listener(2), **options)
+    with forged(tmp_path / "old" / "run.json") as record:
+        record["settings"] |= {"reader": 1, "files": [str(folder)]}
+    report("train", "--resume", tmp_path / "old")
+    assert final_bits(tmp_path / "old") == final_bits(whole.run)
+
+
 def test_a_folder_of_other_tables_is_plain_text_and_a_named_one_is_refused(tune, base, tmp_path):
     shutil.copy(path := CASES / "posts_with_ids.csv", write_all(tmp_path / "in", {".keep": ""}))
     assert "--text-field reads one" in tune(tmp_path / "in")["notes"]
