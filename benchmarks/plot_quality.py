@@ -21,7 +21,7 @@ LABELS = {
     "long": "modern, long",
     "auto-1": "auto, 1 minute",
     "auto-10": "auto, 10 minutes",
-    "auto-40": "auto, 40",
+    "auto-40": "auto, 40 minutes",
 }
 
 
@@ -35,7 +35,7 @@ def main(record: str, picture: str) -> None:
     _, axes = plt.subplots(figsize=(7, 4), layout="constrained")
     axes.axhline(A100, color=THEIRS, linestyle="--", linewidth=1)
     note = f"nanoGPT's published result:\n10.7M parameters on an A100, {A100:.3f}"
-    axes.text(0.01, A100 - 0.01, note, color=THEIRS, va="top", transform=axes.get_yaxis_transform())
+    axes.text(0.01, A100 + 0.015, note, color=THEIRS, transform=axes.get_yaxis_transform())
     for recipe, point in points.items():
         colour = THEIRS if recipe == "nanogpt" else OURS
         axes.plot(*point, "o", color=colour)
@@ -45,7 +45,7 @@ def main(record: str, picture: str) -> None:
         if recipe in ("auto-1", "auto-10"):
             place |= {"xytext": (6, -15), "ha": "right"}
         axes.annotate(label, point, color=colour, **place)
-    axes.set(xscale="log", xlim=(2, 6000), ylim=(1.8, 2.8), ylabel="held-out bits per byte")
+    axes.set(xscale="log", xlim=(2, 9000), ylim=(1.8, 2.8), ylabel="held-out bits per byte")
     axes.set_xlabel("time for the whole command, on two CPU cores")
     axes.set_xticks([10, 30, 60, 300, 1800], ["10 s", "30 s", "1 min", "5 min", "30 min"])
     axes.minorticks_off()
