@@ -65,7 +65,7 @@ def show_sources(report: dict[str, Any]) -> None:
             sums = {key: sum(part[key] for part in rest) for key in ("documents", "bytes")}
             largest[LISTED:] = [{"name": f"{len(rest):,} more", **sums}]
         rows = [
-            [f"{size / report['bytes']:.1%}", size_of(size), f"{documents:,}", name]
+            [f"{size / report['bytes']:.1%}", exact_if_small(size), f"{documents:,}", name]
             for name, documents, size in (part.values() for part in largest)
         ]
         show("")
@@ -88,7 +88,7 @@ def show_sources(report: dict[str, Any]) -> None:
         )
 
 
-def size_of(count: int) -> str:
+def exact_if_small(count: int) -> str:
     return size_in_words(count) if count >= 1000 else f"{count} B"
 
 
@@ -107,5 +107,5 @@ def show_cleaning(report: dict[str, Any]) -> None:
                 show(f"  and {report[key] - EXAMPLES:,} more")
     show(
         f"\nCleaning keeps {report['kept']:,} of {counted(report['documents'], 'document')}: "
-        f"{size_of(report['kept_bytes'])} of {size_of(report['bytes'])}."
+        f"{exact_if_small(report['kept_bytes'])} of {exact_if_small(report['bytes'])}."
     )
