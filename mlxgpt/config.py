@@ -2,7 +2,7 @@
 
 import math
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, cast
 
 from mlxgpt.errors import MlxgptError
@@ -18,23 +18,20 @@ class Parts:
     activation: Literal["gelu", "relu", "swiglu"] = "gelu"
     attention_bias: bool = True
     attention_output: bool = True  # a projection that mixes the heads
+    output_bias: bool = True  # whether that projection has a bias where the others do
     qk_norm: bool = False
     mlp_bias: bool = True
     tied_head: bool = True  # the token embedding is also the output head
 
 
+LLAMA_PARTS = Parts("rotary", "rms", activation="swiglu", attention_bias=False, mlp_bias=False)
 GPT_FAMILIES = {
     "mini": Parts(attention_bias=False, attention_output=False, tied_head=False),
     "gpt1": Parts(residual="post"),
     "gpt2": Parts(),
-    "modern": Parts(
-        positions="rotary",
-        norm="rms",
-        activation="swiglu",
-        attention_bias=False,
-        qk_norm=True,
-        mlp_bias=False,
-    ),
+    "modern": replace(LLAMA_PARTS, qk_norm=True),  # Qwen3's block
+    "llama": LLAMA_PARTS,
+    "qwen2": replace(LLAMA_PARTS, attention_bias=True, output_bias=False),
 }
 FAMILIES = GPT_FAMILIES | {
     "transformer": Parts(positions="sinusoidal", residual="post", activation="relu"),
@@ -42,6 +39,7 @@ FAMILIES = GPT_FAMILIES | {
 }
 NORM_EPSILON = {"layer": 1e-5, "rms": 1e-6}
 ROTARY_BASE = 10_000.0
+QUANTIZED_BITS = (2, 3, 4, 5, 6, 8)  # what MLX can multiply by
 MOST_DIGITS = 30  # in a whole number, so that arithmetic on it cannot overflow a float
 LARGEST_SIZE = 1_000_000  # of any dimension of a model
 
@@ -66,6 +64,22 @@ def require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
 
 
 @dataclass(frozen=True)
+class RopeScaling:
+    """Llama 3's way to a longer context: slow rotations become `factor` times slower."""
+
+    factor: float
+    low_freq_factor: float  # With fewer turns than this in the original context, one is slow,
+    high_freq_factor: float  # and with more than this it is fast. Those between are blended.
+    original_max_position_embeddings: int
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            require(name, value, 1e-6, 1e9, kind=float)
+        if self.low_freq_factor >= self.high_freq_factor:
+            raise MlxgptError("high_freq_factor must be above low_freq_factor.")
+
+
+@dataclass(frozen=True)
 class ModelConfig:
     """A family and its sizes: all that is needed to build a model."""
 
@@ -78,6 +92,19 @@ class ModelConfig:
     mlp_width: int
     classes: int = 0  # the labels of a classification head, if there is one
     window: int = 0  # the tokens that each position sees, in the "mlp" family alone
+    # Each of these is None unless it differs from the family's usual value.
+    kv_heads: int | None = None  # fewer than `heads` is grouped-query attention
+    head_dim: int | None = None  # usually width / heads
+    rope_base: float | None = None
+    rope_scaling: RopeScaling | None = None
+    norm_epsilon: float | None = None
+    attention_bias: bool | None = None
+    mlp_bias: bool | None = None
+    tied_head: bool | None = None
+    # How the weights are held and trained.
+    bits: int | None = None  # of each quantised weight
+    lora: int | None = None  # the rank of the adapters; all other weights are frozen
+    lora_tokens: tuple[int, ...] | None = None  # ids whose embeddings train with the adapters
 
     def __post_init__(self) -> None:
         require_choice("family", self.family, tuple(FAMILIES))
@@ -89,21 +116,62 @@ class ModelConfig:
             require("window", self.window, 1, 1000)
         elif self.window:
             raise MlxgptError("Only the mlp preset has a window. For this model, set --context.")
-        # RoPE rotates a head's numbers in pairs.
-        multiple = self.heads * (2 if self.parts.positions == "rotary" else 1)
-        if self.width % multiple:
+        self.check_heads()
+        for name in ("rope_base", "norm_epsilon"):
+            if getattr(self, name) is not None:
+                require(name, getattr(self, name), 1e-30, 1e30, kind=float)
+        if self.lora is not None:
+            require("lora", self.lora, 1, self.width)
+        if self.bits not in (None, *QUANTIZED_BITS):
+            raise MlxgptError(f"MLX cannot quantise to {self.bits!r} bits.")
+        for token in self.lora_tokens or ():
+            require("lora_tokens", token, 0, self.vocab_size - 1)
+        if self.family not in GPT_FAMILIES and (self.kv_heads or self.lora or self.bits):
+            option = "--kv-heads" if self.kv_heads else "--lora" if self.lora else "--bits"
+            raise MlxgptError(f"{option} is for GPTs, not the {self.family} family. Leave it out.")
+
+    def check_heads(self) -> None:
+        pairs = 2 if self.parts.positions == "rotary" else 1  # RoPE rotates numbers in pairs.
+        if self.head_dim is not None:
+            require("head_dim", self.head_dim, pairs, LARGEST_SIZE)
+            if self.head_dim % pairs:
+                raise MlxgptError(f"head-dim is {self.head_dim}. Give an even number.")
+        elif self.width % (self.heads * pairs):
             raise MlxgptError(
                 f"A width of {self.width} cannot be shared among {self.heads} heads. "
-                f"Give a multiple of {multiple}."
+                f"Give a multiple of {self.heads * pairs}."
             )
+        if self.kv_heads is not None:
+            require("kv_heads", self.kv_heads, 1, self.heads)
+            if self.heads % self.kv_heads:
+                raise MlxgptError(
+                    f"{self.heads} heads cannot share {self.kv_heads} key-value heads equally. "
+                    f"Give --kv-heads a divisor of {self.heads}."
+                )
 
     @property
     def parts(self) -> Parts:
-        return FAMILIES[self.family]
+        names = ("attention_bias", "mlp_bias", "tied_head")
+        changes = {name: value for name in names if (value := getattr(self, name)) is not None}
+        return replace(FAMILIES[self.family], **changes)
 
     @property
     def head_width(self) -> int:
-        return self.width // self.heads
+        return self.head_dim or self.width // self.heads
+
+    @property
+    def qkv_widths(self) -> tuple[int, int, int]:
+        """Of all heads' queries, keys and values."""
+        shared = (self.kv_heads or self.heads) * self.head_width
+        return self.heads * self.head_width, shared, shared
+
+    @property
+    def epsilon(self) -> float:
+        return self.norm_epsilon or NORM_EPSILON[self.parts.norm]
+
+    def plain(self) -> "ModelConfig":
+        """The same model with float weights and no adapters."""
+        return replace(self, bits=None, lora=None, lora_tokens=None)
 
 
 @dataclass(frozen=True)
@@ -114,15 +182,32 @@ class ModelDetails:
     context: int | None = None  # the most tokens in a row that it was fine-tuned on
     prompt_end: str | None = None  # what fine-tuning put between each prompt and its completion
     labels: tuple[str, ...] | None = None  # a classifier's, in the order of its head's rows
+    stop: tuple[int, ...] | None = None  # ids that end a text, besides the tokenizer's own
+    chat_template: str | None = None  # in Jinja, as transformers has it
+
+    def stops(self, end_of_text: int | None) -> list[int]:
+        """Every id that ends a text, given the tokenizer's."""
+        return [id for id in dict.fromkeys([*(self.stop or ()), end_of_text]) if id is not None]
 
     def misfits(self, config: ModelConfig) -> list[str]:
         """The fields that cannot be true of this model."""
         fits = {
             "start": 0 <= (self.start or 0) < config.vocab_size,
             "context": self.context is None or 1 <= self.context <= config.context,
+            "stop": all(0 <= token < config.vocab_size for token in self.stop or ()),
             "labels": len(self.labels or ()) == config.classes,
         }
         return [name for name in fits if not fits[name]]
+
+
+@dataclass(frozen=True)
+class BaseModel:
+    """The frozen model that an adapter belongs to."""
+
+    name: str  # a hub name, or an absolute path
+    digest: str  # of its weights' files
+    revision: str | None = None  # the hub's commit
+    relative: str | None = None  # the path from a checkpoint, which holds if both are moved
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,31 @@
 """The command that adds an optional package to this installation of mlxgpt."""
 
+import importlib
 import json
 import shlex
 import sys
 from importlib import metadata
 from pathlib import Path
+from types import ModuleType
 from urllib.parse import unquote
 
+from mlxgpt.errors import MlxgptError
+
 PACKAGES = {
-    "hub": "huggingface_hub",
+    "hub": "huggingface_hub tokenizers",
     "gguf": "gguf",
     "documents": "beautifulsoup4 pyarrow pypdfium2 pysubs2 python-docx striprtf webvtt-py"
     + " backports.zstd" * (sys.version_info < (3, 14)),
 }
 BESIDE_THE_PACKAGE = Path(__file__).resolve().parents[1]
+
+
+def needing(module: str, extra: str, what: str) -> ModuleType:
+    """Import a module that an extra installs, or say how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise MlxgptError(f"{what} needs a package. Run: {install_line(extra)}") from None
 
 
 def install_line(extra: str) -> str:

@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from mlxgpt.config import ModelConfig, TrainConfig
+from mlxgpt.config import ModelConfig, RopeScaling, TrainConfig
 
 Weights = Mapping[str, np.ndarray]
 Ids = Sequence[int] | np.ndarray
+LLAMA_LIKE = ("modern", "llama", "qwen2")
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:
@@ -23,15 +24,21 @@ def linear(weights: Weights, name: str, x: np.ndarray) -> np.ndarray:
     return np.asarray(x @ weights[f"{name}.weight"].T + weights.get(f"{name}.bias", 0))
 
 
-def layer_norm(weights: Weights, name: str, x: np.ndarray) -> np.ndarray:
+def layer_norm(weights: Weights, name: str, x: np.ndarray, epsilon: float = 1e-5) -> np.ndarray:
     mean, variance = x.mean(axis=-1, keepdims=True), x.var(axis=-1, keepdims=True)
-    standard = (x - mean) / np.sqrt(variance + 1e-5)
+    standard = (x - mean) / np.sqrt(variance + epsilon)
     return np.asarray(standard * weights[f"{name}.weight"] + weights[f"{name}.bias"])
 
 
-def rms_norm(weights: Weights, name: str, x: np.ndarray) -> np.ndarray:
-    size = np.sqrt(np.mean(x**2, axis=-1, keepdims=True) + 1e-6)
+def rms_norm(weights: Weights, name: str, x: np.ndarray, epsilon: float = 1e-6) -> np.ndarray:
+    size = np.sqrt(np.mean(x**2, axis=-1, keepdims=True) + epsilon)
     return np.asarray(x / size * weights[f"{name}.weight"])
+
+
+def norm(weights: Weights, name: str, x: np.ndarray, config: ModelConfig) -> np.ndarray:
+    if config.family in LLAMA_LIKE:
+        return rms_norm(weights, name, x, config.norm_epsilon or 1e-6)
+    return layer_norm(weights, name, x, config.norm_epsilon or 1e-5)
 
 
 def gelu(x: np.ndarray) -> np.ndarray:
@@ -47,10 +54,23 @@ def swiglu(x: np.ndarray) -> np.ndarray:
     return np.asarray(gate / (1 + np.exp(-gate)) * value)
 
 
-def rope(x: np.ndarray) -> np.ndarray:  # (T, H, D)
+def slowed(frequency: float, scaling: RopeScaling) -> float:
+    """Llama 3's scaling, by how many of a pair's wavelengths the original context holds."""
+    waves = scaling.original_max_position_embeddings / (2 * np.pi / frequency)
+    if waves > scaling.high_freq_factor:
+        return frequency
+    if waves < scaling.low_freq_factor:
+        return frequency / scaling.factor
+    blend = (waves - scaling.low_freq_factor) / (scaling.high_freq_factor - scaling.low_freq_factor)
+    return blend * frequency + (1 - blend) * frequency / scaling.factor
+
+
+def rope(x: np.ndarray, config: ModelConfig) -> np.ndarray:  # (T, H, D)
     """Read each head's two halves as complex numbers, and turn them by their position."""
     real, imaginary = np.split(x, 2, axis=-1)
-    frequencies = 10_000.0 ** (-2 * np.arange(real.shape[-1]) / x.shape[-1])
+    frequencies = (config.rope_base or 10_000.0) ** (-2 * np.arange(real.shape[-1]) / x.shape[-1])
+    if config.rope_scaling:
+        frequencies = np.array([slowed(each, config.rope_scaling) for each in frequencies])
     turned = (real + 1j * imaginary) * np.exp(1j * np.arange(len(x))[:, None, None] * frequencies)
     return np.concatenate([turned.real, turned.imag], axis=-1)
 
@@ -64,33 +84,40 @@ def attend(
     for position in range(length):
         seen = position + 1 if causal else len(k)
         for head in range(heads):
-            row = softmax(k[:seen, head] @ q[position, head] / np.sqrt(head_width))
-            probs[head, position, :seen], result[position, head] = row, row @ v[:seen, head]
+            shared = head * k.shape[1] // heads  # There may be fewer heads of keys and values.
+            row = softmax(k[:seen, shared] @ q[position, head] / np.sqrt(head_width))
+            probs[head, position, :seen], result[position, head] = row, row @ v[:seen, shared]
     return result.reshape(length, -1), probs
 
 
 def self_attention(
     weights: Weights, name: str, x: np.ndarray, config: ModelConfig, causal: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
-    together = linear(weights, f"{name}.qkv", x).reshape(len(x), 3, config.heads, -1)
-    q, k, v = together[:, 0], together[:, 1], together[:, 2]
+    count = config.heads + 2 * (config.kv_heads or config.heads)
+    together = linear(weights, f"{name}.qkv", x).reshape(len(x), count, -1)
+    q, (k, v) = together[:, : config.heads], np.split(together[:, config.heads :], 2, axis=1)
     if config.family == "modern":
-        q = rope(rms_norm(weights, f"{name}.q_norm", q))
-        k = rope(rms_norm(weights, f"{name}.k_norm", k))
+        q, k = (
+            norm(weights, f"{name}.q_norm", q, config),
+            norm(weights, f"{name}.k_norm", k, config),
+        )
+    if config.family in LLAMA_LIKE:
+        q, k = rope(q, config), rope(k, config)
     result, probs = attend(q, k, v, causal)
     return result if config.family == "mini" else linear(weights, f"{name}.output", result), probs
 
 
 def mlp(weights: Weights, name: str, x: np.ndarray, config: ModelConfig) -> np.ndarray:
-    activation = {"modern": swiglu, "transformer": relu}.get(config.family, gelu)
+    activation = (dict.fromkeys(LLAMA_LIKE, swiglu) | {"transformer": relu}).get(
+        config.family, gelu
+    )
     return linear(weights, f"{name}.down", activation(linear(weights, f"{name}.up", x)))
 
 
 def activations(weights: Weights, config: ModelConfig, ids: Ids) -> dict[str, np.ndarray]:
     """A GPT's forward pass: "embedded", "blocks.N.attention", "blocks.N" and "logits"."""
-    norm = rms_norm if config.family == "modern" else layer_norm
     x = weights["tokens.weight"][np.asarray(ids)]
-    if config.family != "modern":
+    if config.family not in LLAMA_LIKE:
         x = x + weights["positions.weight"][: len(ids)]
     found = {"embedded": x}
     for layer in range(config.layers):
@@ -98,21 +125,21 @@ def activations(weights: Weights, config: ModelConfig, ids: Ids) -> dict[str, np
         first, second = f"{name}.attention_norm", f"{name}.mlp_norm"
         if config.family == "gpt1":
             attended, probs = self_attention(weights, f"{name}.attention", x, config)
-            x = norm(weights, first, x + attended)
-            x = norm(weights, second, x + mlp(weights, f"{name}.mlp", x, config))
+            x = norm(weights, first, x + attended, config)
+            x = norm(weights, second, x + mlp(weights, f"{name}.mlp", x, config), config)
         else:
-            read = norm(weights, first, x)
+            read = norm(weights, first, x, config)
             attended, probs = self_attention(weights, f"{name}.attention", read, config)
             x = x + attended
-            x = x + mlp(weights, f"{name}.mlp", norm(weights, second, x), config)
+            x = x + mlp(weights, f"{name}.mlp", norm(weights, second, x, config), config)
         found |= {f"{name}.attention": probs, name: x}
     return found | {"logits": lm_head(weights, config, x)}
 
 
 def lm_head(weights: Weights, config: ModelConfig, x: np.ndarray) -> np.ndarray:
     if config.family != "gpt1":
-        x = (rms_norm if config.family == "modern" else layer_norm)(weights, "norm", x)
-    return linear(weights, "head" if config.family == "mini" else "tokens", x)
+        x = norm(weights, "norm", x, config)
+    return linear(weights, "head" if "head.weight" in weights else "tokens", x)
 
 
 def logits(weights: Weights, config: ModelConfig, ids: Ids) -> np.ndarray:  # (T,) -> (T, V)

@@ -33,6 +33,7 @@ from mlxgpt.trainer.parallel import scorer
 from mlxgpt.trainer.settings import Settings, stored_settings
 
 BATCH_TOKENS = 2048
+LONG_CONTEXT_WINDOW = 1024  # for a model whose whole context would not fit in a batch
 NOTHING_HELD_OUT = "This run held nothing out. Name a file to score it on."
 
 
@@ -73,7 +74,7 @@ def evaluate(
     if not files and replace(reading, encoding="utf-8", text_field="text") != Reading():
         raise MlxgptError("Options that say how files are read need files. Name some.")
     model = loaded(model, note)
-    context = model.context if context is None else context
+    chosen, context = context, model.context if context is None else context
     require("context", context, 1, model.config.context)
     require("stride", context if stride is None else stride, 1, context)
     if rows := examples_for(model, files, reading, note):
@@ -84,6 +85,9 @@ def evaluate(
         examples = Completions.encode(rows, model.tokenizer, context, note)
         at_once = max(BATCH_TOKENS // max(examples.lengths), 1)
         return completion_scores(scorer(model.gpt, completion_loss, World()), examples, at_once)
+    if files and chosen is None and context > BATCH_TOKENS:
+        context = max(LONG_CONTEXT_WINDOW, stride or 0)
+        note(f"Reading in windows of {context:,} tokens. --context takes up to {model.context:,}.")
     score = scorer(model.gpt, next_token_loss, World())
     if columns or label_folders:
         raise MlxgptError(

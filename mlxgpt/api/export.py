@@ -9,14 +9,16 @@ from mlxgpt.config import GPT_FAMILIES, ModelConfig, require_choice
 from mlxgpt.convert.gguf_export import file_writer
 from mlxgpt.convert.hf_folder import folder_writer
 from mlxgpt.convert.hf_weights import LABEL_HEAD
+from mlxgpt.convert.peft import adapter_writer
 from mlxgpt.disk import new_directory, new_file
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.loading import Name, loaded
+from mlxgpt.loading.base import read_base
 from mlxgpt.messages import Notify
 from mlxgpt.paths import path_of, writing
 
-FORMATS = ("hf", "gguf")
+FORMATS, BITS = ("hf", "gguf", "peft"), (32, 16, 8, 4)
 NOT_A_GPT = {
     "transformer": "is a translator, with an encoder and a decoder",
     "mlp": "has no attention, and transformers and llama.cpp have no network like it",
@@ -29,13 +31,15 @@ def export(
     format: str | None = None,
     *,
     note: Notify = warnings.warn,
+    bits: int | None = None,
 ) -> Path:
     """Write a model, or whatever `load` finds by that name, to a new folder or file.
 
-    `format` is "hf" or "gguf": by default, "gguf" if `out` ends so. `out` appears whole or not at
-    all. `note` is told of anything that other tools will not pick up by themselves.
+    `format` is "hf", "gguf" or "peft": by default, "gguf" if `out` ends so. The first two merge an
+    adapter in, and the last writes it alone. `bits` is 32, 16, 8 or 4. `out` appears whole or not
+    at all. `note` is told of anything that other tools will not pick up by themselves.
     """
-    target, format = destination(out, format)
+    target, format = destination(out, format, bits)
     model = loaded(model, note)
     config = model.config
     if config.family not in GPT_FAMILIES:
@@ -44,15 +48,26 @@ def export(
             "A model trained with --preset modern goes to every format."
         )
     details = replace(model.details, start=model.start)
+    parts, bits = (model.network, model.tokenizer, details), bits or 32
     if format == "gguf":
-        write, publish = file_writer(model.network, model.tokenizer, details, target.stem), new_file
+        write, publish = file_writer(*parts, target.stem, bits), new_file
+    elif format == "hf":
+        write, publish = folder_writer(*parts, bits), new_directory
+    elif model.base:
+        write, publish = adapter_writer(*parts, model.base, read_base(model.base)[0]), new_directory
     else:
-        write, publish = folder_writer(model.network, model.tokenizer, details), new_directory
+        raise MlxgptError(f"{model.name} has no adapter. `mlxgpt finetune --lora 8` trains one.")
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         with publish(target) as staging:
             write(staging)
             require_new(target)  # Writing takes a while, and a rename would replace a newcomer.
+    if config.lora and bits < 16:
+        note(
+            "Rounding to so few bits can undo a small adapter. Compare the two with `mlxgpt eval`."
+        )
+    if format == "peft" and config.bits:
+        note(f"It was trained over {config.bits} bits. Over floats it differs a little.")
     if config.classes:
         note(
             f"The label head is in {LABEL_HEAD}. mlxgpt reads it back, "
@@ -61,27 +76,36 @@ def export(
     return target
 
 
-def destination(out: str | Path, asked: str | None) -> tuple[Path, str]:
+def destination(out: str | Path, asked: str | None, bits: int | None) -> tuple[Path, str]:
     """The path and the format. They are checked before a load, which may be a long download."""
     target = path_of(out)
     implied = "gguf" if target.suffix.lower() == ".gguf" else "hf"
     format = (asked or implied).lower()
     require_choice("format", format, FORMATS)
-    if (format, implied) == ("hf", "gguf"):
+    if format != "gguf" and implied == "gguf":
         raise MlxgptError(
-            f"The hf format is a folder, but {target} names a GGUF file. "
+            f"The {format} format is a folder, but {target} names a GGUF file. "
             "Give another name, or use --format gguf."
         )
+    if bits is not None and (type(bits) is not int or bits not in BITS):
+        raise MlxgptError(f"bits is {bits!r:.40}. Give 32, 16, 8 or 4.")
+    if format == "peft" and bits not in (None, 32):
+        raise MlxgptError("An adapter alone is written in float32. Leave out --bits.")
     require_new(target)
     return target, format
 
 
-def programs_for(config: ModelConfig, format: str) -> list[str]:
+def programs_for(config: ModelConfig, format: str, bits: int | None = None) -> list[str]:
     """What can run such an export. mlx-lm's GPT-2 has a tied head and an MLP of 4 widths."""
-    if format == "gguf":
-        return ["llama.cpp"]
+    if format != "hf":
+        return ["llama.cpp" if format == "gguf" else "transformers with PEFT"]
     plain_gpt2 = config.family == "gpt2" and config.mlp_width == 4 * config.width
-    return ["transformers", *["mlx-lm"] * (plain_gpt2 or config.family == "modern"), "mlxgpt"]
+    rotary = config.parts.positions == "rotary"
+    # Its Qwen3 has no biases either.
+    in_mlx_lm = (plain_gpt2 and config.parts.tied_head) or (
+        rotary and not (config.family == "modern" and config.attention_bias)
+    )
+    return [*["transformers"] * (bits not in (8, 4)), *["mlx-lm"] * in_mlx_lm, "mlxgpt"]
 
 
 def require_new(target: Path) -> None:

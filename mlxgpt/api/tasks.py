@@ -1,6 +1,7 @@
 """Score a model on a task that it is only told of, or shown a few examples of."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from mlxgpt.evaluation.tasks import PLACE, Question, Wording, draw_shots, questi
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.loading import Name, loaded
 from mlxgpt.messages import Notify, counted, ignore
+from mlxgpt.tokens.foreign import continuing, opening_ids
 
 
 def evaluate_task(
@@ -73,11 +75,12 @@ def requests_for(
     note: Notify,
 ) -> list[tuple[IdTuple, IdTuple]]:
     """The ids of a prompt and an answer, for every choice of every question."""
-    encode, context = model.tokenizer.encode, model.config.context
+    tokenizer, context = model.tokenizer, model.config.context
+    encode, first = continuing(tokenizer).encode, partial(opening_ids, tokenizer)
     requests, long = [], 0
     for question in questions:
         asked = [wording.ask(question, choice) for choice in question.choices]
-        pairs = [(encode(opening + prompt), encode(answer)) for prompt, answer in asked]
+        pairs = [(first(opening + prompt), encode(answer)) for prompt, answer in asked]
         # The same for all choices, so that each is judged on the same evidence.
         room = context + 1 - max(len(answer) for _, answer in pairs)
         if room < 1:

@@ -5,13 +5,14 @@ elementwise kernels are vectorised. So sums become products with ones, and hand-
 gradients reuse what the forward pass found instead of keeping each of its intermediates.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import mlx.core as mx
 
-from mlxgpt.config import NORM_EPSILON
+from mlxgpt.backend import fused
 
 ArrayTuple = tuple[mx.array, ...]
 MASKED = -1e30  # added to a score, it leaves no weight, and it stays finite
@@ -45,6 +46,7 @@ def result_of(function: Callable[..., Any], *inputs: mx.array) -> mx.array:
     return outputs[0]
 
 
+@functools.cache
 def normaliser(epsilon: float, centre: bool) -> Callable[..., Any]:
     @mx.custom_function
     def normalise(x: mx.array, gain: mx.array) -> ArrayTuple:
@@ -63,16 +65,12 @@ def normaliser(epsilon: float, centre: bool) -> Callable[..., Any]:
     return normalise
 
 
-_layer_norm = normaliser(NORM_EPSILON["layer"], centre=True)
-_rms_norm = normaliser(NORM_EPSILON["rms"], centre=False)
+def layer_norm(x: mx.array, gain: mx.array, bias: mx.array, epsilon: float) -> mx.array:
+    return result_of(normaliser(epsilon, centre=True), *in_float32(x, gain)).astype(x.dtype) + bias
 
 
-def layer_norm(x: mx.array, gain: mx.array, bias: mx.array) -> mx.array:
-    return result_of(_layer_norm, *in_float32(x, gain)).astype(x.dtype) + bias
-
-
-def rms_norm(x: mx.array, gain: mx.array) -> mx.array:
-    return result_of(_rms_norm, *in_float32(x, gain)).astype(x.dtype)
+def rms_norm(x: mx.array, gain: mx.array, epsilon: float) -> mx.array:
+    return result_of(normaliser(epsilon, centre=False), *in_float32(x, gain)).astype(x.dtype)
 
 
 def sigmoid(x: mx.array) -> mx.array:
@@ -151,8 +149,11 @@ def attend(q: mx.array, k: mx.array, v: mx.array, mask: mx.array | None, tap: ob
         mask = mx.tri(queries, keys, keys - queries, mx.bool_)
     bias = mx.stop_gradient(mx.where(mask, 0.0, MASKED))
     # Once, because each product would otherwise make its own copy of a head's strided rows.
-    packed = map(mx.contiguous, in_float32(q, k, v))
-    return result_of(_attend, *packed, bias).astype(q.dtype)
+    packed = [mx.contiguous(x) for x in in_float32(q, k, v)]
+    if (group := q.shape[1] // k.shape[1]) > 1:  # Heads that share keys become one, with more rows.
+        packed[0] = packed[0].reshape(*k.shape[:2], group * queries, -1)
+        bias = mx.tile(bias, (group, 1))
+    return result_of(_attend, *packed, bias).reshape(q.shape).astype(q.dtype)
 
 
 @mx.custom_function
@@ -172,6 +173,34 @@ def cross_entropy(logits: mx.array, targets: mx.array) -> mx.array:
     logits = logits.astype(mx.float32)
     chosen = mx.take_along_axis(logits, targets[..., None], -1)
     return (result_of(_log_sum_exp, logits) - chosen)[..., 0]
+
+
+@functools.cache
+def unpacked_product(group_size: int, bits: int) -> Callable[..., Any]:
+    """Unpacks the matrix for each pass. Kept for the second, all layers' would fill the memory."""
+
+    def unpacked(weights: ArrayTuple, after: mx.array) -> mx.array:
+        # The dependency keeps MLX from unpacking early, or from merging the two unpackings.
+        packed, scales, biases = mx.depends(list(weights), [mx.stop_gradient(after)])
+        return mx.dequantize(packed, scales, biases, group_size, bits).astype(after.dtype)
+
+    @mx.custom_function
+    def product(x: mx.array, *weights: mx.array) -> mx.array:
+        return x @ unpacked(weights, x).T
+
+    @product.vjp
+    def gradient(inputs: ArrayTuple, grad: mx.array, output: mx.array) -> ArrayTuple:
+        return grad @ unpacked(inputs[1:], grad), *map(mx.zeros_like, inputs[1:])
+
+    return product
+
+
+def project_quantized(x: mx.array, weights: ArrayTuple, group_size: int, bits: int) -> mx.array:
+    """MLX's own product is a scalar loop here, which for a few rows is slower than unpacking."""
+    if x.size <= 2 * x.shape[-1]:
+        return fused.project_quantized(x, weights, group_size, bits)
+    result: mx.array = unpacked_product(group_size, bits)(x, *weights)
+    return result
 
 
 def in_float32(*arrays: mx.array) -> list[mx.array]:

@@ -62,3 +62,12 @@ def as_written() -> AbstractContextManager[None]:
 def as_written_flag() -> str:
     """What a suggested command needs, to compute what this one does."""
     return " --as-written" * (_chosen.get() is FORMS["written"])
+
+
+def held_as(stored: mx.Dtype) -> mx.Dtype:
+    """The precision for weights that come in this one.
+
+    A CPU has no fast 16-bit products, and the written equations would overflow float16.
+    """
+    half = stored in (mx.float16, mx.bfloat16)
+    return stored if half and on_gpu() and not as_written_flag() else mx.float32

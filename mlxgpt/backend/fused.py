@@ -2,22 +2,23 @@
 
 import mlx.core as mx
 
-from mlxgpt.config import NORM_EPSILON, ROTARY_BASE
-
 # Up to this many queries, Metal picks an attention kernel that is made for sampling.
 VECTOR_KERNEL_QUERIES = 8
 
 
-def layer_norm(x: mx.array, gain: mx.array, bias: mx.array) -> mx.array:
-    return mx.fast.layer_norm(x, gain, bias, NORM_EPSILON["layer"])
+def layer_norm(x: mx.array, gain: mx.array, bias: mx.array, epsilon: float) -> mx.array:
+    return mx.fast.layer_norm(x, gain, bias, epsilon)
 
 
-def rms_norm(x: mx.array, gain: mx.array) -> mx.array:
-    return mx.fast.rms_norm(x, gain, NORM_EPSILON["rms"])
+def rms_norm(x: mx.array, gain: mx.array, epsilon: float) -> mx.array:
+    return mx.fast.rms_norm(x, gain, epsilon)
 
 
-def rope(x: mx.array, start: int | mx.array) -> mx.array:
-    return mx.fast.rope(x, x.shape[-1], traditional=False, base=ROTARY_BASE, scale=1, offset=start)
+def rope(x: mx.array, start: int | mx.array, frequencies: mx.array) -> mx.array:
+    inverse = 1 / frequencies  # which is what MLX means by `freqs`
+    return mx.fast.rope(
+        x, x.shape[-1], traditional=False, base=None, scale=1, offset=start, freqs=inverse
+    )
 
 
 def attend(q: mx.array, k: mx.array, v: mx.array, mask: mx.array | None, tap: object) -> mx.array:
@@ -34,3 +35,10 @@ def cross_entropy(logits: mx.array, targets: mx.array) -> mx.array:
     # A GPU's kernel adds up in float32 whatever it is given. The CPU's fallback does not.
     on_gpu = mx.default_device() == mx.gpu
     return mx.fast.cross_entropy(logits if on_gpu else logits.astype(mx.float32), targets)
+
+
+def project_quantized(
+    x: mx.array, weights: tuple[mx.array, ...], group_size: int, bits: int
+) -> mx.array:
+    packed, scales, biases = weights
+    return mx.quantized_matmul(x, packed, scales, biases, True, group_size, bits).astype(x.dtype)

@@ -11,6 +11,7 @@ from mlxgpt.cli.terminal import note, show, show_json, spreadsheet_cell
 @click.command("classify")
 @click.argument("file", required=False)
 @options.model
+@options.bits
 @click.option("--text", "texts", multiple=True, help="A text to label. May be repeated.")
 @options.columns
 @options.encoding
@@ -19,6 +20,7 @@ from mlxgpt.cli.terminal import note, show, show_json, spreadsheet_cell
 def command(
     file: str | None,
     model: str | None,
+    bits: int | None,
     texts: tuple[str, ...],
     columns: str | None,
     encoding: str,
@@ -37,7 +39,7 @@ def command(
     from mlxgpt.loading import loaded
 
     table = None if file is None else read_texts(file, encoding, note, columns or "")
-    classifier = loaded(model, note, made_by="finetune")
+    classifier = loaded(model, note, made_by="finetune", bits=bits)
     if table:
         predictions, scores = classify_rows(classifier, table.rows, note)
     else:

@@ -30,6 +30,7 @@ def by_label(
 @click.command("eval")
 @click.argument("text", nargs=-1)
 @options.model
+@options.bits
 @click.option("--context", type=int, help="Tokens in each window.  [default: as in training]")
 @click.option("--stride", type=int, help="Also score in windows that start this many tokens apart.")
 @options.text_field
@@ -59,7 +60,9 @@ def by_label(
 @options.encoding
 @options.as_written
 @options.as_json
-def command(model: str | None, task: str | None, as_json: bool, **given: Any) -> None:
+def command(
+    model: str | None, bits: int | None, task: str | None, as_json: bool, **given: Any
+) -> None:
     """Score a model on what it held out, on TEXT, or on a task.
 
     A task is a table. Rows of text alone ask for the last word; prompt and completion ask for
@@ -77,7 +80,7 @@ def command(model: str | None, task: str | None, as_json: bool, **given: Any) ->
     from mlxgpt.loading import load
 
     given["columns"] = given["columns"] or ""
-    loaded = load(model, note=note)
+    loaded = load(model, note=note, bits=bits)
     note(f"Scoring {loaded.name}.")
     if task is None:
         scores = evaluate(loaded, *given.pop("text"), note=note, **given)

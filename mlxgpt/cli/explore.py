@@ -12,6 +12,7 @@ from mlxgpt.messages import size_in_words
 
 @click.command("explore")
 @options.model
+@options.bits
 @click.option("--prompt", help="The text to begin with.  [default: the training text's opening]")
 @click.option(
     "--save",
@@ -24,7 +25,12 @@ from mlxgpt.messages import size_in_words
 )
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 def command(
-    model: str | None, prompt: str | None, save: Path | None, port: int | None, no_browser: bool
+    model: str | None,
+    bits: int | None,
+    prompt: str | None,
+    save: Path | None,
+    port: int | None,
+    no_browser: bool,
 ) -> None:
     """Follow a prompt through a model, in the browser."""
     from mlxgpt.explorer.answers import checked_text
@@ -35,10 +41,13 @@ def command(
     checked_text(prompt or "")
     if save:
         require_replaceable(save)
-        save_page(Explored(model, prompt, note), save)
+        save_page(Explored(model, prompt, note, bits), save)
         show(f"Saved {save} ({size_in_words(save.stat().st_size)}). Any browser can open it.")
         return
-    with Server(Explored(model, prompt, note), port or 0) as server, suppress(KeyboardInterrupt):
+    with (
+        Server(Explored(model, prompt, note, bits), port or 0) as server,
+        suppress(KeyboardInterrupt),
+    ):
         show(server.url)
         note("The explorer is running, for this machine only. Ctrl-C ends it.")
         if not no_browser:

@@ -14,22 +14,31 @@ from mlxgpt.sizes import count_parameters
 @options.model
 @click.option(
     "--format",
-    type=click.Choice(["hf", "gguf"], case_sensitive=False),
-    help="hf is a folder for transformers and mlx-lm; gguf is a file for llama.cpp.  "
+    type=click.Choice(["hf", "gguf", "peft"], case_sensitive=False),
+    help="hf is a folder for transformers and mlx-lm; gguf is a file for llama.cpp; "
+    "peft is a LoRA adapter alone, which the others merge in.  "
     "[default: gguf if --out ends in .gguf, or else hf]",
 )
 @click.option("--out", metavar="PATH", required=True, help="A new folder, or a new file for gguf.")
+@click.option(
+    "--bits",
+    type=click.Choice([32, 16, 8, 4]),
+    help="float32, float16, or quantised weights.  [default: 32]",
+)
 @options.as_json
-def command(model: str | None, format: str | None, out: str, as_json: bool) -> None:
+def command(
+    model: str | None, format: str | None, out: str, bits: int | None, as_json: bool
+) -> None:
     """Write a model and its tokenizer for transformers, mlx-lm or llama.cpp."""
     from mlxgpt.api.export import destination, export, programs_for
+    from mlxgpt.convert.hf_tokenizer import chat_template
     from mlxgpt.loading import load
 
-    target, format = destination(out, format)
+    target, format = destination(out, format, bits)
     loaded = load(model, note=note)
-    export(loaded, target, format, note=note)
-    size = sum(path.stat().st_size for path in (target.iterdir() if format == "hf" else [target]))
-    config, programs = loaded.config, programs_for(loaded.config, format)
+    export(loaded, target, format, note=note, bits=bits)
+    size = sum(path.stat().st_size for path in (target.iterdir() if target.is_dir() else [target]))
+    config, programs = loaded.config, programs_for(loaded.config, format, bits)
     if as_json:
         report = {"out": target, "format": format, "bytes": size, "programs": programs}
         facts = {"parameters": count_parameters(config), "vocab_size": config.vocab_size}
@@ -41,7 +50,7 @@ def command(model: str | None, format: str | None, out: str, as_json: bool) -> N
     path, count = shlex.quote(str(target)), min(config.context // 2, 200)
     if format == "gguf":
         # Without these, llama.cpp aborts on a model that has a template.
-        chat = " --jinja --single-turn" * (loaded.details.prompt_end is not None)
+        chat = " --jinja --single-turn" * (chat_template(loaded.details) is not None)
         note(f"Next: llama-completion -m {path} -n {count}{chat} --prompt TEXT")
     elif "mlx-lm" in programs and not config.classes:
         note(f"Next: mlx_lm.generate --model {path} --max-tokens {count} --prompt TEXT")

@@ -13,6 +13,10 @@ from mlxgpt.messages import ignore
 @click.command("finetune")
 @click.argument("files", nargs=-1, metavar="FILE...")
 @options.model
+@click.option(
+    "--lora", type=int, metavar="RANK", help="Freeze the model and train small adapters. Try 8."
+)
+@options.bits
 @options.training
 @click.option("--text-field", help="Learn the plain text in this field.  [default: text]")
 @options.columns

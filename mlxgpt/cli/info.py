@@ -1,17 +1,23 @@
 """`mlxgpt info`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import click
 
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show, show_json, show_table
-from mlxgpt.config import ModelConfig, TrainConfig, require
+from mlxgpt.config import GPT_FAMILIES, ModelConfig, TrainConfig, require
 from mlxgpt.messages import size_in_words, time_in_words
-from mlxgpt.planning.forecast import FLOAT, least_memory, shape_in_words
+from mlxgpt.planning.forecast import least_memory, shape_in_words
 from mlxgpt.presets import PRESETS, find_preset
-from mlxgpt.sizes import count_parameters, parameters_by_part, training_flops_per_token
+from mlxgpt.sizes import (
+    count_parameters,
+    count_trainable,
+    parameters_by_part,
+    training_flops_per_token,
+    weight_bytes,
+)
 
 
 @click.command("info")
@@ -43,16 +49,31 @@ def command(
     report = asdict(config) | {
         "parameters": total,
         "parts": parameters_by_part(config),
-        "memory_to_hold": FLOAT * total,
+        "trainable_parameters": count_trainable(config),
+        "memory_to_hold": weight_bytes(config),
         "memory_to_train": int(least_memory(config, training)),
         "flops_per_token": training_flops_per_token(config),
     }
+    if not preset and config.family in GPT_FAMILIES and config.width % 32 == 0:
+        report["finetuning"] = finetuning_memory(config)
     if tokens is not None:
         report |= duration(config, tokens, speed)
     if as_json:
         show_json(report)
     else:
         describe(config, report, estimated=speed is None)
+
+
+def finetuning_memory(config: ModelConfig) -> dict[str, int]:
+    """The least, on plain text in float32, by the options that `finetune` is given."""
+    short, training = (
+        replace(config.plain(), context=min(config.context, 256)),
+        TrainConfig(optimizer="adamw"),
+    )
+    ways = {"in full": short, "--lora 8": replace(short, lora=8, bits=config.bits)}
+    if not config.bits:
+        ways["--lora 8 --bits 4"] = replace(short, lora=8, bits=4)
+    return {name: int(least_memory(way, training)) for name, way in ways.items()}
 
 
 def duration(config: ModelConfig, tokens: float, speed: float | None) -> dict[str, float]:
@@ -70,8 +91,16 @@ def describe(config: ModelConfig, report: dict[str, Any], estimated: bool) -> No
     counts = report["parts"] | {"total": report["parameters"]}
     rows = [(part, f"{n:,}", f"{n / counts['total']:.1%}") for part, n in counts.items()]
     show_table(("part", "parameters", "share"), rows, "<>>")
-    show(f"\nMemory to hold, in float32: {size_in_words(report['memory_to_hold'])}")
+    if config.lora:
+        show(f"\nAdapter: rank {config.lora}, {report['trainable_parameters']:,} parameters")
+    held = f"{config.bits} bits" if config.bits else "float32"
+    show(f"\nMemory to hold, in {held}: {size_in_words(report['memory_to_hold'])}")
     show(f"Memory to train, at least: {size_in_words(report['memory_to_train'])}")
+    if ways := report.get("finetuning"):
+        sizes = ", ".join(
+            f"{size_in_words(size)} {'with ' * (way[0] == '-')}{way}" for way, size in ways.items()
+        )
+        show(f"Memory to fine-tune, at least: {sizes}")
     show(f"Operations for each token trained on: {report['flops_per_token']:,}")
     if "seconds" not in report:
         note("For the time that training takes, add --tokens, such as --tokens 300e9.")

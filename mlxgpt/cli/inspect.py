@@ -16,6 +16,7 @@ from mlxgpt.records import Json
 if TYPE_CHECKING:
     from mlxgpt.tools.inspection import Inspection
 
+Ask = Callable[[], "Inspection"]
 SUM = re.compile(r"(.+?)\s*[-−－]\s*(.+?)\s*[+＋]\s*(.+)")
 
 prompt_option = click.option("--prompt", required=True, help="The text that the model reads.")
@@ -42,10 +43,19 @@ def shown_by(view: Callable[[Json], None]) -> Callable[[Callable[..., Json]], Ca
     return decorate
 
 
-def ask(model: str | None) -> "Inspection":
-    from mlxgpt.tools.inspection import Inspection
+def asked_of_model(view: Callable[[Json], None]) -> Callable[[Callable[..., Json]], Any]:
+    """Likewise, with --bits. The question gets a function that opens the model."""
 
-    return Inspection(model, note)
+    def decorate(question: Callable[..., Json]) -> Any:
+        @functools.wraps(question)
+        def run(model: str | None, bits: int | None, **given: Any) -> Json:
+            from mlxgpt.tools.inspection import Inspection
+
+            return question(lambda: Inspection(model, note, bits), **given)
+
+        return shown_by(view)(options.bits(run))
+
+    return decorate
 
 
 @click.group()
@@ -74,20 +84,20 @@ def tokens(model: str | None, prompt: str, path: str | None) -> Json:
     "--temperature", type=float, multiple=True, default=(0.5, 1, 2), help="May be repeated."
 )
 @top_option(10)
-@shown_by(views.next_token)
-def next_token(model: str | None, prompt: str, temperature: tuple[float, ...], top: int) -> Json:
+@asked_of_model(views.next_token)
+def next_token(ask: Ask, prompt: str, temperature: tuple[float, ...], top: int) -> Json:
     """List the likeliest next tokens, at several temperatures."""
-    return ask(model).next(prompt, temperature, top)
+    return ask().next(prompt, temperature, top)
 
 
 @command.command()
 @prompt_option
 @click.option("--layer", default=1, help="Counted from 1.")
 @click.option("--head", default=1, help="Counted from 1.")
-@shown_by(views.attention)
-def attention(model: str | None, prompt: str, layer: int, head: int) -> Json:
+@asked_of_model(views.attention)
+def attention(ask: Ask, prompt: str, layer: int, head: int) -> Json:
     """Draw one head's attention as a heat map."""
-    return ask(model).attention(prompt, layer, head)
+    return ask().attention(prompt, layer, head)
 
 
 @command.command()
@@ -96,20 +106,20 @@ def attention(model: str | None, prompt: str, layer: int, head: int) -> Json:
 )
 @click.option("--word", help="The word to follow.  [default: each prompt's last token]")
 @top_option(3)
-@shown_by(views.layers)
-def layers(model: str | None, prompt: tuple[str, ...], word: str | None, top: int) -> Json:
+@asked_of_model(views.layers)
+def layers(ask: Ask, prompt: tuple[str, ...], word: str | None, top: int) -> Json:
     """Follow a token through the layers: what each would predict."""
-    return ask(model).layers(prompt, word, top)
+    return ask().layers(prompt, word, top)
 
 
 @command.command()
 @click.argument("word")
 @top_option(10)
 @exact_option
-@shown_by(views.neighbours)
-def neighbours(model: str | None, word: str, top: int, exact: bool) -> Json:
+@asked_of_model(views.neighbours)
+def neighbours(ask: Ask, word: str, top: int, exact: bool) -> Json:
     """List the tokens whose embeddings are nearest a word's."""
-    return ask(model).neighbours(word, top, exact)
+    return ask().neighbours(word, top, exact)
 
 
 @command.command()
@@ -117,26 +127,24 @@ def neighbours(model: str | None, word: str, top: int, exact: bool) -> Json:
 @click.option("--expect", metavar="WORD", help="Say where this answer ranks.")
 @top_option(10)
 @exact_option
-@shown_by(views.analogy)
-def analogy(
-    model: str | None, words: tuple[str, ...], expect: str | None, top: int, exact: bool
-) -> Json:
+@asked_of_model(views.analogy)
+def analogy(ask: Ask, words: tuple[str, ...], expect: str | None, top: int, exact: bool) -> Json:
     """List the tokens nearest A − B + C, as in: king man woman."""
     if len(words) != 3:
         if not (written_out := SUM.fullmatch(" ".join(words))):
             raise click.UsageError("Give three words, such as: king man woman")
         words = written_out.groups()
-    return ask(model).analogy(words, expect, top, exact)
+    return ask().analogy(words, expect, top, exact)
 
 
 @command.command()
 @click.argument("words", metavar="A B WORD...", nargs=-1, required=True)
 @exact_option
-@shown_by(views.direction)
-def direction(model: str | None, words: tuple[str, ...], exact: bool) -> Json:
+@asked_of_model(views.direction)
+def direction(ask: Ask, words: tuple[str, ...], exact: bool) -> Json:
     """Measure words along A − B, as in: cats cat dog dogs."""
     if words[1:2] in (("-",), ("−",)):
         words = (words[0], *words[2:])
     if len(words) < 3:
         raise click.UsageError("Give two words for the direction, then others: cats cat dog dogs")
-    return ask(model).direction(words, exact)
+    return ask().direction(words, exact)

@@ -40,6 +40,9 @@ model = click.option(
     metavar="MODEL",
     help="A run, a checkpoint, a Hugging Face folder or a hub name.  [default: the newest run]",
 )
+bits = click.option(
+    "--bits", type=click.Choice([8, 4]), help="Quantise the weights as they are loaded."
+)
 optimizer = click.option(
     "--optimizer",
     type=click.Choice(["muon", "adamw"], case_sensitive=False),
@@ -48,7 +51,7 @@ optimizer = click.option(
 precision = click.option(
     "--precision",
     type=click.Choice(["float32", "bfloat16"], case_sensitive=False),
-    help="Of the arithmetic. Weights stay in float32.",
+    help="Of the arithmetic. Weights that train stay in float32.",
 )
 text_field = click.option(
     "--text-field", default="text", help="The field or column that holds the text."

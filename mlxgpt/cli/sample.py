@@ -17,6 +17,7 @@ SEPARATOR = "\n" + "-" * 40 + "\n\n"
 
 @click.command("sample")
 @options.model
+@options.bits
 @click.option("--prompt", default="", help="The text to continue.")
 @click.option("--prompts", metavar="FILE", help="Continue each line of this file, in batches.")
 @options.encoding
@@ -39,6 +40,7 @@ SEPARATOR = "\n" + "-" * 40 + "\n\n"
 @options.as_json
 def command(
     model: str | None,
+    bits: int | None,
     prompt: str,
     prompts: str | None,
     encoding: str,
@@ -58,7 +60,7 @@ def command(
     from mlxgpt.loading import load, training_tokens
 
     texts = [prompt] if prompts is None else read_prompts(prompts, encoding)
-    loaded = load(model, note=note)
+    loaded = load(model, note=note, bits=bits)
     tokens = training_tokens(loaded) if copied else None
     started, live = time.perf_counter(), len(texts) == samples == 1 and not as_json
     rows = loaded.write_all(requests(texts, samples, config))

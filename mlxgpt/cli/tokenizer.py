@@ -149,7 +149,9 @@ def decode(ids: tuple[str, ...], path: str | None, model: str | None, as_json: b
 def show_merges(limit: int | None, path: str | None, model: str | None, as_json: bool) -> None:
     """List the merges in the order in which they were learned."""
     tokenizer = choose(path, model)
-    merges = list(enumerate(tokenizer.merges[:limit], 256))
+    parts = ((id, tokenizer.parts(id)) for id in range(tokenizer.vocab_size))
+    every = [(id, pair) for id, pair in parts if pair]
+    merges = every[:limit]
     specials = tokenizer.special_tokens
     if as_json:
         listed = [{"id": id, "token": tokenizer.label(id), "parts": pair} for id, pair in merges]
@@ -161,8 +163,10 @@ def show_merges(limit: int | None, path: str | None, model: str | None, as_json:
         whole = tokenizer.label(id)
         return whole if len(whole) <= LABEL_WIDTH else whole[: LABEL_WIDTH - 1] + "…"
 
+    single = tokenizer.vocab_size - len(every) - len(specials)
+    unit = "bytes" if single == 256 else "unmerged"
     note(
-        f"Vocabulary {tokenizer.vocab_size:,} = 256 bytes + {len(tokenizer.merges):,} merged + "
+        f"Vocabulary {tokenizer.vocab_size:,} = {single:,} {unit} + {len(every):,} merged + "
         f"{len(specials)} special; split: {tokenizer.split}. ␣ is a space, \\xNN a single byte."
     )
     rows = [(id, label(id), f"{label(a)} + {label(b)}", f"{a} + {b}") for id, (a, b) in merges]

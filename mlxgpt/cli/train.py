@@ -21,6 +21,7 @@ from mlxgpt.planning.forecast import TEXT_PRESETS
 @click.option("--width", type=int, help="Numbers in each token's vector.")
 @click.option("--layers", type=int, help="Blocks.")
 @click.option("--heads", type=int, help="Attention heads in each block.")
+@click.option("--kv-heads", type=int, help="Fewer heads of keys and values, which the heads share.")
 @click.option("--window", type=int, help="Tokens that the mlp preset looks back on.")
 @click.option("--bpe-dropout", type=float, help="The fraction of merges to undo, for many passes.")
 @click.option("--renaming", type=float, help="The fraction of a row's names to respell, likewise.")

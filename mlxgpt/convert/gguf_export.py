@@ -2,58 +2,94 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import mlx.core as mx
 import numpy as np
 
-from mlxgpt.config import NORM_EPSILON, ROTARY_BASE, ModelConfig, ModelDetails
-from mlxgpt.convert.hf_tokenizer import chat_template
-from mlxgpt.convert.layouts import GGUF_GPT2, GGUF_QWEN3, stand_ins
+from mlxgpt.config import ROTARY_BASE, ModelConfig, ModelDetails
+from mlxgpt.convert import hf_config
+from mlxgpt.convert.gguf_tokenizer import REMEDY, add_tokenizer, split_name
+from mlxgpt.convert.hf_architectures import ARCHITECTURES
+from mlxgpt.convert.hf_weights import narrowed
+from mlxgpt.convert.layouts import GGUF_GPT2, GGUF_LLAMA, stand_ins
 from mlxgpt.errors import MlxgptError
-from mlxgpt.extras import install_line
-from mlxgpt.model.build import weights_of
+from mlxgpt.extras import needing
+from mlxgpt.model.attention import rope_frequencies
+from mlxgpt.model.build import float_weights
 from mlxgpt.model.gpt import Model
+from mlxgpt.model.loss import Arrays
 from tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from gguf import GGUFWriter
 
-REMEDY = "Use --format hf, or train with --preset modern."
-NEVER_IN_TEXT = "\xff"  # how the vocabulary spells the byte 0xff, which UTF-8 does not use
+TYPES = {32: "F32", 16: "F16", 8: "Q8_0", 4: "Q4_0"}
+BLOCK = 32  # weights that share a scale
 
 
 def file_writer(
-    model: Model, tokenizer: Tokenizer, details: ModelDetails, name: str
+    model: Model, tokenizer: Tokenizer, details: ModelDetails, name: str, bits: int
 ) -> Callable[[Path], None]:
     """A function that writes the file. What cannot be expressed is refused here and now."""
     config = model.config
-    require_expressible(config, tokenizer)
-    try:
-        from gguf import GGUFWriter, LlamaFileType
-    except ImportError:
-        raise MlxgptError(f"Writing GGUF needs a package. Run: {install_line('gguf')}") from None
-    modern = config.family == "modern"
-    writer = GGUFWriter(None, "qwen3" if modern else "gpt2")
+    require_expressible(config, bits)
+    split_name(tokenizer)
+    gguf = needing("gguf", "gguf", "Writing GGUF")
+    writer = gguf.GGUFWriter(None, ARCHITECTURES[config.family].model_type)
     writer.add_name(name)
-    writer.add_file_type(LlamaFileType.ALL_F32)
+    writer.add_file_type(gguf.LlamaFileType[("ALL_" if bits == 32 else "MOSTLY_") + TYPES[bits]])
+    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     add_sizes(writer, config)
-    add_tokenizer(writer, tokenizer, details)
-    layout = GGUF_QWEN3 if modern else GGUF_GPT2
-    for weight, array in layout.theirs(weights_of(model) | stand_ins(config)).items():
-        writer.add_tensor(weight, np.asarray(array.astype(mx.float32)))
+    add_tokenizer(writer, tokenizer, details, config.vocab_size)
+    tensors, kinds = tensors_of(model), {}
+    for tensor, array in tensors.items():
+        kinds[tensor] = kind = gguf.GGMLQuantizationType[TYPES[bits_for(tensor, array, bits)]]
+        shape = gguf.quant_shape_to_byte_shape(array.shape, kind)
+        writer.add_tensor_info(tensor, shape, np.dtype(np.uint8), int(np.prod(shape)), kind)
 
     def write(path: Path) -> None:
         with closing(writer):
             writer.write_header_to_file(path)
             writer.write_kv_data_to_file()
-            writer.write_tensors_to_file()
+            writer.write_ti_data_to_file()
+            for tensor, kind in kinds.items():  # One at a time, so that no second model is held.
+                array = tensors.pop(tensor)
+                array = narrowed(array, mx.float16) if kind.name == "F16" else array
+                writer.write_tensor_data(gguf.quantize(np.asarray(array.astype(mx.float32)), kind))
 
     return write
 
 
-def require_expressible(config: ModelConfig, tokenizer: Tokenizer) -> None:
+def bits_for(tensor: str, array: mx.array, bits: int) -> int:
+    if array.ndim == 1 or tensor == "position_embd.weight":
+        return 32
+    if array.shape[1] % BLOCK:
+        return max(bits, 16)
+    # The matrix that gives the logits suffers most, so llama.cpp's own quantiser spares it too.
+    return max(bits, 8) if tensor in ("token_embd.weight", "output.weight") else bits
+
+
+def tensors_of(model: Model) -> Arrays:
+    config = model.config
+    layout = GGUF_LLAMA if config.parts.positions == "rotary" else GGUF_GPT2
+    tensors = layout.theirs(float_weights(model) | stand_ins(config), config)
+    if config.family == "llama":
+        # Its Llama rotates neighbouring numbers together, where we pair a head's two halves.
+        for name, array in tensors.items():
+            if name.split(".")[-2] in ("attn_q", "attn_k"):
+                halves = mx.unflatten(array, 0, (-1, 2, config.head_width // 2))
+                tensors[name] = halves.swapaxes(1, 2).reshape(array.shape)
+        if config.rope_scaling:
+            unscaled = rope_frequencies(replace(config, rope_scaling=None))
+            tensors["rope_freqs.weight"] = unscaled / rope_frequencies(config)
+    return tensors
+
+
+def require_expressible(config: ModelConfig, bits: int) -> None:
+    hf_config.require_expressible(config)
     if config.classes:
         raise MlxgptError(
             "llama.cpp has no place for this classifier's label head. "
@@ -63,15 +99,14 @@ def require_expressible(config: ModelConfig, tokenizer: Tokenizer) -> None:
         raise MlxgptError(
             f"llama.cpp has no GPT that normalises after each sum, as this one does. {REMEDY}"
         )
-    if tokenizer.split == "none":
+    if config.family != "llama" and (config.rope_scaling or config.attention_bias):
         raise MlxgptError(
-            "llama.cpp splits text into words before it merges, and this model's tokenizer merges "
-            f"across spaces, so the ids would differ. {REMEDY}"
+            "llama.cpp has this model's rotary scaling or biases for Llama alone. Use --format hf."
         )
-    if not tokenizer.merges:
+    if bits < 16 and config.width % BLOCK:
         raise MlxgptError(
-            "llama.cpp needs a tokenizer with at least one merge, and this one has bytes alone. "
-            "Use --format hf, or train with --preset modern and a larger --vocab-size."
+            f"GGUF quantises in blocks of {BLOCK}, and this model's width is no multiple of that. "
+            "Give --bits 16."
         )
 
 
@@ -81,28 +116,11 @@ def add_sizes(writer: "GGUFWriter", config: ModelConfig) -> None:
     writer.add_feed_forward_length(config.mlp_width)
     writer.add_block_count(config.layers)
     writer.add_head_count(config.heads)
-    if config.family == "modern":
-        writer.add_layer_norm_rms_eps(NORM_EPSILON["rms"])
-        writer.add_rope_freq_base(ROTARY_BASE)
+    if config.parts.positions == "rotary":
+        writer.add_head_count_kv(config.kv_heads or config.heads)
+        writer.add_key_length(config.head_width)
+        writer.add_value_length(config.head_width)
+        writer.add_layer_norm_rms_eps(config.epsilon)
+        writer.add_rope_freq_base(config.rope_base or ROTARY_BASE)
     else:
-        writer.add_layer_norm_eps(NORM_EPSILON["layer"])
-
-
-def add_tokenizer(writer: "GGUFWriter", tokenizer: Tokenizer, details: ModelDetails) -> None:
-    from gguf import TokenType
-
-    vocab, merges = tokenizer.to_vocabulary()
-    specials = tokenizer.special_tokens
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("gpt-2")  # names the split; the default is another
-    writer.add_token_list(list(vocab))
-    writer.add_token_types(
-        [TokenType.CONTROL if n in specials else TokenType.NORMAL for n in vocab]
-    )
-    writer.add_token_merges([" ".join(pair) for pair in merges])
-    # Left out, both ids would be 11, an ordinary token.
-    writer.add_bos_token_id(details.start or 0)
-    writer.add_eos_token_id(tokenizer.end_of_text or vocab[NEVER_IN_TEXT])
-    writer.add_add_bos_token(False)
-    if template := chat_template(details):
-        writer.add_chat_template(template)
+        writer.add_layer_norm_eps(config.epsilon)

@@ -1,135 +1,113 @@
-"""config.json: which class of transformers computes each family, and with what settings."""
+"""config.json, in and out. A setting that would compute something else is refused by name."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from mlxgpt.config import NORM_EPSILON, ROTARY_BASE, ModelConfig, ModelDetails
+from mlxgpt.config import (
+    FAMILIES,
+    NORM_EPSILON,
+    QUANTIZED_BITS,
+    ROTARY_BASE,
+    ModelConfig,
+    ModelDetails,
+    RopeScaling,
+)
+from mlxgpt.convert.hf_architectures import ARCHITECTURES, GPT1, GPT2, LLAMA_SIZES, UNUSED
 from mlxgpt.convert.hf_json import (
     REMEDY,
     Accepted,
     brief,
     first_of,
     read_json,
+    read_optional,
     refuse_others,
     section,
 )
+from mlxgpt.convert.hf_tokenizer import read_chat_template
 from mlxgpt.errors import MlxgptError
-from mlxgpt.records import from_json, to_json
+from mlxgpt.model.quantized import GROUP_SIZES
+from mlxgpt.records import Json, field_types, from_json, to_json
+from tokenizer import Tokenizer
 
-CONFIG = "config.json"
+CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 OURS = "mlxgpt"  # the entry for what only we need; transformers carries it along unread
 FORMAT = 1
 
 
-@dataclass(frozen=True)
-class Architecture:
-    model_type: str
-    classes: tuple[str, str]  # with the language-model head, and without
-    sizes: dict[str, str]  # their name for each of ours
-    fixed: Accepted
-
-
-GPT_SIZES = {"context": "n_positions", "width": "n_embd", "layers": "n_layer", "heads": "n_head"}
-GPT1 = Architecture(
-    "openai-gpt",
-    ("OpenAIGPTLMHeadModel", "OpenAIGPTModel"),
-    GPT_SIZES,
-    {"afn": ("gelu",), "layer_norm_epsilon": (NORM_EPSILON["layer"],)},
-)
-GPT2 = Architecture(
-    "gpt2",
-    ("GPT2LMHeadModel", "GPT2Model"),
-    GPT_SIZES | {"mlp_width": "n_inner"},
-    {
-        "activation_function": ("gelu_new", "gelu_pytorch_tanh", "gelu_fast"),  # one function
-        "layer_norm_epsilon": (NORM_EPSILON["layer"],),
-        "scale_attn_weights": (True,),
-        "scale_attn_by_inverse_layer_idx": (False,),
-        "add_cross_attention": (False,),
-    },
-)
-QWEN3 = Architecture(
-    "qwen3",
-    ("Qwen3ForCausalLM", "Qwen3Model"),
-    {
-        "context": "max_position_embeddings",
-        "width": "hidden_size",
-        "layers": "num_hidden_layers",
-        "heads": "num_attention_heads",
-        "mlp_width": "intermediate_size",
-    },
-    {
-        "hidden_act": ("silu",),
-        "rms_norm_eps": (NORM_EPSILON["rms"],),
-        "attention_bias": (False,),
-        "use_sliding_window": (False,),
-        # Older versions of mlx-lm and transformers read only the first; newer ones save the second.
-        "rope_theta": (ROTARY_BASE,),
-        "rope_parameters": ({"rope_type": "default", "rope_theta": ROTARY_BASE}, None),
-        "rope_scaling": (None,),
-    },
-)
-ARCHITECTURES = {"gpt2": GPT2, "gpt1": GPT1, "modern": QWEN3, "mini": GPT2}
-
-# Settings that change any architecture, and that exports leave out.
-UNUSED: Accepted = {
-    "auto_map": (None,),  # custom code
-    "quantization": (None,),
-    "quantization_config": (None,),
-    "pruned_heads": ({}, None),
-    "is_causal": (True,),
-    "partial_rotary_factor": (1,),
-}
+def option_values(config: ModelConfig) -> Json:
+    """Each setting that a family leaves open, as this model has it."""
+    parts = config.parts
+    return {
+        "norm_epsilon": config.epsilon,
+        "kv_heads": config.kv_heads or config.heads,
+        "head_dim": config.head_width,
+        **{name: getattr(parts, name) for name in ("tied_head", "attention_bias", "mlp_bias")},
+    }
 
 
 def required_settings(config: ModelConfig) -> Accepted:
     architecture = ARCHITECTURES[config.family]
-    settings = {
-        "architectures": (*([name] for name in architecture.classes), None),
-        # Always written: without it, transformers and mlx-lm assume opposite things.
-        "tie_word_embeddings": (config.parts.tied_head,),
-        **architecture.fixed,
-    }
-    if architecture is QWEN3:
-        settings |= {"num_key_value_heads": (config.heads, None), "head_dim": (config.head_width,)}
-    return settings
+    classes = (*([name] for name in architecture.classes), None)
+    return {"architectures": classes, **architecture.fixed}
 
 
 def accepted_settings(config: ModelConfig) -> Accepted:
-    # transformers lets Qwen3's names for the sizes overrule GPT's own.
-    aliases = {QWEN3.sizes[size]: (getattr(config, size),) for size in GPT_SIZES}
+    # transformers lets Llama's names for the sizes overrule GPT's own.
+    aliases = {LLAMA_SIZES[size]: (getattr(config, size),) for size in GPT1.sizes}
     layers = {"layer_types": (None, ["full_attention"] * config.layers)}
     return {**required_settings(config), **UNUSED, **aliases, **layers}
 
 
-def settings_for(config: ModelConfig, details: ModelDetails, end: int | None) -> dict[str, Any]:
-    """The contents of config.json. `end` is the id that ends a text."""
-    architecture = ARCHITECTURES[config.family]
+def settings_for(config: ModelConfig, details: ModelDetails, stops: list[int]) -> Json:
+    """The contents of config.json. `stops` are the ids that end a text."""
+    architecture, values = ARCHITECTURES[config.family], option_values(config)
     if architecture is GPT1 and config.mlp_width != 4 * config.width:
         raise MlxgptError(
             f"transformers' GPT-1 has an MLP of 4 times the width, {4 * config.width:,}, and this "
             f"model's is {config.mlp_width:,}. Train with --preset gpt1 or --preset gpt2."
         )
+    require_expressible(config)
     return {
         "model_type": architecture.model_type,
         **first_of(required_settings(config)),
         **{theirs: getattr(config, ours) for ours, theirs in architecture.sizes.items()},
+        **{theirs: values[ours] for ours, (theirs, _) in architecture.options.items()},
+        **(rotary_settings(config) if config.parts.positions == "rotary" else {}),
         **({"n_ctx": config.context} if architecture is GPT2 else {}),  # mlx-lm insists on it
         "vocab_size": config.vocab_size,
         "bos_token_id": details.start,
-        "eos_token_id": end,
+        "eos_token_id": stops if len(stops) > 1 else next(iter(stops), None),
         OURS: {
             "format": FORMAT,
             "family": config.family,
             "classes": config.classes,
-            "details": to_json(details),
+            "details": to_json(replace(details, chat_template=None, stop=None)),
         },
     }
 
 
+def require_expressible(config: ModelConfig) -> None:
+    if config.parts.positions != "rotary" and config.kv_heads not in (None, config.heads):
+        raise MlxgptError(
+            "Other programs' GPT-2 has no grouped-query attention. "
+            "Train with --preset modern, or without --kv-heads."
+        )
+
+
+def rotary_settings(config: ModelConfig) -> Json:
+    """Older versions of mlx-lm and transformers read the first two, and newer ones the third."""
+    base, scaling = config.rope_base or ROTARY_BASE, config.rope_scaling
+    kind = {"rope_type": "llama3", **asdict(scaling)} if scaling else {"rope_type": "default"}
+    return {
+        "rope_theta": base,
+        "rope_scaling": kind if scaling else None,
+        "rope_parameters": kind | {"rope_theta": base},
+    }
+
+
 def read_config(folder: Path) -> ModelConfig:
-    """The family and sizes. Anything that would compute something else is refused."""
     path = folder / CONFIG
     settings = read_json(path)
     ours, kind = our_entry(settings, path), settings.get("model_type")
@@ -137,45 +115,103 @@ def read_config(folder: Path) -> ModelConfig:
     if not families:
         raise MlxgptError(
             f"{path} has model_type {brief(kind)}, which mlxgpt does not implement. It opens "
-            "GPT-2 models, such as openai-community/gpt2, and what `mlxgpt export` wrote."
+            "Llama, Qwen2, Qwen3 and GPT-2 models, such as HuggingFaceTB/SmolLM2-135M."
         )
     family = ours["family"] if ours.get("family") in families else families[0]
-    architecture = ARCHITECTURES[family]
+    architecture, rotary = ARCHITECTURES[family], FAMILIES[family].positions == "rotary"
     names = {"vocab_size": "vocab_size", **architecture.sizes}
-    sizes: dict[str, Any] = {name: settings.get(theirs) for name, theirs in names.items()}
-    if architecture is not QWEN3 and sizes.get("mlp_width") is None:
+    sizes: Json = {name: settings.get(theirs) for name, theirs in names.items()}
+    if not rotary and sizes.get("mlp_width") is None:
         sizes["mlp_width"] = 4 * sizes["width"] if type(sizes["width"]) is int else 0
     if faulty := [names[name] for name, size in sizes.items() if type(size) is not int]:
         raise MlxgptError(f"{path} needs a whole number for {', '.join(faulty)}.")
+    bits, rope = read_bits(settings, path), read_rotary(settings, path) if rotary else {}
     try:
-        config = ModelConfig(family, classes=ours.get("classes", 0), **sizes)
+        options = read_options(settings, family, sizes) | rope
+        config = ModelConfig(family, classes=ours.get("classes", 0), bits=bits, **sizes, **options)
+    except TypeError as error:
+        raise MlxgptError(f"{path} has a damaged entry, {error}. {REMEDY}") from None
     except MlxgptError as error:
         raise MlxgptError(f"{path} describes no possible model: {error}") from error
-    # What transformers takes these to be when they are left out.
-    tied = architecture is not QWEN3
-    assumed = {"tie_word_embeddings": tied, "head_dim": 128, "num_key_value_heads": 32}
-    refuse_others(assumed | settings, accepted_settings(config), path)
+    refuse_others(settings, accepted_settings(config), path)
     return config
 
 
-def read_details(folder: Path, config: ModelConfig) -> ModelDetails:
-    """How to use the model: what its export recorded, or else the id that starts a text."""
+def read_options(settings: Json, family: str, sizes: Json) -> Json:
+    """Those that differ from the family's usual ones."""
+    usual = asdict(FAMILIES[family]) | {
+        "norm_epsilon": NORM_EPSILON[FAMILIES[family].norm],
+        "kv_heads": sizes["heads"],
+        "head_dim": sizes["width"] / (sizes["heads"] or 1),
+    }
+    options = {}
+    for ours, (theirs, assumed) in ARCHITECTURES[family].options.items():
+        value = from_json(field_types(ModelConfig)[ours], settings.get(theirs, assumed), theirs)
+        options[ours] = None if value == usual[ours] else value
+    return options
+
+
+def read_rotary(settings: Json, path: Path) -> Json:
+    """As in transformers, `rope_scaling` overrules `rope_parameters`, and both `rope_theta`."""
+    name = "rope_scaling" if settings.get("rope_scaling") else "rope_parameters"
+    rope = section(settings, name, path)
+    kind = rope.get("rope_type", rope.get("type", "default"))
+    accepted = {"rope_type": ("default", "llama3"), "partial_rotary_factor": (1, None)}
+    refuse_others(rope | {"rope_type": kind}, accepted, path, f"{name}.")
+    with suppress(TypeError, MlxgptError):
+        base = from_json(float, rope.get("rope_theta", settings.get("rope_theta", ROTARY_BASE)))
+        scaling = from_json(RopeScaling, rope) if kind == "llama3" else None
+        return {"rope_base": None if base == ROTARY_BASE else float(base), "rope_scaling": scaling}
+    raise MlxgptError(f"{path} has a damaged entry, rope_theta or {name}. {REMEDY}")
+
+
+def read_bits(settings: Json, path: Path) -> int | None:
+    """Of MLX's own quantisation, with one setting for all layers."""
+    if not (stated := section(settings, "quantization", path)):
+        refuse_others(settings, {"quantization_config": (None,)}, path)  # GPTQ, AWQ and the like
+        return None
+    accepted: Accepted = {"bits": QUANTIZED_BITS, "group_size": GROUP_SIZES, "mode": ("affine",)}
+    alike = ({key: stated.get(key) for key in ("group_size", "bits")}, True, False)
+    by_layer = {name: alike for name in [*stated][:1000] if name not in accepted}
+    stated = {"bits": None} | {name: without_mode(value) for name, value in stated.items()}
+    refuse_others(stated, {**accepted, **by_layer}, path, "quantization.")
+    return int(stated["bits"] or 0)
+
+
+def without_mode(setting: Any) -> Any:
+    plain = isinstance(setting, dict) and setting.get("mode") == "affine"
+    return {key: value for key, value in setting.items() if key != "mode"} if plain else setting
+
+
+def read_details(folder: Path, config: ModelConfig, tokenizer: Tokenizer) -> ModelDetails:
+    """How to use the model: what its export recorded, and how a text starts and ends."""
     path = folder / CONFIG
     settings = read_json(path)
-    start = settings.get("bos_token_id")
-    stated = {"start": start} if type(start) is int and 0 <= start < config.vocab_size else {}
-    stated |= section(our_entry(settings, path), "details", path)
+
+    def ids_in(entry: object) -> list[int]:
+        """A small model often keeps GPT-2's default, an id that it can never write."""
+        listed = entry if isinstance(entry, list) else [entry]
+        return [id for id in listed if type(id) is int and 0 <= id < tokenizer.vocab_size]
+
+    ends = (
+        file.get("eos_token_id") for file in (settings, read_optional(folder / GENERATION_CONFIG))
+    )
+    stops = {id for entry in ends for id in ids_in(entry)} - {tokenizer.end_of_text}
+    stated = {"start": next(iter(ids_in(settings.get("bos_token_id"))), None)}
+    stated |= {"stop": sorted(stops) or None} | section(our_entry(settings, path), "details", path)
     try:
         details: ModelDetails = from_json(ModelDetails, stated)
         if misfits := details.misfits(config):
             raise TypeError(misfits[0])
     except TypeError as error:
         raise MlxgptError(f"{path} has a damaged entry, {OURS}.details.{error}. {REMEDY}") from None
-    return details
+    # With a `prompt_end`, the template in the folder only stands in for that.
+    template = read_chat_template(folder) if details.prompt_end is None else None
+    return replace(details, chat_template=template)
 
 
-def our_entry(settings: dict[str, Any], path: Path) -> dict[str, Any]:
-    ours: dict[str, Any] = section(settings, OURS, path)
+def our_entry(settings: Json, path: Path) -> Json:
+    ours: Json = section(settings, OURS, path)
     if type(stated := ours.get("format", FORMAT)) is not int:
         raise MlxgptError(f"{path} has a damaged entry, {OURS}.format. {REMEDY}")
     if stated > FORMAT:

@@ -3,52 +3,52 @@
 from collections.abc import Callable
 from pathlib import Path
 
+import mlx.core as mx
+
 from mlxgpt.config import ModelConfig, ModelDetails
-from mlxgpt.convert.hf_config import CONFIG, read_config, read_details, settings_for
-from mlxgpt.convert.hf_json import read_json, refuse_others, write_json
+from mlxgpt.convert.hf_config import CONFIG, read_config, settings_for
+from mlxgpt.convert.hf_json import write_json
 from mlxgpt.convert.hf_tokenizer import read_tokenizer, tokenizer_files
-from mlxgpt.convert.hf_weights import read_weights, write_weights
+from mlxgpt.convert.hf_weights import write_weights
 from mlxgpt.errors import MlxgptError
-from mlxgpt.model.build import model_from, weights_of
+from mlxgpt.model.build import float_weights, weights_of
 from mlxgpt.model.gpt import Model
+from mlxgpt.model.quantized import group_size_of, quantize
 from tokenizer import Tokenizer
 
 
-def read_model(folder: Path) -> tuple[Model, Tokenizer, ModelDetails]:
-    """The network, its tokenizer, and the details of how to use it."""
-    config, tokenizer = read_all_but_weights(folder)
-    details = read_details(folder, config)
-    return model_from(config, read_weights(folder, config)), tokenizer, details
-
-
 def read_all_but_weights(folder: Path) -> tuple[ModelConfig, Tokenizer]:
-    """The model must score exactly the tokenizer's ids, and end a text where we would."""
-    config, tokenizer, path = read_config(folder), read_tokenizer(folder), folder / CONFIG
-    if config.vocab_size != tokenizer.vocab_size:
+    """The model must score all the tokenizer's ids. It may have spare rows after them."""
+    config, tokenizer = read_config(folder), read_tokenizer(folder)
+    if config.vocab_size < tokenizer.vocab_size:
         raise MlxgptError(
-            f"{path} has vocab_size {config.vocab_size:,}, but its tokenizer has "
-            f"{tokenizer.vocab_size:,} tokens. mlxgpt needs the two to agree: in transformers, "
-            "call resize_token_embeddings(len(tokenizer)) and save the model again."
+            f"{folder / CONFIG} has vocab_size {config.vocab_size:,}, but its tokenizer has "
+            f"{tokenizer.vocab_size:,} tokens. In transformers, call "
+            "resize_token_embeddings(len(tokenizer)) and save the model again."
         )
-    settings, end = read_json(path), tokenizer.end_of_text
-    # A small model often keeps GPT-2's default, an id that it can never write.
-    if type(stated := settings.get("eos_token_id")) is not int or stated < config.vocab_size:
-        refuse_others(settings, {"eos_token_id": (end, [end], None)}, path)
     return config, tokenizer
 
 
 def folder_writer(
-    model: Model, tokenizer: Tokenizer, details: ModelDetails
+    model: Model, tokenizer: Tokenizer, details: ModelDetails, bits: int
 ) -> Callable[[Path], None]:
     """A function that fills an empty folder. What cannot be expressed is refused here and now."""
-    files = {
-        CONFIG: settings_for(model.config, details, tokenizer.end_of_text),
-        **tokenizer_files(tokenizer, model.config.context, details),
-    }
+    config = model.config
+    settings = settings_for(config, details, details.stops(tokenizer.end_of_text))
+    if config.bits == bits and not config.lora:
+        weights = weights_of(model)  # To quantise again would round twice.
+    else:
+        weights = quantize(float_weights(model), bits) if bits < 16 else float_weights(model)
+    settings["dtype"] = "float32" if bits == 32 else "float16"
+    if bits < 16:
+        size = group_size_of(weights["tokens.weight"], weights["tokens.scales"], bits)
+        settings["quantization"] = {"group_size": size, "bits": bits, "mode": "affine"}
+        settings["quantization_config"] = settings["quantization"]
+    files = {CONFIG: settings, **tokenizer_files(tokenizer, config.context, details)}
 
     def write(folder: Path) -> None:
         for name, content in files.items():
             write_json(folder / name, content)
-        write_weights(folder, model.config, weights_of(model))
+        write_weights(folder, config, weights, getattr(mx, settings["dtype"]))
 
     return write

@@ -1,6 +1,7 @@
 """A Hugging Face folder's tokenizer files, in and out."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,23 @@ from mlxgpt.convert.hf_json import (
     Accepted,
     first_of,
     read_json,
+    read_optional,
     read_text,
     refuse_others,
     section,
 )
 from mlxgpt.errors import MlxgptError
+from mlxgpt.records import Json
+from mlxgpt.tokens.foreign import ForeignTokenizer, library
 from tokenizer import END_OF_TEXT, Tokenizer, TokenizerError
 
 TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
 VOCAB, MERGES = "vocab.json", "merges.txt"  # the older way to store the same
+ADDED, SPECIALS, TEMPLATE = "added_tokens.json", "special_tokens_map.json", "chat_template.jinja"
+TOKENIZER_FILES = [TOKENIZER, TOKENIZER_CONFIG, VOCAB, MERGES, ADDED, SPECIALS, TEMPLATE]
+ROLES = ("bos_token", "eos_token", "pad_token", "unk_token")
 
+# With these settings a tokenizer is one that our own BPE can run.
 BYTE_LEVEL: Accepted = {"type": ("ByteLevel",), "add_prefix_space": (False,)}
 BPE: Accepted = {
     "type": ("BPE",),
@@ -34,9 +42,6 @@ ADDED_TOKEN: Accepted = {
     "lstrip": (False,),
     "rstrip": (False,),
 }
-ADDS_NOTHING: Accepted = dict.fromkeys(
-    ("add_prefix_space", "add_bos_token", "add_eos_token", "do_lower_case"), (False, None)
-)
 
 
 def has_tokenizer(folder: Path) -> bool:
@@ -44,39 +49,100 @@ def has_tokenizer(folder: Path) -> bool:
 
 
 def read_tokenizer(folder: Path) -> Tokenizer:
-    """A byte-level BPE. Any step that would give other ids than ours is refused."""
+    """Our own BPE if that gives the same ids, so that GPT-2 needs no other package."""
     if not has_tokenizer(folder):
         raise MlxgptError(
-            f"{folder} has no {TOKENIZER}, nor {VOCAB} and {MERGES}. If the model has a byte-level "
-            "BPE, put its files there. mlxgpt does not implement SentencePiece or WordPiece."
+            f"{folder} has no {TOKENIZER}, nor {VOCAB} and {MERGES}. For a SentencePiece model, "
+            f"load its tokenizer in transformers and call save_pretrained, which writes one."
         )
-    if (path := folder / TOKENIZER_CONFIG).is_file():
-        refuse_others(read_json(path), ADDS_NOTHING, path)
-    try:
-        return from_one_file(folder) if (folder / TOKENIZER).is_file() else from_two_files(folder)
-    except TokenizerError as error:
-        raise MlxgptError(
-            f"The tokenizer in {folder} is damaged, or of a kind that mlxgpt lacks. {error}"
-        ) from error
-
-
-def from_one_file(folder: Path) -> Tokenizer:
     path = folder / TOKENIZER
-    content = read_json(path)
-    model, splitter = section(content, "model", path), section(content, "pre_tokenizer", path)
-    added = section(content, "added_tokens", path, list)
-    if not all(isinstance(token, dict) and type(token.get("id")) is int for token in added):
-        raise MlxgptError(f"{path} has a damaged entry, added_tokens. {REMEDY}")
+    settings = read_optional(folder / SPECIALS) | read_optional(folder / TOKENIZER_CONFIG)
+    roles = {role: name for role in ROLES if (name := name_of(settings.get(role)))}
+    if path.is_file():
+        definition = read_json(path)
+    else:
+        definition = from_two_files(folder, settings)
+        roles = dict.fromkeys(ROLES[:2], END_OF_TEXT) | roles  # as GPT-2's class assumes
+    model = section(definition, "model", path)
+    refuse_others({"type": "BPE"} | model, {key: BPE[key] for key in list(BPE)[:4]}, path, "model.")
+    add_tokens(definition, folder, settings, roles)
+    known = {token["content"] for token in definition["added_tokens"]}
+    roles = {role: name for role, name in roles.items() if name in known}
+    try:
+        if not path.is_file() and settings.get("add_bos_token") and "bos_token" in roles:
+            return with_prefix(ForeignTokenizer(definition, roles))
+        with suppress(MlxgptError, TokenizerError):
+            if set(roles.values()) <= {END_OF_TEXT}:
+                return own_bpe(definition, path)
+        return ForeignTokenizer(definition, roles)
+    except TokenizerError as error:
+        raise MlxgptError(f"The tokenizer in {folder} is damaged. {error} {REMEDY}") from error
+
+
+def name_of(token: object) -> str | None:
+    """Settings give a token by its text, or as an object."""
+    name = token.get("content") if isinstance(token, dict) else token
+    return name if isinstance(name, str) else None
+
+
+def from_two_files(folder: Path, settings: Json) -> Json:
+    refuse_others(settings, {"do_lower_case": (False, None)}, folder / TOKENIZER_CONFIG)
+    vocab, lines = read_json(folder / VOCAB), read_text(folder / MERGES).splitlines()
+    lines = [line.strip() for line in lines if line.strip() and not line.startswith("#version")]
+    definition = byte_level_bpe(vocab, [line.partition(" ")[::2] for line in lines], True)
+    definition["pre_tokenizer"]["add_prefix_space"] = bool(settings.get("add_prefix_space"))
+    return definition
+
+
+def add_tokens(definition: Json, folder: Path, settings: Json, roles: dict[str, str]) -> None:
+    """Gather the added tokens of all the files in `definition`, as transformers does."""
+    path = folder / TOKENIZER
+    vocab = section(definition["model"], "vocab", path)
+    listed = section(settings, "added_tokens_decoder", folder / TOKENIZER_CONFIG).items()
+    try:
+        tokens = [
+            *({"id": id, "content": name} for name, id in read_optional(folder / ADDED).items()),
+            *({"id": vocab[name], "content": name} for name in roles.values() if name in vocab),
+            *({"id": int(id), **token} for id, token in listed),
+            *section(definition, "added_tokens", path, list),
+        ]
+        by_id = {token["id"]: token for token in tokens}
+        extra = settings.get("additional_special_tokens") or settings.get("extra_special_tokens")
+        specials = {*roles.values(), *map(name_of, extra or ())}
+        definition["added_tokens"] = [
+            added_token(id, token["content"]) | {"special": False} | token
+            | ({"special": True} if token["content"] in specials else {})
+            for id, token in sorted(by_id.items())
+        ]  # fmt: skip
+    except (TypeError, ValueError, KeyError):
+        raise MlxgptError(f"{folder} has a damaged entry, added_tokens. {REMEDY}") from None
+    # The library numbers added tokens by itself, and would pass over a gap in silence.
+    new = [token["id"] for token in definition["added_tokens"] if token["content"] not in vocab]
+    if new != list(range(len(vocab), len(vocab) + len(new))):
+        raise MlxgptError(f"In {folder}, the added_tokens do not follow the vocabulary. {REMEDY}")
+
+
+def with_prefix(tokenizer: ForeignTokenizer) -> ForeignTokenizer:
+    name, backend = tokenizer.roles["bos_token"], tokenizer.new_backend()
+    backend.post_processor = library().processors.TemplateProcessing(
+        [name, "$A"], special_tokens=[(name, tokenizer.special_tokens[name])]
+    )
+    return ForeignTokenizer(json.loads(backend.to_str()), tokenizer.roles)
+
+
+def own_bpe(content: Json, path: Path) -> Tokenizer:
+    """Any step that would give other ids than ours raises an error."""
+    model, splitter = content["model"], section(content, "pre_tokenizer", path)
     refuse_others(content, {"normalizer": (None,)}, path)
-    refuse_others(model, BPE, path, "model.")
-    refuse_others({"type": None} | splitter, BYTE_LEVEL, path, "pre_tokenizer.")
+    refuse_others(model, BPE, path)
+    refuse_others({"type": None} | splitter, BYTE_LEVEL, path)
     # transformers saves "add nothing" as a template that holds the text alone.
     alone = [{"Sequence": {"id": "A", "type_id": 0}}]
     finishers = {"type": ("ByteLevel", "TemplateProcessing"), "single": (alone,)}
-    refuse_others(section(content, "post_processor", path), finishers, path, "post_processor.")
-    for token in added:
-        refuse_others(token, ADDED_TOKEN, path, f"added token {token['id']}'s ")
-    specials = {str(token.get("content")): token["id"] for token in added}
+    refuse_others(section(content, "post_processor", path), finishers, path)
+    for token in content["added_tokens"]:
+        refuse_others(token, ADDED_TOKEN, path)
+    specials = {str(token["content"]): token["id"] for token in content["added_tokens"]}
     merges = section(model, "merges", path, list)
     return Tokenizer.from_vocabulary(
         section(model, "vocab", path) | specials,
@@ -86,50 +152,63 @@ def from_one_file(folder: Path) -> Tokenizer:
     )
 
 
-def from_two_files(folder: Path) -> Tokenizer:
-    vocab, lines = read_json(folder / VOCAB), read_text(folder / MERGES).splitlines()
-    lines = [line.strip() for line in lines if line.strip() and not line.startswith("#version")]
-    merges = [line.partition(" ")[::2] for line in lines]
-    return Tokenizer.from_vocabulary(vocab, merges, special_tokens=vocab.keys() & {END_OF_TEXT})
+def read_chat_template(folder: Path) -> str | None:
+    if (folder / TEMPLATE).is_file():
+        return read_text(folder / TEMPLATE)
+    template = read_optional(folder / TOKENIZER_CONFIG).get("chat_template")
+    if isinstance(template, list):  # several, by name
+        named = (each for each in template if isinstance(each, dict))
+        template = next((t.get("template") for t in named if t.get("name") == "default"), None)
+    return template if isinstance(template, str) else None
 
 
-def tokenizer_files(
-    tokenizer: Tokenizer, context: int, details: ModelDetails
-) -> dict[str, dict[str, Any]]:
-    """The contents of each file, by its name."""
-    vocab, merges = tokenizer.to_vocabulary()
-    level = first_of(BYTE_LEVEL) | {"trim_offsets": True, "use_regex": tokenizer.split == "gpt2"}
-    added = [
-        {"id": token, "content": name, "normalized": False, **first_of(ADDED_TOKEN)}
-        for name, token in tokenizer.special_tokens.items()
-    ]
-    definition = {
+def added_token(id: int, name: str) -> Json:
+    return {"id": id, "content": name, "normalized": False, **first_of(ADDED_TOKEN)}
+
+
+def byte_level_bpe(vocab: Json, merges: list[tuple[str, str]], split_words: bool) -> Json:
+    level = first_of(BYTE_LEVEL) | {"trim_offsets": True, "use_regex": split_words}
+    return {
         "version": "1.0",
-        "added_tokens": added,
+        "added_tokens": [],
         "normalizer": None,
         "pre_tokenizer": level,
         "post_processor": None,
-        "decoder": level,
+        "decoder": dict(level),
         # As pairs, because `tokenizers` skips a merge in one string if it starts with "#version".
         "model": first_of(BPE) | {"vocab": vocab, "merges": merges},
     }
-    settings = {
+
+
+def tokenizer_files(tokenizer: Tokenizer, context: int, details: ModelDetails) -> dict[str, Json]:
+    """The contents of each file, by its name."""
+    if isinstance(tokenizer, ForeignTokenizer):
+        definition, roles = tokenizer.definition, tokenizer.roles
+    else:
+        definition, roles = (
+            byte_level_bpe(*tokenizer.to_vocabulary(), tokenizer.split == "gpt2"),
+            {},
+        )
+        specials = tokenizer.special_tokens.items()
+        definition["added_tokens"] = [added_token(id, name) for name, id in specials]
+    if tokenizer.end_of_text is not None:
+        roles = roles | {"eos_token": tokenizer.token_bytes(tokenizer.end_of_text).decode()}
+    settings: dict[str, Any] = {
         # Left to choose, transformers takes GPT-2's class, which splits words whatever we say.
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_input_names": ["input_ids", "attention_mask"],
         "model_max_length": context,
         "clean_up_tokenization_spaces": False,
+        **roles,
     }
-    if tokenizer.end_of_text is not None:
-        settings["eos_token"] = END_OF_TEXT
     if template := chat_template(details):
         settings["chat_template"] = template
     return {TOKENIZER: definition, TOKENIZER_CONFIG: settings}
 
 
 def chat_template(details: ModelDetails) -> str | None:
-    """Has other tools end a prompt as fine-tuning did. Such a model knows no earlier turns."""
+    """The model's own, or one that ends a prompt as fine-tuning on completions did."""
     if details.prompt_end is None:
-        return None
+        return details.chat_template
     ending = json.dumps(details.prompt_end, ensure_ascii=False)
     return "{{ messages[-1]['content'] + " + ending + " }}"

@@ -7,18 +7,21 @@ from pathlib import Path
 import mlx.core as mx
 
 from mlxgpt.config import ModelConfig
+from mlxgpt.convert.hf_config import CONFIG
 from mlxgpt.convert.hf_json import REMEDY, read_json, section
-from mlxgpt.convert.layouts import HF_LAYOUTS, stand_ins
+from mlxgpt.convert.layouts import HF_LAYOUTS, WeightLayout, stand_ins
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.build import new_model, weights_of
 from mlxgpt.model.loss import Arrays
+from mlxgpt.model.quantized import PACKED
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 # transformers' classifiers have no bias, and mlx-lm refuses a weight that it does not know. So a
 # label head has a file of its own, which neither of them opens.
 LABEL_HEAD = "label_head.safetensors"
 HEAD = "lm_head.weight"
-CAUSAL_MASK = re.compile(r"h\.\d+\.attn\.(masked_)?bias")  # older files store it as a weight
+# Older files store the causal mask and the rotary frequencies as if they were weights.
+NOT_A_WEIGHT = re.compile(r"h\.\d+\.attn\.(masked_)?bias|.*\.rotary_emb\.inv_freq")
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -33,21 +36,26 @@ def weight_files(folder: Path) -> list[Path]:
 def read_weights(folder: Path, config: ModelConfig) -> Arrays:
     """The weights by our names. One that is missing, left over or of another shape is refused."""
     layout, neutral = HF_LAYOUTS[config.family], stand_ins(config)
-    wanted, label_head = without_label_head(weights_of(new_model(config)) | neutral)
     stored = {
         name.removeprefix("transformer."): array
         for path in weight_files(folder)
         for name, array in read_arrays(path).items()
     }
-    stored = {name: array for name, array in stored.items() if not CAUSAL_MASK.fullmatch(name)}
+    stored = {name: array for name, array in stored.items() if not NOT_A_WEIGHT.fullmatch(name)}
+    if any(name.startswith("model.") for name in stored):
+        layout = layout.for_mlx()
     if config.parts.tied_head and HEAD in stored:  # a tied table may be under either name, or both
         head = stored.pop(HEAD)
         if not mx.array_equal(head, stored.setdefault(layout.names("tokens.weight")[0], head)):
             raise MlxgptError(
                 f"In {folder}, {HEAD} differs from the token embedding, though config.json ties "
-                "them. mlxgpt does not implement a separate head for this architecture."
+                "them. If it is a head of its own, set tie_word_embeddings to false."
             )
-    require_alike(stored, layout.theirs(wanted), folder)
+    wanted, label_head = without_label_head(weights_of(new_model(config)) | neutral)
+    if config.bits:
+        size = read_json(folder / CONFIG)["quantization"].get("group_size", 64)
+        wanted |= packed_like(wanted, stored, layout, int(size), config.bits)
+    require_alike(stored, layout.theirs(wanted, config), folder)
     weights = {name: layout.ours(name, stored) for name in wanted}
     for name, array in neutral.items():
         if not mx.array_equal(weights.pop(name), array):
@@ -63,13 +71,42 @@ def read_weights(folder: Path, config: ModelConfig) -> Arrays:
     return weights
 
 
-def write_weights(folder: Path, config: ModelConfig, weights: Arrays) -> None:
+def packed_like(
+    wanted: Arrays, stored: Arrays, layout: WeightLayout, group_size: int, bits: int
+) -> Arrays:
+    """Arrays of the right shapes, for those matrices that the files hold quantised."""
+    packed: Arrays = {}
+    for name, matrix in wanted.items():
+        layer = name.rpartition(".")[0]
+        fits = matrix.ndim == 2 and matrix.shape[1] % group_size == 0
+        if fits and layout.names(f"{layer}.scales")[0] in stored:
+            names = (f"{layer}.{kind}" for kind in PACKED)
+            packed |= zip(names, mx.quantize(matrix, group_size, bits), strict=True)
+    return packed
+
+
+def write_weights(folder: Path, config: ModelConfig, weights: Arrays, dtype: mx.Dtype) -> None:
+    layout, packed = HF_LAYOUTS[config.family], "tokens.scales" in weights
     body, label_head = without_label_head(weights | stand_ins(config))
-    files = {WEIGHTS: HF_LAYOUTS[config.family].theirs(body), LABEL_HEAD: label_head}
-    for name, arrays in files.items():
-        if arrays:
-            with (folder / name).open("wb") as file:  # Given a path, MLX hides why a write failed.
-                mx.save_safetensors(file, arrays, {"format": "pt"})
+    body = (layout.for_mlx() if packed else layout).theirs(body, config)
+    for name in body:
+        body[name] = narrowed(body[name], dtype)
+    save_arrays(folder / WEIGHTS, body, "mlx" if packed else "pt")
+    if label_head:
+        save_arrays(folder / LABEL_HEAD, label_head)
+
+
+def narrowed(array: mx.array, dtype: mx.Dtype) -> mx.array:
+    """Floats in this precision, computed at once so that no wider copy is kept."""
+    narrow = array if array.dtype == mx.uint32 else array.astype(dtype)
+    if dtype == mx.float16 and mx.isinf(narrow).any():
+        raise MlxgptError("This model has weights too large for float16. Give --bits 32.")
+    return narrow
+
+
+def save_arrays(path: Path, arrays: Arrays, format: str = "pt") -> None:
+    with path.open("wb") as file:  # Given a path, MLX hides why a write failed.
+        mx.save_safetensors(file, arrays, {"format": format})
 
 
 def without_label_head(weights: Arrays) -> tuple[Arrays, Arrays]:
@@ -108,8 +145,12 @@ def require_alike(stored: Arrays, wanted: Arrays, source: Path) -> None:
                 f"In {source}, {name} has the shape {array.shape}, but config.json calls for "
                 f"{wanted[name].shape}. {REMEDY}"
             )
-        if not mx.issubdtype(array.dtype, mx.floating):
-            raise MlxgptError(f"In {source}, {name} is quantised. Use the model's float weights.")
+        packed = wanted[name].dtype == mx.uint32
+        if not (array.dtype == mx.uint32 if packed else mx.issubdtype(array.dtype, mx.floating)):
+            raise MlxgptError(
+                f"In {source}, {name} is not quantised as config.json says. "
+                "Use the model's float weights, or mlx-lm's conversion of them."
+            )
 
 
 def some(names: Collection[str]) -> str:

@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import mlx.core as mx
 
 from mlxgpt.config import ModelConfig
 from mlxgpt.model.loss import Arrays
+from mlxgpt.sizes import fused_widths
 
 
 @dataclass(frozen=True)
 class WeightLayout:
-    """Their names for our layers. Several names share a fused matrix's rows equally."""
+    """Their names for our layers. Several names share a fused matrix's rows."""
 
     outer: Mapping[str, str]
     block: str  # what comes before a block's number
@@ -28,17 +30,25 @@ class WeightLayout:
     def turned(self, ours: str, array: mx.array) -> mx.array:
         return array.T if self.transposed and ours.startswith("blocks.") else array
 
-    def theirs(self, weights: Mapping[str, mx.array]) -> Arrays:
+    def theirs(self, weights: Mapping[str, mx.array], config: ModelConfig) -> Arrays:
         renamed = {}
         for ours, array in weights.items():
-            names = self.names(ours)
-            for name, part in zip(names, mx.split(array, len(names)), strict=True):
+            widths = fused_widths(config).get(".".join(ours.split(".")[2:-1]), ())
+            parts = mx.split(array, list(accumulate(widths[:-1])))
+            for name, part in zip(self.names(ours), parts, strict=True):
                 renamed[name] = self.turned(ours, part)
         return renamed
 
     def ours(self, name: str, theirs: Mapping[str, mx.array]) -> mx.array:
         parts = [self.turned(name, theirs[part]) for part in self.names(name)]
         return mx.contiguous(mx.concatenate(parts))
+
+    def for_mlx(self) -> "WeightLayout":
+        """As mlx-lm writes it. Its GPT-2 has a prefix, and matrices that lie as ours do."""
+        if not self.transposed:
+            return self
+        outer = {ours: "model." * (ours != "head") + name for ours, name in self.outer.items()}
+        return replace(self, outer=outer, block=f"model.{self.block}", transposed=False)
 
 
 GPT_BLOCK = {
@@ -51,13 +61,16 @@ GPT_BLOCK = {
 }
 # With no "transformer." before the names: transformers takes either, and mlx-lm only this.
 HF_GPT1 = WeightLayout(
-    {"tokens": "tokens_embed", "positions": "positions_embed"}, "h", GPT_BLOCK, True
+    {"tokens": "tokens_embed", "positions": "positions_embed", "head": "lm_head"},
+    "h",
+    GPT_BLOCK,
+    True,
 )
 HF_GPT2 = WeightLayout(
     {"tokens": "wte", "positions": "wpe", "norm": "ln_f", "head": "lm_head"}, "h", GPT_BLOCK, True
 )
-HF_QWEN3 = WeightLayout(
-    {"tokens": "model.embed_tokens", "norm": "model.norm"},
+HF_LLAMA = WeightLayout(
+    {"tokens": "model.embed_tokens", "norm": "model.norm", "head": "lm_head"},
     "model.layers",
     {
         "attention_norm": "input_layernorm",
@@ -70,7 +83,8 @@ HF_QWEN3 = WeightLayout(
         "mlp.down": "mlp.down_proj",
     },
 )
-HF_LAYOUTS = {"mini": HF_GPT2, "gpt1": HF_GPT1, "gpt2": HF_GPT2, "modern": HF_QWEN3}
+HF_LAYOUTS = {"mini": HF_GPT2, "gpt1": HF_GPT1, "gpt2": HF_GPT2}
+HF_LAYOUTS |= dict.fromkeys(("modern", "llama", "qwen2"), HF_LLAMA)
 
 GGUF_OUTER = {
     "tokens": "token_embd",
@@ -89,7 +103,7 @@ GGUF_BLOCK = {
     "mlp.down": "ffn_down",
 }
 GGUF_GPT2 = WeightLayout(GGUF_OUTER, "blk", GGUF_BLOCK)
-GGUF_QWEN3 = WeightLayout(
+GGUF_LLAMA = WeightLayout(
     GGUF_OUTER,
     "blk",
     GGUF_BLOCK | {"attention.qkv": "attn_q attn_k attn_v", "mlp.up": "ffn_gate ffn_up"},

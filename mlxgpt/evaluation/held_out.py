@@ -9,7 +9,8 @@ import numpy as np
 
 from mlxgpt.examples.batches import scoring_groups
 from mlxgpt.examples.completions import Completions
-from mlxgpt.tokens.windows import Batch
+from mlxgpt.tokens.foreign import prefix_of
+from mlxgpt.tokens.windows import Batch, opened_by
 from tokenizer import Tokenizer
 
 # From batches to their summed loss and its count, under the model's current weights.
@@ -32,7 +33,7 @@ def text_scores(
     sizes = np.array([len(tokenizer.token_bytes(id)) for id in range(tokenizer.vocab_size)])
     sizes[list(tokenizer.special_tokens.values())] = 0
     byte_count = sum(int(sizes[b["targets"][b["weights"] > 0]].sum()) for b in batches())
-    return loss_scores(*score(batches()), byte_count)
+    return loss_scores(*score(opened_by(prefix_of(tokenizer), b) for b in batches()), byte_count)
 
 
 def by_source(found: Iterable[dict[str, float]]) -> dict[str, float]:

@@ -9,6 +9,7 @@ import numpy as np
 from mlxgpt.examples.batches import padded
 from mlxgpt.examples.tables import Row
 from mlxgpt.messages import Notify, counted, first_few
+from mlxgpt.tokens.foreign import continuing, opening_ids, prefix_of
 from mlxgpt.tokens.windows import Batch
 from tokenizer import Tokenizer
 
@@ -29,14 +30,15 @@ class Completions:
         """The two are encoded apart, so that a prompt has the same ids when it is sampled from."""
         inputs, targets, long, cut = [], [], 0, []
         end = [] if tokenizer.end_of_text is None else [tokenizer.end_of_text]
+        following, kept = continuing(tokenizer), len(prefix_of(tokenizer))
         for row in rows:
-            prompt = tokenizer.encode(row["prompt"] + PROMPT_END)
-            completion = tokenizer.encode(row["completion"]) + end
+            prompt = opening_ids(tokenizer, row["prompt"] + PROMPT_END)
+            completion = following.encode(row["completion"]) + end
             if len(completion) >= context:  # It loses its end token too, since it has not ended.
                 completion = completion[: context - max(min(len(prompt), context // 2), 1)]
                 cut.append(row.place)
             long += len(ids := prompt + completion[:-1]) > context
-            inputs.append(ids[-context:])
+            inputs.append(ids[:kept] + ids[kept:][kept - context :])
             targets.append(completion)
         if long:
             note(f"Cut the start off {counted(long, 'prompt')}, to fit a context of {context:,}.")

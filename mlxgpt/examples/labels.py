@@ -12,6 +12,7 @@ from mlxgpt.errors import MlxgptError
 from mlxgpt.examples.batches import padded
 from mlxgpt.examples.tables import Row
 from mlxgpt.messages import Notify, counted
+from mlxgpt.tokens.foreign import continuing, opening_ids
 from mlxgpt.tokens.windows import Batch
 from tokenizer import Tokenizer
 
@@ -73,7 +74,8 @@ class EncodedTexts:
     def encode(
         cls, texts: Iterable[str], tokenizer: Tokenizer, context: int, note: Notify
     ) -> "EncodedTexts":
-        whole, end = [tokenizer.encode(text.strip()) for text in texts], tokenizer.encode(TEXT_END)
+        whole = [opening_ids(tokenizer, text.strip()) for text in texts]
+        end = continuing(tokenizer).encode(TEXT_END)
         if long := sum(len(ids) >= context for ids in whole):
             note(f"Cut the end off {counted(long, 'text')}, to fit a context of {context:,}.")
         return cls([ids[: context - 1] + end for ids in whole], context)

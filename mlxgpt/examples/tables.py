@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import Notify, counted, first_few
 from mlxgpt.records import digest_of
+from mlxgpt.text.fields import strings_in
 
 Columns = tuple[str, ...]  # column names, in lower case
 Cells = Sequence[tuple[str, object]]  # a row as its file has it: each column with its value
@@ -56,6 +57,11 @@ class Row:
         if "|" not in cell:
             raise self.error(f'`{column}` is not a list. Write red | green, or ["red", "green"].')
         return [as_text(value.strip(), column, self) for value in cell.split("|")]
+
+    @property
+    def text(self) -> str:
+        """All its cells, a line each."""
+        return "\n".join(strings_in(self.cells))
 
     @property
     def place(self) -> str:

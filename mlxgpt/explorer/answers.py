@@ -48,7 +48,7 @@ def forward_pass(source: Explored, request: Json) -> Json:
     whole = subject.prompt_ids(prompt) + added
     first = max(len(whole) - min(network.config.context, MOST_TOKENS), 0)
     ids = whole[first:]
-    trace = Trace(network, ids, attention_of=range(1, depth(network) + 1))
+    trace = Trace(network, ids, range(1, depth(network) + 1), labels.tokenizer.vocab_size)
 
     lens = []
     for logits in trace.lens():
@@ -156,7 +156,7 @@ def checked_text(text: object) -> str:
 
 
 def requested_ids(ids: object, subject: Subject) -> list[int]:
-    size = subject.network.config.vocab_size
+    size = subject.labels.tokenizer.vocab_size
     if not isinstance(ids, list) or len(ids) > LONGEST_TEXT:
         raise MlxgptError(f"Give a list of at most {LONGEST_TEXT:,} token ids.")
     if not all(type(token) is int and 0 <= token < size for token in ids):

@@ -14,10 +14,10 @@ from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.lens.geometry import Space
 from mlxgpt.lens.labels import TokenLabels
-from mlxgpt.lens.trace import to_numpy
+from mlxgpt.lens.trace import embedding_table
 from mlxgpt.loading import Name, load, run_of, training_tokens
 from mlxgpt.messages import Notify
-from mlxgpt.model.build import new_model, weights_of
+from mlxgpt.model.build import assemble, new_model, weights_of
 from mlxgpt.model.gpt import GPT
 from mlxgpt.paths import path_of
 from mlxgpt.store.run import Run
@@ -40,20 +40,22 @@ class Subject:
 
     @functools.cached_property
     def space(self) -> Space:
-        return Space(to_numpy(self.network.tokens.weight), self.labels)
+        return Space(embedding_table(self.network, self.labels.tokenizer.vocab_size), self.labels)
 
 
 class Explored:
     """A run is followed from checkpoint to checkpoint. Any other model stays as it is."""
 
-    def __init__(self, name: Name, prompt: str | None, note: Notify) -> None:
+    def __init__(
+        self, name: Name, prompt: str | None, note: Notify, bits: int | None = None
+    ) -> None:
         named = Run.newest() if name is None else Run(path_of(name))
-        self.follows, self.note = named.exists(), note
+        self.follows, self.note, self.bits = named.exists(), note, bits
         if self.follows and not named.checkpoints() and named.record().command == "train":
             self.run: Run | None = named
             self.model = before_first_checkpoint(named)
         else:
-            self.model = load(name, note=note)
+            self.model = load(name, note=note, bits=bits)
             self.run = run_of(self.model)
         labels = TokenLabels(self.model.tokenizer)
         self.trained = Subject(self.model.gpt, labels, self.model.prompt_ids)
@@ -68,7 +70,9 @@ class Explored:
 
     @functools.cached_property
     def untrained(self) -> Subject:
-        untrained = fresh(self.model.config, self.seed, self.model.tokenizer)
+        untrained = fresh(
+            self.model.config, self.seed, self.model.tokenizer, self.model.network.precision
+        )
         return replace(self.trained, network=untrained.gpt)
 
     def news(self) -> dict[str, Any]:
@@ -94,7 +98,7 @@ class Explored:
             if best is None or (self.tried and best.name == self.tried.name):
                 return
             self.tried = best  # so that a damaged one is tried, and reported, only once
-            model = load(best)
+            model = load(best, bits=self.bits)
             if (model.config, model.tokenizer) != (self.model.config, self.model.tokenizer):
                 raise MlxgptError(f"{run.folder} is now another run. Start the explorer again.")
             self.model, self.trained = model, replace(self.trained, network=model.gpt)
@@ -115,10 +119,12 @@ def before_first_checkpoint(run: Run) -> LanguageModel:
     return replace(model, source=run.checkpoint_folder(0))
 
 
-def fresh(config: ModelConfig, seed: int, tokenizer: Tokenizer) -> LanguageModel:
+def fresh(
+    config: ModelConfig, seed: int, tokenizer: Tokenizer, dtype: mx.Dtype = mx.float32
+) -> LanguageModel:
     """With a run's seed, these are the weights that it began with."""
-    network = new_model(config, seed)
-    mx.eval(weights_of(network))  # Lazy arrays cannot pass to another thread.
+    plain = replace(config.plain(), bits=config.bits)
+    network = assemble(plain, weights_of(new_model(plain, seed)), dtype=dtype)
     return LanguageModel(network, tokenizer, step=0)
 
 

@@ -27,9 +27,17 @@ class Continuation:
     """One prompt's new tokens and text so far."""
 
     def __init__(
-        self, choices: list[list[int]], tokenizer: Tokenizer, config: SampleConfig
+        self,
+        choices: list[list[int]],
+        tokenizer: Tokenizer,
+        config: SampleConfig,
+        ends: Sequence[int] = (),
     ) -> None:
-        """`choices` are the tokens allowed at each position of the prompt, its own first."""
+        """`choices` are the tokens allowed at each position of the prompt, its own first.
+
+        `ends` are ids that end the text, besides the end-of-text token.
+        """
+        self.ends = {*ends, tokenizer.end_of_text}
         self.choices, self.tokenizer, self.config = choices, tokenizer, config
         self.certain = next((at for at, ids in enumerate(choices) if len(ids) > 1), len(choices))
         self.ids: list[int] = []  # After healing, the first of them holds the prompt's end too.
@@ -44,10 +52,10 @@ class Continuation:
         new, self.unread = whole[self.unread :], max(self.unread - len(whole), 0)
         if self.done or not new:
             return ""
-        if token != self.tokenizer.end_of_text:
+        if token not in self.ends:
             self.ids.append(token)
             self.waiting += self.decoder.decode(new)  # It keeps back an unfinished character.
-        self.done = token == self.tokenizer.end_of_text or len(self.ids) == self.config.max_tokens
+        self.done = token in self.ends or len(self.ids) == self.config.max_tokens
         text, stops = self.waiting, self.config.stop
         if found := [text.index(stop) for stop in stops if stop in text]:
             safe, self.done = min(found), True
@@ -68,6 +76,7 @@ class RaggedSampler(CompiledSampler):
         steps = min(config.max_tokens + max(map(len, self.pending)), sys.maxsize)
         config = replace(config, max_tokens=steps)
         super().__init__(model, prompts, config, [row.config.seed for row in rows])
+        self.vocab_size = rows[0].tokenizer.vocab_size
         for row, rest in zip(rows, self.pending, strict=True):
             row.unread = sum(len(row.tokenizer.token_bytes(ids[0])) for ids in rest)
 
@@ -79,6 +88,7 @@ class RaggedSampler(CompiledSampler):
         )
 
     def draw(self, logits: mx.array, uniforms: mx.array) -> mx.array:
+        logits = logits[:, : self.vocab_size]  # A published table may have spare rows.
         if not any(self.pending):
             return super().draw(logits, uniforms)
         allowed = np.zeros(logits.shape, bool)
@@ -108,6 +118,6 @@ def finished(model: GPT, rows: Sequence[Continuation]) -> Sequence[Continuation]
 def rows_at_once(config: ModelConfig, longest: int) -> int:
     """As many as fit: each has its keys and values, one layer's attention scores, and logits."""
     size = min(longest, config.context)
-    floats = size * (2 * config.layers * config.width + 2 * config.heads * size)
+    floats = size * (2 * config.layers * config.qkv_widths[1] + 2 * config.heads * size)
     floats += 4 * (size * config.mlp_width + config.vocab_size)
     return int(min(max(MOST_BYTES // (4 * floats), 1), MOST_ROWS))

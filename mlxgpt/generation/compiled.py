@@ -35,9 +35,9 @@ class CompiledSampler(Sampler):
         self.decoders, self.drawers = first_plain(plain.decode), first_plain(plain.draw)
         self.forms = current_form(), current_form(one_token=True)
 
-    def decode(self, ids: mx.array, start: mx.array, kvs: LayerKVs) -> Any:
+    def decode(self, ids: mx.array, start: mx.array, kvs: LayerKVs, size: int) -> Any:
         with use_form(self.forms[ids.size == 1]):
-            return next(self.decoders)(ids, start, kvs)
+            return next(self.decoders)(ids, start, kvs, size)
 
     def draw(self, logits: mx.array, uniforms: mx.array) -> mx.array:
         tokens: mx.array = next(self.drawers)(logits, uniforms)

@@ -18,7 +18,7 @@ class Healer:
     @functools.cached_property
     def sorted_ids(self) -> list[int]:
         """The ordinary tokens in the order of their bytes, so that those with one start adjoin."""
-        ordinary = range(self.tokenizer.vocab_size - len(self.tokenizer.special_tokens))
+        ordinary = {*range(self.tokenizer.vocab_size)} - {*self.tokenizer.special_tokens.values()}
         return sorted(ordinary, key=self.tokenizer.token_bytes)
 
     @functools.cached_property
@@ -37,6 +37,8 @@ class Healer:
         """For each position of a prompt: its own token, then any that covers the rest and more."""
         choices, end = [[token] for token in ids], b""
         for allowed in reversed(choices):
+            if allowed[0] in self.tokenizer.special_tokens.values():
+                break
             end = self.tokenizer.token_bytes(allowed[0]) + end
             if len(end) >= self.longest:
                 break

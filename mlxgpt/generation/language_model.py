@@ -10,13 +10,14 @@ from typing import Any, cast, overload
 import mlx.core as mx
 import numpy as np
 
-from mlxgpt.config import ModelConfig, ModelDetails, SampleConfig
+from mlxgpt.config import BaseModel, ModelConfig, ModelDetails, SampleConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.batch import Continuation, finished, rows_at_once, write
 from mlxgpt.generation.healing import Healer
 from mlxgpt.model.build import checked_ids
 from mlxgpt.model.gpt import GPT, Model
 from mlxgpt.paths import model_name
+from mlxgpt.tokens.foreign import continuing, opening_ids
 from tokenizer import Tokenizer
 
 
@@ -29,6 +30,7 @@ class LanguageModel:
     source: Path | None = None  # the checkpoint, or the Hugging Face folder
     step: int | None = None
     details: ModelDetails = field(default_factory=ModelDetails)
+    base: BaseModel | None = None  # if it has an adapter
 
     @property
     def config(self) -> ModelConfig:
@@ -52,8 +54,8 @@ class LanguageModel:
     @property
     def start(self) -> int:
         """The id that a text's first token is predicted from."""
-        usual = self.tokenizer.end_of_text or self.tokenizer.encode("\n")[0]
-        return usual if self.details.start is None else self.details.start
+        known = [id for id in (self.details.start, self.tokenizer.end_of_text) if id is not None]
+        return (known or continuing(self.tokenizer).encode("\n"))[0]
 
     @property
     def context(self) -> int:
@@ -65,7 +67,7 @@ class LanguageModel:
         return prompt + (self.details.prompt_end or "")
 
     def prompt_ids(self, prompt: str) -> list[int]:
-        return self.tokenizer.encode(self.framed(prompt)) or [self.start]
+        return opening_ids(self.tokenizer, self.framed(prompt)) or [self.start]
 
     def logits(self, ids: Sequence[int]) -> np.ndarray:
         """(len(ids), vocab_size): row i scores each candidate for the token after ids[i]."""
@@ -115,7 +117,7 @@ class LanguageModel:
             choices = self.healer.choices(ids)
         if len(choices[0]) > 1:  # The model needs a token to predict the first from.
             choices.insert(0, [self.start])
-        return Continuation(choices, self.tokenizer, config)
+        return Continuation(choices, self.tokenizer, config, self.details.stop or ())
 
     def write_all(self, requests: Iterable[tuple[str, SampleConfig]]) -> Iterator[Continuation]:
         """The finished rows in order, made in batches. The configs may differ in seed only."""

@@ -1,5 +1,6 @@
 """From prompts to new tokens: prefill, then draw and decode in turn."""
 
+import math
 import random
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from mlxgpt.model.cache import FixedCache
 from mlxgpt.model.gpt import GPT
 
 GREEDY_BELOW = 1e-6  # a lower temperature counts as 0, because dividing by it could overflow
+BLOCK = 256  # A long prompt is read, and the cache grows, so many positions at a time.
 
 LayerKVs = list[Any]  # each layer's cached keys and values, or None before the first token
 
@@ -59,7 +61,7 @@ class Sampler:
             yield tokens
             pieces.append(tokens)
             if position < self.context:
-                logits, kvs = self.decode(tokens, mx.array(position), kvs)
+                logits, kvs = self.extend(tokens, position, kvs)
                 position += 1
             else:
                 # The context is full. Cached keys depend on their positions, so dropping old
@@ -69,12 +71,25 @@ class Sampler:
                 logits, kvs = self.prefill(kept)
 
     def prefill(self, ids: mx.array) -> tuple[mx.array, LayerKVs]:
-        """Fill an empty cache from whole texts, in one forward pass."""
-        return self.decode(ids, mx.array(0), [None for _ in self.model.new_caches()])
+        """Fill an empty cache from whole texts."""
+        return self.extend(ids, 0, [None for _ in self.model.new_caches()])
 
-    def decode(self, ids: mx.array, start: mx.array, kvs: LayerKVs) -> tuple[mx.array, LayerKVs]:
+    def extend(self, ids: mx.array, start: int, kvs: LayerKVs) -> tuple[mx.array, LayerKVs]:
         """Add ids, (B, T), to the cache from position `start` on. Returns the logits, (B, V)."""
-        mask = causal_mask(start + mx.arange(ids.shape[1]), self.cache_size)
+        for first in range(0, ids.shape[1], BLOCK):
+            piece, at = (
+                ids if ids.shape[1] <= BLOCK else ids[:, first : first + BLOCK],
+                start + first,
+            )
+            size = min(BLOCK * math.ceil((at + piece.shape[1]) / BLOCK), self.cache_size)
+            logits, kvs = self.decode(piece, mx.array(at), kvs, size)
+        return logits, kvs
+
+    def decode(
+        self, ids: mx.array, start: mx.array, kvs: LayerKVs, size: int
+    ) -> tuple[mx.array, LayerKVs]:
+        """One forward pass, with a cache of `size` positions."""
+        mask = causal_mask(start + mx.arange(ids.shape[1]), size)
         caches = [FixedCache(kv, start, mask) for kv in kvs]
         last = self.model.hidden_states(ids, caches)[:, -1]
         return self.model.lm_head(last).astype(mx.float32), [cache.kv for cache in caches]

@@ -5,41 +5,84 @@ from dataclasses import replace
 
 import mlx.core as mx
 
-from mlxgpt.config import ModelDetails
+from mlxgpt.config import ModelConfig, ModelDetails
 from mlxgpt.generation.language_model import LanguageModel
-from mlxgpt.model.build import model_from, new_model, weights_of
-from tokenizer import END_OF_TEXT, Tokenizer
+from mlxgpt.loading.base import base_of
+from mlxgpt.model.build import (
+    TOKEN_TABLES,
+    assemble,
+    float_weights,
+    new_model,
+    trainable_weights,
+    weights_of,
+    with_rows,
+)
+from mlxgpt.model.lora import without_adapter
+from mlxgpt.model.loss import Arrays
+from mlxgpt.model.quantized import dequantize
+from mlxgpt.tokens.foreign import continuing, with_specials
 
-BY_TOKEN = ("tokens.", "head.")  # weights that have a row for each token
 LABEL_HEAD = "label_head."
 
 
-def with_labels(base: LanguageModel, labels: Sequence[str] = ()) -> LanguageModel:
-    """A copy with a head for just these labels. One that knows them already is kept."""
-    config = replace(base.config, classes=len(labels))
-    weights = weights_of(base.gpt)
+def adapted(
+    base: LanguageModel,
+    labels: Sequence[str] = (),
+    specials: Sequence[str] = (),
+    lora: int | None = None,
+    bits: int | None = None,
+    dtype: mx.Dtype = mx.float32,
+    seed: int = 0,
+) -> LanguageModel:
+    """A copy to train: whole and in float32, or frozen in `dtype` under adapters of rank `lora`.
+
+    It has a head for just these labels, and these special tokens. What it knows already is kept.
+    """
+    tokenizer = with_specials(base.tokenizer, specials)
+    size = max(base.config.vocab_size, tokenizer.vocab_size)
+    config = replace(base.config.plain(), vocab_size=size, classes=len(labels))
+    if lora:
+        weights, adapter = without_adapter(weights_of(base.gpt))
+        ids = [
+            *(base.config.lora_tokens or ()),
+            *map(tokenizer.special_tokens.__getitem__, specials),
+        ]
+        config = replace(config, lora=lora, bits=bits, lora_tokens=(*dict.fromkeys(ids),) or None)
+    else:
+        weights, adapter = float_weights(base.gpt), {}
+    weights, fresh = (
+        with_rows(weights, size),
+        trainable_weights(new_model(config, seed * bool(lora))),
+    )
     if tuple(labels) != base.details.labels:
-        fresh = weights_of(new_model(config))
-        weights = {name: (fresh if LABEL_HEAD in name else weights)[name] for name in fresh}
-    details = ModelDetails(base.start, labels=tuple(labels) or None)
-    return LanguageModel(model_from(config, weights), base.tokenizer, details=details)
+        weights = {name: array for name, array in weights.items() if LABEL_HEAD not in name}
+        weights |= {name: array for name, array in fresh.items() if LABEL_HEAD in name}
+    if lora:
+        adapter = extended(adapter, without_adapter(fresh)[1])
+    if new := list(range(base.tokenizer.vocab_size, tokenizer.vocab_size)):
+        start_as(continuing(tokenizer).encode("\n")[0], new, config, weights, adapter)
+    network = assemble(config, weights, adapter, dtype if lora else mx.float32)
+    template, stop = base.details.chat_template, base.details.stop
+    details = ModelDetails(base.start, None, None, tuple(labels) or None, stop, template)
+    return LanguageModel(network, tokenizer, details=details, base=base_of(base) if lora else None)
 
 
-def with_end_of_text(base: LanguageModel) -> LanguageModel:
-    """A model that has a token with which to stop. A new one starts out as a line end."""
-    old = base.tokenizer
-    if old.end_of_text is not None:
-        return base
-    byte_order = b"".join(map(old.token_bytes, range(256)))
-    tokenizer = Tokenizer(old.merges, old.split, [*old.special_tokens, END_OF_TEXT], byte_order)
-
-    def grown(table: mx.array) -> mx.array:
-        # A published table may have spare rows after its tokens.
-        return table[mx.array([*range(old.vocab_size), *old.encode("\n")])]
-
-    weights = {
-        name: grown(weight) if name.startswith(BY_TOKEN) else weight
-        for name, weight in weights_of(base.gpt).items()
+def extended(adapter: Arrays, fresh: Arrays) -> Arrays:
+    """An adapter that was trained before, with the rows that a fresh one has more."""
+    return fresh | {
+        name: mx.concatenate([old, fresh[name][len(old) :]]) for name, old in adapter.items()
     }
-    network = model_from(replace(base.config, vocab_size=tokenizer.vocab_size), weights)
-    return replace(base, network=network, tokenizer=tokenizer)
+
+
+def start_as(
+    token: int, new: list[int], config: ModelConfig, weights: Arrays, adapter: Arrays
+) -> None:
+    """Have new tokens start out as a known one, in the tables or in an adapter's rows."""
+    floats = dequantize(weights, config.bits)
+    for table in (name for name in TOKEN_TABLES if name in floats):
+        change = (floats[table][token] - floats[table][mx.array(new)]).astype(mx.float32)
+        if config.lora_tokens:
+            rows, places = table.replace("weight", "rows"), map(config.lora_tokens.index, new)
+            adapter[rows] = adapter[rows].at[mx.array([*places])].add(change)
+        else:
+            weights[table] = floats[table].at[mx.array(new)].add(change)

@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 
+import mlx.core as mx
+
+from mlxgpt.backend.device import on_gpu
 from mlxgpt.config import ModelConfig, TrainConfig, require, require_choice
 from mlxgpt.errors import MlxgptError
 from mlxgpt.examples.batches import hold_out
@@ -13,24 +16,28 @@ from mlxgpt.examples.labels import label_names
 from mlxgpt.examples.reading import read_data
 from mlxgpt.examples.tables import Row, Table
 from mlxgpt.generation.language_model import LanguageModel
-from mlxgpt.jobs.adapt import with_end_of_text, with_labels
+from mlxgpt.jobs.adapt import adapted
 from mlxgpt.jobs.completions import completion_job
+from mlxgpt.jobs.fitting import longest_row, require_room, typed_command
 from mlxgpt.jobs.labels import label_job
 from mlxgpt.jobs.text import text_job
-from mlxgpt.loading import Name, load, loaded
+from mlxgpt.loading import Name, load, load_config, load_tokenizer, require_bits, with_bits
 from mlxgpt.messages import Notify, ignore
 from mlxgpt.model.build import new_model
 from mlxgpt.paths import model_name, path_of
 from mlxgpt.planning.auto import BYTES_PER_TOKEN, FEWEST_STEPS
 from mlxgpt.text.duplicates import note_near_duplicates
+from mlxgpt.tokens.foreign import ForeignTokenizer
 from mlxgpt.trainer.job import Data, Job, Recipe, Setup
 from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.settings import DataConfig, Options, Settings, given, sets_length, with_options
+from tokenizer import END_OF_TEXT, Tokenizer
 
 KINDS = {"text": "plain text", "pairs": "prompts and completions", "labels": "labelled texts"}
 EXAMPLE_JOBS = {"pairs": completion_job, "labels": label_job}
 DEFAULTS = TrainConfig(optimizer="adamw", weight_decay=0.01, dropout=0.1)
 LR_TIMES_WIDTH = 0.0768  # 0.0001 for GPT-2 small. A wider model needs smaller steps.
+LORA_LR_RATIO = 3
 PASSES, MOST_STEPS = 3, 5000
 TEXT_CONTEXT = 256
 
@@ -43,6 +50,8 @@ class FinetuneSettings(Settings):
     labels: tuple[str, ...] = ()
     lm_weight: float = 0.0
     from_scratch: bool = False
+    lora: int | None = None
+    bits: int | None = None
 
     def __post_init__(self) -> None:
         require_choice("kind", self.kind, tuple(KINDS))
@@ -51,6 +60,16 @@ class FinetuneSettings(Settings):
         if self.lm_weight and self.kind != "labels":
             kind = KINDS[self.kind]
             raise MlxgptError(f"--lm-weight is for labelled texts, not {kind}. Leave it out.")
+        require("lora", 1 if self.lora is None else self.lora, 1)
+        require_bits(self.bits)
+        if self.bits and not self.lora:
+            raise MlxgptError(
+                "Quantised weights cannot be trained. Add --lora 8 to train beside them."
+            )
+        if self.lora and self.from_scratch:
+            raise MlxgptError(
+                "--lora keeps the model's weights, and --from-scratch does not. Give one."
+            )
 
     @property
     def run_name(self) -> str:
@@ -80,21 +99,67 @@ class Finetuning(Recipe[FinetuneSettings]):
         else:
             note_near_duplicates(data, note)
         settings = replace(settings, kind=kind, labels=tuple(labels))
-        self.base = loaded(self.model, note)  # last, as it may be a long download
-        config, name = self.base.gpt.config, lasting_name(self.model or self.base)
+        config, tokenizer = self.outline()
         defaults = {
-            "model": name,
             "context": min(TEXT_CONTEXT, config.context) if kind == "text" else config.context,
             "batch_size": 32 if kind == "labels" else 8,
-            "learning_rate": default_lr(config),
+            "learning_rate": default_lr(replace(config, lora=settings.lora)),
+            # Today's open models were trained without dropout, and an adapter has little to spare.
+            "dropout": 0.0 if settings.lora or isinstance(tokenizer, ForeignTokenizer) else None,
         }
         settings = with_options(settings, defaults | given(options))
         require("context", settings.context, 2, config.context)
+        self.require_fit(settings, config, longest_row(data, tokenizer), options, machine)
+        self.base = self.open(self.model, settings, note)  # last, as it may be a long download
+        half = settings.lora and self.base.gpt.precision != mx.float32
+        found = {
+            "model": lasting_name(self.model or self.base),
+            "precision": "bfloat16" if half else None,
+        }
+        settings = with_options(settings, found | given(options))
         if not sets_length(options):
             settings = with_options(settings, {"steps": default_steps(data, settings)})
         how = "a model with the shape and tokenizer of " * bool(settings.from_scratch)
         note(f"Training {how}{self.base.name} on {KINDS[kind]}.")
         return settings, data
+
+    def outline(self) -> tuple[ModelConfig, Tokenizer]:
+        """What can be known of the model without its weights."""
+        if isinstance(self.model, LanguageModel):
+            return self.model.config, self.model.tokenizer
+        return load_config(self.model, note=ignore), load_tokenizer(self.model, note=ignore)
+
+    def open(
+        self, model: LanguageModel | Name, settings: FinetuneSettings, note: Notify
+    ) -> LanguageModel:
+        return (
+            model
+            if isinstance(model, LanguageModel)
+            else load(model, note=note, bits=settings.bits)
+        )
+
+    def require_fit(
+        self,
+        settings: FinetuneSettings,
+        base: ModelConfig,
+        longest: int,
+        options: Options,
+        machine: Machine,
+    ) -> None:
+        if settings.lora and base.lora not in (None, settings.lora):
+            raise MlxgptError(
+                f"This model has an adapter of rank {base.lora}. Give --lora {base.lora} to train "
+                "that further, or first merge it in with `mlxgpt export`."
+            )
+        context = min(settings.context, longest or settings.context)
+        config = replace(with_bits(base, settings.bits), lora=settings.lora, context=context)
+        training = settings.training
+        if on_gpu() and options.get("precision") is None:  # the least that it may turn out to be
+            training = replace(training, precision="bfloat16")
+        name = self.model.source if isinstance(self.model, LanguageModel) else self.model
+        memory = None if machine.budget == Machine().budget else f"{machine.budget / 1e9:g}"
+        command = typed_command(settings.source.files, {"model": name, **options, "memory": memory})
+        require_room(config, training, machine.budget, command)
 
     def read(self, settings: FinetuneSettings, note: Notify) -> Data:
         return read_data(settings.source.files, settings.source, note)
@@ -102,8 +167,11 @@ class Finetuning(Recipe[FinetuneSettings]):
     def job(self, setup: Setup[FinetuneSettings]) -> Job:
         settings, base = setup.settings, self.base or self.base_to_resume(setup)
         self.base = None  # Otherwise its weights would stay in memory beside the trained ones.
-        model = with_labels(base, settings.labels)
-        model = with_end_of_text(model) if settings.kind == "pairs" else model
+        ends = [END_OF_TEXT] * (settings.kind == "pairs" and base.tokenizer.end_of_text is None)
+        bits, training = with_bits(base.config, settings.bits).bits, settings.training
+        dtype = getattr(mx, training.precision)
+        model = adapted(base, settings.labels, ends, settings.lora, bits, dtype, training.seed)
+        del base
         if settings.from_scratch:
             model = replace(model, network=new_model(model.config, settings.training.seed))
         context = min(settings.context, model.config.context)
@@ -113,7 +181,7 @@ class Finetuning(Recipe[FinetuneSettings]):
             model = replace(model, details=replace(model.details, context=context))
             job = EXAMPLE_JOBS[settings.kind](setup, model, train, held_out)
         else:
-            job = text_job(setup, model.network, setup.tokens(model.tokenizer, context), context)
+            job = text_job(setup, model, setup.tokens(model.tokenizer, context), context)
         return replace(job, default_lr=default_lr(model.config), pretrained=True)
 
     def base_to_resume(self, setup: Setup[FinetuneSettings]) -> LanguageModel:
@@ -127,7 +195,7 @@ class Finetuning(Recipe[FinetuneSettings]):
             )
         if run.checkpoints():
             return load(run.folder, note=ignore)  # Restoring will report any damage.
-        return loaded(model or began_with, setup.note)
+        return self.open(model or began_with, setup.settings, setup.note)
 
 
 def split_examples(table: Table, settings: Settings) -> tuple[list[Row], list[Row]]:
@@ -137,7 +205,8 @@ def split_examples(table: Table, settings: Settings) -> tuple[list[Row], list[Ro
 
 
 def default_lr(config: ModelConfig) -> float:
-    return float(f"{LR_TIMES_WIDTH / max(config.width, 64):.2g}")
+    ratio = LORA_LR_RATIO if config.lora else 1
+    return float(f"{ratio * LR_TIMES_WIDTH / max(config.width, 64):.2g}")
 
 
 def default_steps(data: Data, settings: FinetuneSettings) -> int:

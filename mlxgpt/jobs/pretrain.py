@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from mlxgpt.config import require, require_choice
 from mlxgpt.errors import MlxgptError
+from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.text import text_job
 from mlxgpt.messages import Notify, size_in_words
 from mlxgpt.model.build import new_model
@@ -22,6 +23,7 @@ from mlxgpt.tokens.prepare import TokenizerPlan
 from mlxgpt.trainer.job import Job, Recipe, Setup
 from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.settings import (
+    NOT_FROM_SCRATCH,
     DataConfig,
     Options,
     ScratchSettings,
@@ -53,7 +55,7 @@ class PretrainSettings(ScratchSettings):
 
 class Pretraining(Recipe[PretrainSettings]):
     command, settings_type = "train", PretrainSettings
-    not_options = ("family", "classes", "columns", "label_folders")
+    not_options = (*NOT_FROM_SCRATCH, "columns", "label_folders")
 
     def begin(
         self, files: Sequence[str], options: Options, machine: Machine, note: Notify
@@ -87,7 +89,8 @@ class Pretraining(Recipe[PretrainSettings]):
         config = replace(settings.model, vocab_size=tokens.tokenizer.vocab_size)
         network = new_model(config, settings.training.seed)
         network = with_induction_head(network) if settings.induction_head else network
-        job = text_job(setup, network, tokens, None, settings.bpe_dropout, settings.renaming)
+        model = LanguageModel(network, tokens.tokenizer)
+        job = text_job(setup, model, tokens, None, settings.bpe_dropout, settings.renaming)
         return replace(job, default_lr=preset_or_modern(settings.preset).training.learning_rate)
 
 

@@ -7,18 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from mlxgpt.config import ModelDetails
 from mlxgpt.evaluation.baseline import xz_bits_per_byte
 from mlxgpt.evaluation.held_out import by_source, text_scores
 from mlxgpt.generation.language_model import LanguageModel
-from mlxgpt.model.gpt import Model
 from mlxgpt.model.loss import next_token_loss
 from mlxgpt.text.files import shown
 from mlxgpt.tokens.bpe_dropout import with_bpe_dropout
 from mlxgpt.tokens.folder import Tokens
+from mlxgpt.tokens.foreign import ForeignTokenizer, prefix_of
 from mlxgpt.tokens.mixture import mixed_batches
 from mlxgpt.tokens.renaming import with_renaming
-from mlxgpt.tokens.windows import scoring_batches, window_batches
+from mlxgpt.tokens.windows import opened_by, scoring_batches, window_batches
 from mlxgpt.trainer.events import TrainResult
 from mlxgpt.trainer.job import Job, Setup
 from mlxgpt.trainer.parallel import scorer
@@ -30,7 +29,7 @@ TRAIN_LIMIT = 16_384
 
 def text_job(
     setup: Setup[Any],
-    network: Model,
+    model: LanguageModel,
     tokens: Tokens,
     context: int | None = None,
     bpe_dropout: float = 0,
@@ -38,10 +37,12 @@ def text_job(
 ) -> Job:
     """With a `context`, rows are that long instead of as long as the model could take."""
     training, tokenizer = setup.settings.training, tokens.tokenizer
-    # A text that is one long document teaches the model nothing about the end-of-text token.
-    documents = np.any(tokens.train[:1_000_000] == tokenizer.end_of_text)
-    start = (documents and tokenizer.end_of_text) or tokenizer.encode("\n")[0]
-    model = LanguageModel(network, tokenizer, details=ModelDetails(start, context))
+    start = model.details.start
+    if not isinstance(tokenizer, ForeignTokenizer):
+        # A text that is one long document teaches the model nothing about the end-of-text token.
+        documents = np.any(tokens.train[:1_000_000] == tokenizer.end_of_text)
+        start = (documents and tokenizer.end_of_text) or tokenizer.encode("\n")[0]
+    model = replace(model, details=replace(model.details, start=start, context=context))
     source, sizes = setup.settings.source, (model.context, training.batch_size, training.seed)
     if source.mix:
         batch_at = mixed_batches([train for train, _ in tokens.sources], source.mix, *sizes)
@@ -49,11 +50,12 @@ def text_job(
         batch_at = window_batches(tokens.train, *sizes)
     limit_each = HELD_OUT_LIMIT // max(len(tokens.sources), 1)
     batch_at = with_renaming(batch_at, tokens, renaming, training.seed)
-    score = scorer(network, next_token_loss, setup.world)
+    batch_at = with_bpe_dropout(batch_at, tokenizer, bpe_dropout, training.seed)
+    score = scorer(model.network, next_token_loss, setup.world)
 
     def evaluate(rows: int, last: bool) -> dict[str, float]:
         def scores_on(ids: np.ndarray, limit: int) -> dict[str, float]:
-            batches = partial(scoring_batches, ids, model.context, rows, start, limit)
+            batches = partial(scoring_batches, ids, model.context, rows, model.start, limit)
             return text_scores(score, batches, tokenizer) if len(ids) else {}
 
         scores = scores_on(tokens.held_out, HELD_OUT_LIMIT)
@@ -81,7 +83,7 @@ def text_job(
     return Job(
         model,
         next_token_loss,
-        with_bpe_dropout(batch_at, tokenizer, bpe_dropout, training.seed),
+        lambda step: opened_by(prefix_of(tokenizer), batch_at(step)),
         evaluate,
         evaluation_tokens=min(len(tokens.held_out), HELD_OUT_LIMIT) * (2 if source.mix else 1),
         longest=model.context,

@@ -31,6 +31,7 @@ from mlxgpt.trainer.job import Job, Recipe, Setup
 from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.parallel import scorer
 from mlxgpt.trainer.settings import (
+    NOT_FROM_SCRATCH,
     DataConfig,
     Options,
     ScratchSettings,
@@ -47,7 +48,14 @@ MOST_PASSES = 30  # beyond these, a preset's steps only memorise the pairs
 
 class Translating(Recipe[ScratchSettings]):
     command, settings_type = "translate train", ScratchSettings
-    not_options = ("family", "classes", "mix", "held_out_from", "label_folders", *FOR_TEXT)
+    not_options = (
+        *NOT_FROM_SCRATCH,
+        "kv_heads",
+        "mix",
+        "held_out_from",
+        "label_folders",
+        *FOR_TEXT,
+    )
 
     def begin(
         self, files: Sequence[str], options: Options, machine: Machine, note: Notify

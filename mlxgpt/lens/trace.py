@@ -1,6 +1,7 @@
 """One forward pass, recorded through the tap, and what the logit lens reads from it."""
 
 from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
 
 import mlx.core as mx
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from mlxgpt.backend.forms import as_written
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.build import checked_ids
-from mlxgpt.model.gpt import GPT
+from mlxgpt.model.gpt import GPT, Model
 
 ROWS_AT_ONCE = 256  # of logits; with GPT-2's vocabulary, 51 MB
 
@@ -16,8 +17,17 @@ ROWS_AT_ONCE = 256  # of logits; with GPT-2's vocabulary, 51 MB
 class Trace:
     """Layers count from 1, and layer 0 is what goes into the first of them."""
 
-    def __init__(self, network: GPT, ids: Sequence[int], attention_of: Container[int] = ()) -> None:
-        """Attention grows with the square of the length, so only the named layers' is kept."""
+    def __init__(
+        self,
+        network: GPT,
+        ids: Sequence[int],
+        attention_of: Container[int] = (),
+        vocab_size: int | None = None,
+    ) -> None:
+        """Attention grows with the square of the length, so only the named layers' is kept.
+
+        `vocab_size` is the tokenizer's. A published head may have spare rows, which are left out.
+        """
         blocks = [f"blocks.{index}" for index in range(depth(network))]
         weights = {n: f"{b}.attention" for n, b in enumerate(blocks, 1) if n in attention_of}
         wanted, seen = {"embedded", *blocks, *weights.values()}, {}
@@ -27,13 +37,13 @@ class Trace:
                 seen[name] = activation[0]
             return activation
 
-        with as_written():  # The faster forms never hold the attention weights.
+        with as_written(), in_float32(network):  # The faster forms hold no attention weights.
             last = network.hidden_states(checked_ids(ids, network.config)[None], tap=record)[0]
         mx.eval(last, seen)
-        self.network = network
+        self.network, self.vocab_size = network, vocab_size
         states = [seen[name] for name in ["embedded", *blocks]] if blocks else [last]
         self.states = mx.stack(states)  # (layers + 1, T, C)
-        self.embeddings = to_numpy(network.tokens.weight[mx.array(list(ids))])  # (T, C)
+        self.embeddings = to_numpy(network.tokens(mx.array(list(ids))))  # (T, C)
         self.attention = {layer: to_numpy(seen[name]) for layer, name in weights.items()}
 
     def vectors(self) -> np.ndarray:  # (layers + 1, T, C)
@@ -52,12 +62,27 @@ class Trace:
 
     def lm_head(self, vectors: mx.array) -> np.ndarray:
         with as_written():
-            return to_numpy(self.network.lm_head(vectors))
+            return to_numpy(self.network.lm_head(vectors)[..., : self.vocab_size])
 
     def movement(self) -> tuple[np.ndarray, np.ndarray]:  # twice (layers + 1, T)
         """How far each vector has come from its token's embedding: the distance and the cosine."""
         vectors = self.vectors()
         return np.linalg.norm(vectors - self.embeddings, axis=-1), cosine(vectors, self.embeddings)
+
+
+@contextmanager
+def in_float32(network: GPT) -> Iterator[None]:
+    """The written equations would overflow float16."""
+    before, network.precision = network.precision, mx.float32
+    try:
+        yield
+    finally:
+        network.precision = before
+
+
+def embedding_table(network: Model, vocab_size: int) -> np.ndarray:  # (V, C)
+    """Every family has a token embedding, a translator too."""
+    return to_numpy(network.tokens(mx.arange(vocab_size)))
 
 
 def depth(network: GPT) -> int:

@@ -3,7 +3,12 @@
 To run an edit of an equation in place of its `@faster_forms`, give the command `--as-written`.
 """
 
+import functools
+import math
+from itertools import accumulate
+
 import mlx.core as mx
+import numpy as np
 from mlx.nn.layers.base import Module
 
 from mlxgpt.backend import cpu, fused, one_token
@@ -25,7 +30,9 @@ def attend(q: mx.array, k: mx.array, v: mx.array, mask: mx.array | None, tap: Ta
 
     q is (B, H, T, D); k and v are (B, H, S, D). S exceeds T when a cache holds the past,
     and in sampling it includes slots that are still empty, which the mask hides.
+    In grouped-query attention k and v have fewer heads, and each serves several of q's.
     """
+    k, v = (mx.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
     scores = (q * q.shape[-1] ** -0.5) @ k.swapaxes(-1, -2)  # (B, H, T, S)
     if mask is None:
         queries, keys = scores.shape[-2:]
@@ -36,15 +43,25 @@ def attend(q: mx.array, k: mx.array, v: mx.array, mask: mx.array | None, tap: Ta
     return probs @ v  # (B, H, T, D)
 
 
+@functools.cache
+def rope_frequencies(config: ModelConfig) -> mx.array:  # (D/2,)
+    """The angle that each pair of a head's numbers turns by from one position to the next."""
+    half = config.head_width // 2
+    frequencies = (config.rope_base or ROTARY_BASE) ** (-np.arange(half) / half)
+    if scaling := config.rope_scaling:
+        turns = frequencies * scaling.original_max_position_embeddings / (2 * math.pi)
+        fast = np.interp(turns, [scaling.low_freq_factor, scaling.high_freq_factor], [0, 1])
+        frequencies *= fast + (1 - fast) / scaling.factor
+    return mx.array(frequencies.astype(np.float32))
+
+
 @faster_forms(fused=fused.rope)
-def rope(x: mx.array, start: int | mx.array) -> mx.array:
+def rope(x: mx.array, start: int | mx.array, frequencies: mx.array) -> mx.array:
     """Rotary positions: rotate pairs of numbers by angles that grow with the position.
 
     The product of a rotated query and a rotated key then depends on their distance.
     """
-    length, half = x.shape[-2], x.shape[-1] // 2
-    frequencies = ROTARY_BASE ** (-mx.arange(half) / half)
-    angles = (start + mx.arange(length))[:, None] * frequencies  # (T, D/2)
+    angles = (start + mx.arange(x.shape[-2]))[:, None] * frequencies  # (T, D/2)
     cos, sin = mx.cos(angles).astype(x.dtype), mx.sin(angles).astype(x.dtype)
     first, second = mx.split(x, 2, axis=-1)
     return mx.concatenate([first * cos - second * sin, first * sin + second * cos], axis=-1)
@@ -65,13 +82,14 @@ class Attention(Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        parts, width = config.parts, config.width
-        self.heads, self.rotary = config.heads, parts.positions == "rotary"
-        self.qkv = Linear(width, 3 * width, parts.attention_bias)
+        parts, width, widths = config.parts, config.width, config.qkv_widths
+        self.config, self.rotary = config, parts.positions == "rotary"
+        self.qkv = Linear(width, sum(widths), parts.attention_bias)
         if parts.qk_norm:
-            self.q_norm, self.k_norm = RMSNorm(config.head_width), RMSNorm(config.head_width)
+            self.q_norm, self.k_norm = (RMSNorm(config.head_width, config.epsilon) for _ in "qk")
         if parts.attention_output:
-            self.output = Linear(width, width, parts.attention_bias, scale=0)
+            bias = parts.attention_bias and parts.output_bias
+            self.output = Linear(widths[0], width, bias, scale=0)
 
     def __call__(
         self,
@@ -80,12 +98,13 @@ class Attention(Module):
         cache: Cache | None = None,
         tap: Tap = no_tap,
     ) -> mx.array:
-        q, k, v = (split_heads(part, self.heads) for part in mx.split(self.qkv(x), 3, axis=-1))
+        qkv = mx.split(self.qkv(x), list(accumulate(self.config.qkv_widths[:2])), axis=-1)
+        q, k, v = (split_heads(part, part.shape[-1] // self.config.head_width) for part in qkv)
         if "q_norm" in self:
             q, k = self.q_norm(q), self.k_norm(k)
         if self.rotary:
-            start = cache.length if cache else 0
-            q, k = rope(q, start), rope(k, start)
+            start, frequencies = cache.length if cache else 0, rope_frequencies(self.config)
+            q, k = rope(q, start, frequencies), rope(k, start, frequencies)
         if cache:
             k, v = cache.extend(k, v)
         attended = join_heads(attend(q, k, v, mask, tap))

@@ -25,7 +25,7 @@ class KVCache:
 
 
 class FixedCache:
-    """Has its full size from the start. Shapes then never change, so a pass is compiled once.
+    """Has room for positions to come. Shapes then seldom change, so a pass is seldom compiled.
 
     `mask` is (T, S), and hides the slots that are still empty as well as the future.
     """
@@ -34,11 +34,17 @@ class FixedCache:
         self.kv, self.length, self.mask = kv, length, mask
 
     def extend(self, k: mx.array, v: mx.array) -> KV:
-        shape = (*k.shape[:2], self.mask.shape[1], k.shape[3])
-        keys, values = self.kv or (mx.zeros(shape, k.dtype), mx.zeros(shape, v.dtype))
+        empty = mx.zeros((*k.shape[:2], 0, k.shape[3]), k.dtype)
+        keys, values = (resized(x, self.mask.shape[1]) for x in self.kv or (empty, empty))
         at = self.length[None]
         self.kv = mx.slice_update(keys, k, at, [2]), mx.slice_update(values, v, at, [2])
         return self.kv
+
+
+def resized(x: mx.array, size: int) -> mx.array:  # (B, H, any, D) -> (B, H, size, D)
+    if size <= x.shape[2]:
+        return x if size == x.shape[2] else x[:, :, :size]
+    return mx.pad(x, [(0, 0), (0, 0), (0, size - x.shape[2]), (0, 0)])
 
 
 Cache = KVCache | FixedCache

@@ -32,10 +32,10 @@ class Block(Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        norm = NORMS[config.parts.norm]
+        norm = partial(NORMS[config.parts.norm], config.width, config.epsilon)
         self.residual = {"pre": pre_norm, "post": post_norm}[config.parts.residual]
-        self.attention, self.attention_norm = Attention(config), norm(config.width)
-        self.mlp, self.mlp_norm = MLP(config), norm(config.width)
+        self.attention, self.attention_norm = Attention(config), norm()
+        self.mlp, self.mlp_norm = MLP(config), norm()
 
     def __call__(
         self,
@@ -70,7 +70,7 @@ class GPT(Model):
             self.positions = Embedding(config.context, width)
         self.blocks = [Block(config) for _ in range(config.layers)]
         if parts.residual == "pre":
-            self.norm = NORMS[parts.norm](width)
+            self.norm = NORMS[parts.norm](width, config.epsilon)
         if not parts.tied_head:
             self.head = Linear(width, config.vocab_size, bias=False, scale=NEAR_ZERO)
 
@@ -101,7 +101,7 @@ class GPT(Model):
     def lm_head(self, x: mx.array) -> mx.array:  # (..., C) -> (..., V)
         """Logits: the dot product of a normalised vector with each token's row of the head."""
         x = self.norm(x) if "norm" in self else x
-        return self.head(x) if "head" in self else x @ self.tokens.weight.astype(x.dtype).T
+        return self.head(x) if "head" in self else self.tokens.as_linear(x)
 
     def new_caches(self) -> list[KVCache]:
         return [KVCache() for _ in self.blocks]

@@ -22,12 +22,13 @@ def require_room(config: ModelConfig) -> None:
     if not has_room(config):
         raise MlxgptError(
             "--induction-head needs a modern model with 2 or more layers, and 2 or more heads "
-            "that are at least 16 wide. Change the sizes, or leave it out."
+            "that are at least 16 wide and share no keys. Change the sizes, or leave it out."
         )
 
 
 def has_room(config: ModelConfig) -> bool:
     sizes = config.layers >= 2 and config.heads >= 2 and config.head_width >= 16
+    sizes &= config.kv_heads in (None, config.heads)
     return config.family == "modern" and sizes
 
 

@@ -1,6 +1,6 @@
 """Layers that work on each position alone: linear maps, norms and the MLP.
 
-Weights are kept in float32. Each layer computes in the precision of its input.
+Weights that train are kept in float32. Each layer computes in the precision of its input.
 To run an edit of an equation in place of its `@faster_forms`, give the command `--as-written`.
 """
 
@@ -50,37 +50,40 @@ class Embedding(Module):
     def __call__(self, ids: mx.array) -> mx.array:  # (...) -> (..., C)
         return self.weight[ids]
 
+    def as_linear(self, x: mx.array) -> mx.array:  # (..., C) -> (..., rows)
+        return x @ self.weight.astype(x.dtype).T
+
 
 @faster_forms(fused=fused.layer_norm, cpu=cpu.layer_norm)
-def layer_norm(x: mx.array, gain: mx.array, bias: mx.array) -> mx.array:
+def layer_norm(x: mx.array, gain: mx.array, bias: mx.array, epsilon: float) -> mx.array:
     """Give each vector mean 0 and variance 1, then a learned scale and shift."""
     centred = x - x.mean(axis=-1, keepdims=True)
     variance = (centred * centred).mean(axis=-1, keepdims=True)
-    return centred * mx.rsqrt(variance + NORM_EPSILON["layer"]) * gain + bias
+    return centred * mx.rsqrt(variance + epsilon) * gain + bias
 
 
 @faster_forms(fused=fused.rms_norm, cpu=cpu.rms_norm)
-def rms_norm(x: mx.array, gain: mx.array) -> mx.array:
+def rms_norm(x: mx.array, gain: mx.array, epsilon: float) -> mx.array:
     """LayerNorm without the mean and the shift."""
-    return x * mx.rsqrt((x * x).mean(axis=-1, keepdims=True) + NORM_EPSILON["rms"]) * gain
+    return x * mx.rsqrt((x * x).mean(axis=-1, keepdims=True) + epsilon) * gain
 
 
 class LayerNorm(Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, epsilon: float = NORM_EPSILON["layer"]) -> None:
         super().__init__()
-        self.weight, self.bias = mx.ones(width), mx.zeros(width)
+        self.weight, self.bias, self.epsilon = mx.ones(width), mx.zeros(width), epsilon
 
     def __call__(self, x: mx.array) -> mx.array:
-        return layer_norm(x, self.weight.astype(x.dtype), self.bias.astype(x.dtype))
+        return layer_norm(x, self.weight.astype(x.dtype), self.bias.astype(x.dtype), self.epsilon)
 
 
 class RMSNorm(Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, epsilon: float) -> None:
         super().__init__()
-        self.weight = mx.ones(width)
+        self.weight, self.epsilon = mx.ones(width), epsilon
 
     def __call__(self, x: mx.array) -> mx.array:
-        return rms_norm(x, self.weight.astype(x.dtype))
+        return rms_norm(x, self.weight.astype(x.dtype), self.epsilon)
 
 
 @faster_forms(cpu=cpu.gelu)

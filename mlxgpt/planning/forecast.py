@@ -13,8 +13,10 @@ from mlxgpt.presets import PRESETS
 from mlxgpt.sizes import (
     count_parameters,
     count_sublayers,
+    count_trainable,
     parameters_by_part,
     training_flops_per_token,
+    weight_bytes,
 )
 
 GB = 1e9
@@ -43,39 +45,42 @@ class MemoryPlan:
 
 
 def shape_in_words(config: ModelConfig) -> str:
-    sight = f"{config.heads} head{'s' * (config.heads > 1)}, context {config.context:,}"
+    shared = f" over {config.kv_heads} of keys and values" * bool(config.kv_heads)
+    sight = f"{config.heads} head{'s' * (config.heads > 1)}{shared}, context {config.context:,}"
     if config.window:
         sight = f"window {config.window}"
     layers = f"{config.layers} layer{'s' * (config.layers > 1)}"
     return f"{layers}, width {config.width:,}, {sight}, vocabulary {config.vocab_size:,}"
 
 
-def optimizer_numbers(config: ModelConfig, training: TrainConfig) -> int:
-    """AdamW remembers two numbers for each weight, and Muon one."""
+def muon_parameters(config: ModelConfig, training: TrainConfig) -> int:
     parts = parameters_by_part(config)
-    by_muon = parts.get("attention", 0) + parts.get("MLP", 0)
-    return 2 * count_parameters(config) - by_muon * (training.optimizer == "muon")
+    matrices = min(parts.get("attention", 0) + parts.get("MLP", 0), count_trainable(config))
+    return matrices * (training.optimizer == "muon")
 
 
 def checkpoint_bytes(config: ModelConfig, training: TrainConfig) -> int:
-    return FLOAT * (count_parameters(config) + optimizer_numbers(config, training))
+    """For each weight that it trains, AdamW remembers two numbers and Muon one."""
+    return FLOAT * (3 * count_trainable(config) - muon_parameters(config, training))
 
 
 def step_flops(config: ModelConfig, training: TrainConfig, rows: int, recompute: bool) -> float:
     """Of the matrix products in a step on this many rows."""
-    parts = parameters_by_part(config)
-    by_muon = (parts.get("attention", 0) + parts.get("MLP", 0)) * (training.optimizer == "muon")
     # Muon multiplies by each matrix four times, at 2 × width for each weight, since the width is
     # every matrix's shorter side. Its 14 products of the small squares add about as much again.
-    update = 16 * config.width * by_muon
-    passes = 4 / 3 if recompute else 1
+    update = 16 * (config.lora or config.width) * muon_parameters(config, training)
+    passes = 1 + recompute / (2 if config.lora else 3)
     return rows * config.context * training_flops_per_token(config) * passes + update
+
+
+def float_bytes(training: TrainConfig) -> int:
+    return 2 if training.precision == "bfloat16" else FLOAT
 
 
 def activation_bytes(config: ModelConfig, training: TrainConfig, recompute: bool) -> float:
     """What the forward pass of one row keeps for the backward pass."""
     attentions, mlps = count_sublayers(config)
-    size = 2 if training.precision == "bfloat16" else FLOAT
+    size = float_bytes(training)
     # A GPU's fused attention keeps no scores, so there this errs on the safe side.
     attention = size * 10 * config.width + FLOAT * config.heads * config.context
     mlp = size * 4 * (config.width + config.mlp_width)
@@ -90,13 +95,14 @@ def process_bytes(
     config: ModelConfig, training: TrainConfig, rows: int, size: int, recompute: bool, copies: float
 ) -> float:
     """For `rows` rows in micro-batches of `size`, with `copies` of the weights in the update."""
-    weights = FLOAT * count_parameters(config)
+    weights = FLOAT * count_trainable(config)
+    frozen = weight_bytes(config, float_bytes(training)) * bool(config.lora)
     earlier_gradients = weights * (size < rows)
     narrowed_weights = weights / 2 * (training.precision == "bfloat16" and not recompute)
     kept = size * activation_bytes(config, training, recompute)
     # Activations are freed as gradients appear, so they and the update take turns.
     working = max(kept + earlier_gradients + narrowed_weights, copies * weights)
-    return PROGRAM + SLACK * (checkpoint_bytes(config, training) + working)
+    return PROGRAM + SLACK * (frozen + checkpoint_bytes(config, training) + working)
 
 
 def best_plan(config: ModelConfig, training: TrainConfig, rows: int, budget: float) -> MemoryPlan:
@@ -128,11 +134,14 @@ def plan_memory(config: ModelConfig, training: TrainConfig, rows: int, budget: f
         if least_memory(PRESETS[name].model, PRESETS[name].training) <= budget
     }
     remedy = "Allow more with --memory."
-    if fitting:
+    if fitting and not config.lora:
         name = max(fitting, key=fitting.__getitem__)
         remedy = f"The largest preset that fits is {name}, with {fitting[name]:,} parameters."
-    raise MlxgptError(
-        f"Training {count_parameters(config):,} parameters at context {config.context:,} needs at "
-        f"least {size_in_words(plan.peak)} of memory, and the budget is {size_in_words(budget)}. "
-        + remedy
+    raise MlxgptError(f"{shortage(config, plan.peak, budget)} {remedy}")
+
+
+def shortage(config: ModelConfig, needed: float, budget: float) -> str:
+    return (
+        f"Training {count_trainable(config):,} parameters at context {config.context:,} needs at "
+        f"least {size_in_words(needed)} of memory, and the budget is {size_in_words(budget)}."
     )

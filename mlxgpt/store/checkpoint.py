@@ -1,17 +1,19 @@
 """A checkpoint: one folder, never changed, with all that is needed to sample or to resume."""
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import mlx.core as mx
 
-from mlxgpt.config import ModelConfig, ModelDetails
+from mlxgpt.config import BaseModel, ModelConfig, ModelDetails
 from mlxgpt.disk import new_directory
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.loss import Arrays
 from mlxgpt.records import Damaged, Json, Manifest, describe_file, from_json, read_record
-from mlxgpt.sizes import count_parameters
+from mlxgpt.sizes import count_trainable
+from mlxgpt.tokens.foreign import open_tokenizer
 from tokenizer import Tokenizer
 
 WEIGHTS, OPTIMIZER, TOKENIZER = "model.safetensors", "optimizer.safetensors", "tokenizer.json"
@@ -48,6 +50,7 @@ class CheckpointManifest(Manifest):
     details: ModelDetails
     progress: Progress
     files: dict[str, FileEntry] = field(default_factory=dict)
+    base: BaseModel | None = None  # With one, WEIGHTS holds an adapter alone.
 
     def entry(self, name: str) -> Json:
         return vars(self.files.get(name, FileEntry(-1, "")))
@@ -61,6 +64,8 @@ def save_checkpoint(
     optimizer: Arrays,
 ) -> None:
     folder.parent.mkdir(exist_ok=True)
+    if (base := manifest.base) and base.revision is None:
+        base = replace(base, relative=os.path.relpath(base.name, folder.resolve()))
     with new_directory(folder) as staging:
         for name, arrays in ((WEIGHTS, weights), (OPTIMIZER, optimizer)):
             with (staging / name).open("wb") as file:  # Given a path, MLX hides why a write failed.
@@ -68,7 +73,7 @@ def save_checkpoint(
         tokenizer.save(staging / TOKENIZER)
         names = (WEIGHTS, OPTIMIZER, TOKENIZER)
         files = {name: FileEntry(**describe_file(staging / name)) for name in names}
-        replace(manifest, files=files).write(staging)
+        replace(manifest, files=files, base=base).write(staging)
 
 
 class Checkpoint:
@@ -82,7 +87,7 @@ class Checkpoint:
         except (TypeError, MlxgptError) as error:
             raise Damaged(f"{path} describes a model that this mlxgpt cannot build.") from error
         self.folder = folder
-        with suppress(TypeError):
+        with suppress(TypeError, MlxgptError):
             self.manifest: CheckpointManifest = from_json(CheckpointManifest, record)
             if self.is_consistent():
                 return
@@ -95,8 +100,9 @@ class Checkpoint:
             manifest.step >= 0
             and not manifest.details.misfits(manifest.config)
             and manifest.files.keys() >= {WEIGHTS, TOKENIZER}
+            and bool(manifest.base) == bool(manifest.config.lora)
             # So that no model is built that is far larger than the file that is to fill it.
-            and count_parameters(manifest.config) <= manifest.files[WEIGHTS].bytes
+            and count_trainable(manifest.config) <= manifest.files[WEIGHTS].bytes
         )
 
     def verified(self, name: str) -> Path:
@@ -113,4 +119,4 @@ class Checkpoint:
         return arrays
 
     def tokenizer(self) -> Tokenizer:
-        return Tokenizer.load(self.verified(TOKENIZER))
+        return open_tokenizer(self.verified(TOKENIZER))

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from mlxgpt.records import Damaged, Json, Manifest, digest_of
+from mlxgpt.tokens.foreign import open_tokenizer
 from tokenizer import Tokenizer, TokenizerError
 
 TOKENIZER, TRAIN, HELD_OUT = FILES = "tokenizer.json", "train.ids", "held_out.ids"
@@ -54,7 +55,7 @@ class Tokens:
         manifest = TokensManifest.read(folder)
         saved, *paths = (manifest.verified(folder / name) for name in FILES)
         try:
-            tokenizer = Tokenizer.load(saved)
+            tokenizer = open_tokenizer(saved)
         except TokenizerError as error:
             raise Damaged(str(error)) from error
         train, held_out = (map_ids(path, tokenizer.vocab_size) for path in paths)

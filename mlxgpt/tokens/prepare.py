@@ -18,6 +18,7 @@ from mlxgpt.records import Damaged, describe_file, digest_of
 from mlxgpt.text.corpus import SAMPLE_BYTES, Corpus, Span
 from mlxgpt.text.files import shown
 from mlxgpt.tokens.folder import FILES, HELD_OUT, TOKENIZER, TRAIN, Tokens, TokensManifest, id_type
+from mlxgpt.tokens.foreign import ForeignTokenizer, continuing, prefix_of
 from mlxgpt.tokens.split import Sides, size_of, split_corpus, training_sample
 from mlxgpt.tokens.worker import Chunk
 from mlxgpt.tokens.workers import core_count, encode_chunks
@@ -87,6 +88,8 @@ def describe_split(split: Sequence[Sides]) -> object:
 def describe(tokenizer: Tokenizer | TokenizerPlan) -> object:
     if isinstance(tokenizer, TokenizerPlan):
         return asdict(tokenizer)
+    if isinstance(tokenizer, ForeignTokenizer):
+        return tokenizer.digest
     pieces = [tokenizer.token_bytes(token).hex() for token in range(tokenizer.vocab_size)]
     return [tokenizer.split, tokenizer.merges, tokenizer.end_of_text, pieces]
 
@@ -166,8 +169,7 @@ def write_tokens(
     progress: Callable[[int, int], None],
 ) -> None:
     lengths = np.array([len(tokenizer.token_bytes(i)) for i in range(tokenizer.vocab_size)])
-    if tokenizer.end_of_text is not None:
-        lengths[tokenizer.end_of_text] = 0
+    lengths[list(tokenizer.special_tokens.values())] = 0
     sizes = {TRAIN: 0, HELD_OUT: 0}
     total = corpus.byte_count
     progress(0, total)
@@ -178,7 +180,7 @@ def write_tokens(
                 processes = min(core_count(), PROCESS_LIMIT, size_of(spans) // BYTES_PER_PROCESS)
                 chunks = chunks_of(corpus, spans, tokenizer, note)
                 counts[name].append(0)
-                with closing(encode_chunks(tokenizer, chunks, processes)) as results:
+                with closing(encode_chunks(continuing(tokenizer), chunks, processes)) as results:
                     for result in results:
                         ids = np.frombuffer(result, np.uint32)
                         file.write(ids.astype(id_type(tokenizer.vocab_size)).tobytes())
@@ -238,5 +240,5 @@ def next_piece(corpus: Corpus, start: int, end: int, tokenizer: Tokenizer) -> tu
 def separator(text: str, tokenizer: Tokenizer) -> list[int]:
     """What keeps a document apart from the next: the end-of-text token, or else a line end."""
     if tokenizer.end_of_text is not None:
-        return [tokenizer.end_of_text]
-    return [] if text.endswith("\n") else tokenizer.encode("\n")
+        return [tokenizer.end_of_text, *prefix_of(tokenizer)]
+    return [] if text.endswith("\n") else continuing(tokenizer).encode("\n")

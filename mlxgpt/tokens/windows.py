@@ -78,6 +78,13 @@ def scoring_batches(
         yield {"inputs": inputs, "targets": targets, "weights": weights}
 
 
+def opened_by(prefix: list[int], batch: Batch) -> Batch:
+    """A model that has always seen a begin-of-text token first does badly without one."""
+    if prefix:
+        batch["inputs"][:, 0] = prefix[-1]
+    return batch
+
+
 def shuffled(place: int, count: int, key: str) -> int:
     """What stands at `place` once range(count) is shuffled by `key`.
 

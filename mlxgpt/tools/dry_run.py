@@ -19,7 +19,7 @@ from mlxgpt.examples.tables import Table
 from mlxgpt.messages import Notify, ignore
 from mlxgpt.planning.forecast import KEPT_CHECKPOINTS, MemoryPlan, checkpoint_bytes, step_flops
 from mlxgpt.planning.speed import LARGE_MODEL_FRACTION, matmul_peak, usable_flops
-from mlxgpt.sizes import count_parameters, training_flops_per_token
+from mlxgpt.sizes import count_parameters, count_trainable, training_flops_per_token
 from mlxgpt.store.checkpoint import Progress
 from mlxgpt.store.run import Run
 from mlxgpt.text.corpus import Corpus
@@ -57,6 +57,7 @@ class Forecast:
     steps: int
     tokens_per_second: float  # leaves out compiling, evaluating and saving
     seconds: float  # in all
+    trainable_parameters: int = 0
 
 
 class TrialSetup(Setup[S]):
@@ -135,6 +136,7 @@ def forecast_run(
         steps=steps,
         tokens_per_second=tokens / each,
         seconds=preparing + left + scored_first,
+        trainable_parameters=count_trainable(config),
     )
 
 

@@ -11,7 +11,7 @@ from mlxgpt.generation.sampler import probabilities
 from mlxgpt.lens.geometry import Space, analogy
 from mlxgpt.lens.labels import TokenLabels
 from mlxgpt.lens.tokens import position_of
-from mlxgpt.lens.trace import Trace, cosine, depth, highest, log_probabilities, to_numpy
+from mlxgpt.lens.trace import Trace, cosine, depth, embedding_table, highest, log_probabilities
 from mlxgpt.loading import Name, load
 from mlxgpt.messages import Notify
 from mlxgpt.records import Json
@@ -20,13 +20,16 @@ from mlxgpt.records import Json
 class Inspection:
     """Questions to one model."""
 
-    def __init__(self, model: Name, note: Notify) -> None:
-        self.model, self.note = load(model, note=note), note
+    def __init__(self, model: Name, note: Notify, bits: int | None = None) -> None:
+        self.model, self.note = load(model, note=note, bits=bits), note
+        self.vocab_size = self.model.tokenizer.vocab_size
         self.labels = TokenLabels(self.model.tokenizer)
 
     def space(self) -> Space:
-        """Every family has a token embedding, a translator too."""
-        return Space(to_numpy(self.model.network["tokens"].weight), self.labels)
+        return Space(embedding_table(self.model.network, self.vocab_size), self.labels)
+
+    def trace(self, ids: Sequence[int], attention_of: Sequence[int] = ()) -> Trace:
+        return Trace(self.model.gpt, ids, attention_of, self.vocab_size)
 
     def read(self, prompt: str) -> Json:
         """The tokens that the model gets: the prompt's last, if it is longer than the context."""
@@ -39,7 +42,7 @@ class Inspection:
     def next(self, prompt: str, temperatures: Sequence[float], top: int) -> Json:
         configs = [SampleConfig(temperature=temperature) for temperature in temperatures]
         report = self.read(prompt)
-        logits = Trace(self.model.gpt, report["ids"]).next_logits()
+        logits = self.trace(report["ids"]).next_logits()
         probs = np.stack([probabilities(mx.array(logits), config) for config in configs], axis=1)
         best = highest(logits, top)
         candidates = [
@@ -59,7 +62,7 @@ class Inspection:
         require("layer", layer, 1, self.model.config.layers)
         require("head", head, 1, self.model.config.heads)
         report = self.read(prompt)
-        weights = Trace(self.model.gpt, report["ids"], [layer]).attention[layer][head - 1]
+        weights = self.trace(report["ids"], [layer]).attention[layer][head - 1]
         return report | {"layer": layer, "head": head, "weights": weights.tolist()}
 
     def layers(self, prompts: Sequence[str], word: str | None, top: int) -> Json:
@@ -70,7 +73,7 @@ class Inspection:
         for report in reports:
             ids = report["ids"]
             at = len(ids) - 1 if word is None else position_of(word, self.labels, ids)
-            trace = Trace(self.model.gpt, ids)
+            trace = self.trace(ids)
             vectors, (distances, cosines) = trace.vectors()[:, at], trace.movement()
             first = vectors if first is None else first
             report["position"] = at

@@ -15,7 +15,7 @@ from mlxgpt.examples.reading import write_rows
 from mlxgpt.examples.tables import Table
 from mlxgpt.messages import Notify, ignore
 from mlxgpt.paths import path_of, writing
-from mlxgpt.records import digest_of
+from mlxgpt.records import digest_of, to_json
 from mlxgpt.store.run import Run, RunRecord
 from mlxgpt.text.options import with_tuples
 from mlxgpt.trainer.data import data_settings, data_to_resume
@@ -79,7 +79,10 @@ def run_training(
             write_rows(run.examples, data.rows)
         job = recipe.job(Setup(settings, data, run, world, on_event))
         merges = digest_of(job.model.tokenizer.merges) if world.size > 1 else None
-        world.require_agreement({"model": vars(job.model.config), "tokenizer": merges})
+        base = job.model.base and job.model.base.digest
+        world.require_agreement(
+            {"model": to_json(job.model.config), "tokenizer": merges, "base": base}
+        )
         result = fit(job, run, settings, machine, on_event)
         return job.finish(result) if result.finished and not world.rank else result
 

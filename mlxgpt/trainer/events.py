@@ -62,3 +62,4 @@ class TrainResult:
     text: str | None = None  # a sample
     best_scores: dict[str, float] = field(default_factory=dict)  # of the best checkpoint, if any
     initial_scores: dict[str, float] = field(default_factory=dict)  # before any fine-tuning
+    trainable_parameters: int = 0  # fewer than `parameters` with LoRA

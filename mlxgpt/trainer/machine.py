@@ -37,7 +37,7 @@ from mlxgpt.planning.forecast import (
     plan_memory,
     shape_in_words,
 )
-from mlxgpt.sizes import count_parameters, training_flops_per_token
+from mlxgpt.sizes import count_parameters, count_trainable, training_flops_per_token
 from mlxgpt.tokens.windows import window_batches
 from mlxgpt.trainer.parallel import CompiledStep
 
@@ -114,12 +114,18 @@ class Machine:
             f"Device    {device_name()}{ranks}{written}",
             f"Model     {model.family}, {count_parameters(model):,} parameters: "
             + shape_in_words(model),
+            *[f"LoRA      {adapters_in_words(model, training)}"] * bool(model.lora),
             f"Training  {' or '.join(lengths)}, batch {training.batch_size} × {longest:,} tokens, "
             f"{training.optimizer}, {training.precision}",
             f"Memory    about {size_in_words(plan.peak)} of {size_in_words(self.budget)}{how}",
             f"Disk      up to {disk} of checkpoints",
             *speed_warnings(training.precision),
         ]
+
+
+def adapters_in_words(model: ModelConfig, training: TrainConfig) -> str:
+    held = f"{model.bits} bits" if model.bits else training.precision
+    return f"rank {model.lora}, {count_trainable(model):,} parameters; the rest frozen in {held}"
 
 
 def seconds_each(work: Callable[[], Any], world: World, seconds: float) -> float:

@@ -19,7 +19,7 @@ from mlxgpt.backend.lanes import count_lanes, on_lane, share_cores, sharing_core
 from mlxgpt.config import TrainConfig
 from mlxgpt.distributed.world import World
 from mlxgpt.evaluation.held_out import Scorer
-from mlxgpt.model.build import weights_of
+from mlxgpt.model.build import trainable_weights
 from mlxgpt.model.gpt import Model
 from mlxgpt.model.loss import Arrays, Loss
 from mlxgpt.tokens.windows import Batch
@@ -80,7 +80,7 @@ class CompiledStep:
         self.model, self.loss_fn = model, with_dropout(loss_fn, config.dropout)
         self.micro_batch, self.world = micro_batch, world
         model.precision = getattr(mx, config.precision)
-        self.optimizer = LanedOptimizer(weights_of(model), config)
+        self.optimizer = LanedOptimizer(trainable_weights(model), config)
         self.lanes = self.optimizer.lanes = count_lanes(model.config, micro_batch)
         self.state = [model.state, self.optimizer.state]
         self.compiled_sums: Callable[..., Sums] = compiled(self.sums, inputs=[model.state])

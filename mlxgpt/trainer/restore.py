@@ -8,6 +8,7 @@ from mlx.utils import tree_map
 from mlxgpt.config import TrainConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import Notify
+from mlxgpt.model.build import trainable_weights
 from mlxgpt.records import Damaged
 from mlxgpt.store.checkpoint import (
     OPTIMIZER,
@@ -39,7 +40,7 @@ def restore(
     if (world := update.world).size > 1:
         step, fields, scores = world.all_gather([step, vars(progress), scores])[0]
         progress = Progress(**fields)
-        update.model.update(tree_map(world.broadcast, update.model.parameters()))
+        update.model.update(tree_map(world.broadcast, update.model.trainable_parameters()))
         update.optimizer.restore(tree_map(world.broadcast, update.optimizer.saved()))
     return step, replace(progress, run=record.id), scores
 
@@ -53,10 +54,10 @@ def load_into(update: CompiledStep, checkpoint: Checkpoint, run: Run) -> Checkpo
     if manifest.config != update.model.config:
         raise Damaged(f"{folder / manifest.FILE} does not fit its run.")
     checkpoint.verified(TOKENIZER)
-    try:
-        update.model.load_weights(list(checkpoint.arrays(WEIGHTS).items()))
-    except ValueError as error:
-        raise Damaged(f"{folder / WEIGHTS} does not fit its run.") from error
+    weights, wanted = checkpoint.arrays(WEIGHTS), trainable_weights(update.model)
+    if tree_map(lambda a: a.shape, weights) != tree_map(lambda a: a.shape, wanted):
+        raise Damaged(f"{folder / WEIGHTS} does not fit its run.")
+    update.model.load_weights(list(weights.items()), strict=False)
     update.optimizer.restore(checkpoint.arrays(OPTIMIZER))
     return manifest
 

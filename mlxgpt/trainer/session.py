@@ -14,9 +14,9 @@ from mlxgpt.backend.forms import as_written_flag
 from mlxgpt.backend.lanes import sharing_cores
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import time_in_words
-from mlxgpt.model.build import weights_of
+from mlxgpt.model.build import trainable_weights
 from mlxgpt.model.loss import Arrays
-from mlxgpt.sizes import count_parameters
+from mlxgpt.sizes import count_parameters, count_trainable
 from mlxgpt.store.checkpoint import CheckpointManifest
 from mlxgpt.store.run import Run
 from mlxgpt.trainer.clock import Clock
@@ -151,7 +151,7 @@ class Session:
             self.note(line)
 
     def pause(self) -> None:
-        weights = weights_of(self.job.model.network)
+        weights = trainable_weights(self.job.model.network)
         # The last update came after the last loss. Weights that it broke must not be saved.
         size = mx.stack([mx.square(weight).sum() for weight in weights.values()]).sum()
         require_finite(self.clock.step, float(size))
@@ -175,7 +175,9 @@ class Session:
         model, step = self.job.model, self.clock.step
         length = self.config.steps, self.config.minutes
         progress = replace(self.progress, seconds=self.clock.seconds(), length=length)
-        manifest = CheckpointManifest(model.config, step, self.scores, model.details, progress)
+        manifest = CheckpointManifest(
+            model.config, step, self.scores, model.details, progress, base=model.base
+        )
         try:
             self.run.save(manifest, model.tokenizer, weights, self.update.optimizer.saved())
         except MlxgptError as error:
@@ -203,6 +205,7 @@ class Session:
             finished=self.progress.finished,
             step=self.clock.step,
             parameters=count_parameters(self.job.model.config),
+            trainable_parameters=count_trainable(self.job.model.config),
             vocab_size=self.job.model.config.vocab_size,
             tokens_seen=self.progress.tokens_seen,
             tokens_per_second=self.clock.tokens_per_second(),

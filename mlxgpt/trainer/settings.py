@@ -17,6 +17,11 @@ Options = Mapping[str, Any]  # keyword arguments as the caller gave them; None m
 S = TypeVar("S", bound="Settings")
 
 LENGTH = ("steps", "minutes")
+# Those of ModelConfig that a preset or a published model decides.
+NOT_FROM_SCRATCH = (
+    *("family", "classes", "head_dim", "rope_base", "rope_scaling", "norm_epsilon"),
+    *("attention_bias", "mlp_bias", "tied_head", "bits", "lora", "lora_tokens"),
+)
 FUSED_HEAD_WIDTH = 64  # the narrowest that Metal has a fused attention kernel for
 
 

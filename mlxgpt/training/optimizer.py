@@ -10,7 +10,7 @@ from mlx.utils import tree_flatten, tree_map_with_path, tree_unflatten
 
 from mlxgpt.config import TrainConfig
 from mlxgpt.errors import MlxgptError
-from mlxgpt.model.build import weights_of
+from mlxgpt.model.build import trainable_weights
 from mlxgpt.model.gpt import Model
 from mlxgpt.model.loss import Arrays
 from mlxgpt.training.muon import StackedMuon, orthogonalise
@@ -64,7 +64,7 @@ class Optimizer:
             new = optimizer.apply_single(directions[group], weights, optimizer.state["stack"])
             model.update(tree_unflatten(list(zip(names, new, strict=True))))
 
-        self.each(update_group, directions, self.stack(weights_of(model)))
+        self.each(update_group, directions, self.stack(trainable_weights(model)))
 
     def muon_directions(self, groups: list[int], grads: list[mx.array]) -> dict[int, mx.array]:
         momenta = [self.groups[group][1].with_momentum(grads[group]) for group in groups]

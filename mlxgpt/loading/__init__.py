@@ -1,17 +1,20 @@
 """Find and open whatever `--model` names: a run, a checkpoint, a Hugging Face folder or name."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 from mlxgpt.config import ModelConfig
-from mlxgpt.convert.hf_config import read_config
-from mlxgpt.convert.hf_folder import read_model
+from mlxgpt.convert.hf_config import read_config, read_details
+from mlxgpt.convert.hf_folder import read_all_but_weights
 from mlxgpt.convert.hf_tokenizer import read_tokenizer
+from mlxgpt.convert.hf_weights import read_weights
 from mlxgpt.convert.hub import model_folder
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel
+from mlxgpt.loading.base import base_weights, located
 from mlxgpt.messages import Notify
-from mlxgpt.model.build import model_from
+from mlxgpt.model.build import assemble
 from mlxgpt.paths import path_of
 from mlxgpt.store.checkpoint import OPTIMIZER, WEIGHTS, Checkpoint, CheckpointManifest
 from mlxgpt.store.run import Run, first_whole
@@ -21,32 +24,60 @@ from tokenizer import Tokenizer
 Name = str | Path | None
 
 
-def load(model: Name = None, *, note: Notify = warnings.warn) -> LanguageModel:
+def load(
+    model: Name = None, *, note: Notify = warnings.warn, bits: int | None = None
+) -> LanguageModel:
     """Open a model: by default, the best checkpoint of the newest run under ./runs.
 
-    `note` is told when a damaged checkpoint is passed over.
+    `note` is told when a damaged checkpoint is passed over. `bits`, 8 or 4, quantises the weights.
     """
 
     def ours(checkpoint: Checkpoint) -> LanguageModel:
-        manifest = checkpoint.manifest
-        network = model_from(manifest.config, checkpoint.arrays(WEIGHTS))
+        found, folder = checkpoint.manifest, checkpoint.folder
+        config, weights, base = (
+            with_bits(found.config, bits),
+            checkpoint.arrays(WEIGHTS),
+            found.base,
+        )
+        if base:
+            base = located(base, folder)
+            network = assemble(config, base_weights(base, config), weights)
+        else:
+            network = assemble(config, weights)
         tokenizer = checkpoint.tokenizer()
-        return LanguageModel(network, tokenizer, checkpoint.folder, manifest.step, manifest.details)
+        return LanguageModel(network, tokenizer, folder, found.step, found.details, base)
 
+    require_bits(bits)
     if folders := find_checkpoints(model):
         return first_whole(folders, ours, note)
     with model_folder(str(model)) as folder:
-        network, tokenizer, details = read_model(folder)
+        config, tokenizer = read_all_but_weights(folder)
+        details = read_details(folder, config, tokenizer)
+        network = assemble(with_bits(config, bits), read_weights(folder, config))
     return LanguageModel(network, tokenizer, folder, details=details)
 
 
+def require_bits(bits: int | None) -> None:
+    if bits is not None and (type(bits) is not int or bits not in (8, 4)):
+        raise MlxgptError(f"bits is {bits!r:.40}. Give 8 or 4.")
+
+
+def with_bits(config: ModelConfig, bits: int | None) -> ModelConfig:
+    if bits and config.bits not in (None, bits):
+        raise MlxgptError(f"This model has {config.bits} bits already. Leave out --bits.")
+    return replace(config, bits=bits or config.bits)
+
+
 def loaded(
-    model: LanguageModel | Name, note: Notify = warnings.warn, made_by: str = "train"
+    model: LanguageModel | Name,
+    note: Notify = warnings.warn,
+    made_by: str = "train",
+    bits: int | None = None,
 ) -> LanguageModel:
     """The public functions take a model, or a name for one. `made_by` is the command to advise."""
     if isinstance(model, LanguageModel):
         return model
-    return load(Run.newest(True, made_by).folder if model is None else model, note=note)
+    return load(Run.newest(True, made_by).folder if model is None else model, note=note, bits=bits)
 
 
 def load_tokenizer(model: Name = None, *, note: Notify = warnings.warn) -> Tokenizer:

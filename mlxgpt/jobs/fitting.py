@@ -1,0 +1,57 @@
+"""Refuse fine-tuning that cannot fit, before any weights are read, and say what would."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mlxgpt.config import GPT_FAMILIES, ModelConfig, TrainConfig
+from mlxgpt.errors import MlxgptError
+from mlxgpt.examples.batches import padded_length
+from mlxgpt.examples.tables import Table
+from mlxgpt.planning.forecast import least_memory, shortage
+from mlxgpt.text.files import shown
+from mlxgpt.trainer.job import Data
+from mlxgpt.trainer.settings import Options, given
+from tokenizer import Tokenizer
+
+USUAL_RANK = 8
+
+
+def require_room(
+    config: ModelConfig, training: TrainConfig, budget: float, command: list[str]
+) -> None:
+    """`command` is what was asked for, as it would be typed."""
+    if (needed := least_memory(config, training)) <= budget:
+        return
+    rank = config.lora or min(USUAL_RANK, config.width)
+    choices = [config.bits] if config.bits else [None, 8, 4] if config.width % 32 == 0 else [None]
+    for bits in choices if config.family in GPT_FAMILIES else ():
+        if least_memory(replace(config, lora=rank, bits=bits), training) <= budget:
+            more = ["--lora", str(rank)] * (not config.lora)
+            more += ["--bits", str(bits)] * (bits != config.bits)
+            how = "Over fewer bits, this fits" if config.lora else "With LoRA, this fits"
+            raise MlxgptError(
+                f"{shortage(config, needed, budget)} {how}:\n  {shlex.join(command + more)}"
+            )
+    raise MlxgptError(
+        f"{shortage(config, needed, budget)} Take a smaller model or --context, "
+        "or allow more with --memory."
+    )
+
+
+def longest_row(data: Data, tokenizer: Tokenizer) -> int:
+    """About as many tokens as the longest example has. Plain text has no rows, and gives 0."""
+    if not isinstance(data, Table):
+        return 0
+    longest = max((row.text for row in data.rows), key=len)
+    return padded_length(len(tokenizer.encode(longest)))
+
+
+def typed_command(files: Sequence[str], options: Options) -> list[str]:
+    words = ["mlxgpt", "finetune", *map(shown, files)]
+    for name, value in given(options).items():
+        flag = "--" + name.replace("_", "-")
+        values = [",".join(map(str, value))] if name == "mix" else value
+        for one in values if isinstance(values, tuple | list) else [values]:
+            words += [flag] * one if isinstance(one, bool) else [flag, str(one)]
+    return words
