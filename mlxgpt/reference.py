@@ -163,6 +163,40 @@ def derivative(
     return (loss(up, config, ids) - loss(down, config, ids)) / (2 * epsilon)
 
 
+def unpacked(weights: Weights, bits: int) -> dict[str, np.ndarray]:
+    """Quantised matrices as floats. Their whole numbers lie end to end, lowest bit first."""
+    floats = dict(weights)
+    for name in [name.removesuffix(".scales") for name in weights if name.endswith(".scales")]:
+        scales, biases = floats.pop(f"{name}.scales"), floats.pop(f"{name}.biases")
+        stream = np.unpackbits(
+            weights[f"{name}.weight"].astype("<u4").view(np.uint8), 1, None, "little"
+        )
+        numbers = stream.reshape(*scales.shape, -1, bits) @ 2 ** np.arange(bits)
+        groups = numbers * scales[..., None] + biases[..., None]
+        floats[f"{name}.weight"] = groups.reshape(len(scales), -1)
+    return floats
+
+
+def with_lora(weights: Weights, config: ModelConfig) -> dict[str, np.ndarray]:
+    """Plain weights with 32 / rank × B A added, row by row, and the corrections of tokens' rows."""
+    plain = {name.replace(".frozen", ""): array.copy() for name, array in weights.items()}
+    rank = config.lora or 1
+    for name in [name.removesuffix(".lora_a") for name in weights if name.endswith(".lora_a")]:
+        a, b = plain.pop(f"{name}.lora_a"), plain.pop(f"{name}.lora_b")
+        # The queries' rows come first, or the gate's. Any other parts are equally long.
+        parts, first = len(a) // rank, config.mlp_width if "mlp" in name else config.qkv_widths[0]
+        for row in range(len(b)):
+            part = (
+                0
+                if parts == 1 or row < first
+                else 1 + (row - first) * (parts - 1) // (len(b) - first)
+            )
+            plain[f"{name}.weight"][row] += 32 / rank * b[row] @ a[part * rank : (part + 1) * rank]
+    for name in [name.removesuffix(".rows") for name in weights if name.endswith(".rows")]:
+        plain[f"{name}.weight"][list(config.lora_tokens or ())] += plain.pop(f"{name}.rows")
+    return plain
+
+
 def window_logits(weights: Weights, config: ModelConfig, ids: Ids) -> np.ndarray:  # (T,) -> (V,)
     """The fixed-window model's scores for the token after these."""
     recent = weights["tokens.weight"][np.asarray(ids)[-config.window :]].ravel()

@@ -18,7 +18,7 @@ PROJECT = Path(__file__).resolve().parents[1]
 
 
 def asked_of_pip(extra, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, extras.PACKAGES[extra], None)
+    monkeypatch.setitem(sys.modules, extras.PACKAGES[extra].split()[0], None)
     with pytest.raises(mlxgpt.MlxgptError) as caught:
         if extra == "hub":
             mlxgpt.load("owner/name")

@@ -10,6 +10,7 @@ import mlx.core as mx
 import needs
 import numpy as np
 import pytest
+import tiny
 
 import mlxgpt
 from mlxgpt.api.export import export
@@ -77,27 +78,28 @@ def test_the_older_tokenizer_files_as_windows_saves_them(header):
 @pytest.mark.parametrize(
     ("family", "name", "value"),
     [
-        ("gpt2", "model_type", "llama"),
+        ("gpt2", "model_type", "gemma"),
         ("gpt2", "architectures", ["GPT2ForSequenceClassification"]),
         ("gpt2", "activation_function", "gelu"),
-        ("gpt2", "layer_norm_epsilon", 1e-6),
         ("gpt2", "scale_attn_weights", False),
         ("gpt2", "scale_attn_by_inverse_layer_idx", True),
         ("gpt2", "add_cross_attention", True),
-        ("gpt2", "tie_word_embeddings", False),
         ("gpt2", "auto_map", {"AutoModel": "mine.Model"}),
-        ("gpt2", "quantization", {"bits": 4}),
+        ("gpt2", "quantization", {"bits": 4, "mode": "mxfp4"}),
+        ("llama", "quantization", {"bits": 4, "model.layers.0.mlp.down_proj": {"bits": 6}}),
+        ("llama", "quantization_config", {"quant_method": "gptq"}),
+        ("llama", "rope_parameters", {"rope_type": "linear", "factor": 2}),
+        ("llama", "rope_scaling", {"rope_type": "llama3", "factor": 2}),
+        ("llama", "rope_traditional", True),
+        ("llama", "partial_rotary_factor", 0.5),
+        ("llama", "num_key_value_heads", "1"),
+        ("qwen2", "use_sliding_window", True),
         ("gpt2", "pruned_heads", {"0": [1]}),
         ("gpt2", "n_embd", "24"),
-        ("gpt2", "vocab_size", 320),
-        ("gpt2", "eos_token_id", 10),
+        ("gpt2", "vocab_size", 290),
         ("gpt2", "num_attention_heads", 2),
         ("gpt1", "afn", "relu"),
-        ("modern", "num_key_value_heads", 1),
-        ("modern", "head_dim", 128),
         ("modern", "hidden_act", "gelu"),
-        ("modern", "rope_theta", 1e6),
-        ("modern", "rope_parameters", {"rope_type": "default", "rope_theta": 1e6}),
         ("modern", "rope_scaling", {"rope_type": "yarn", "factor": 4}),
         ("modern", "use_sliding_window", True),
         ("modern", "layer_types", ["full_attention", "sliding_attention"]),
@@ -112,20 +114,15 @@ def test_a_setting_that_we_lack_is_named(family, name, value):
 def test_a_missing_setting_means_what_it_does_in_transformers():
     saved("modern")
     exported.edit(Path("saved/config.json"), lambda config: config.pop("tie_word_embeddings"))
-    assert "tie_word_embeddings is false" in refusal()
+    assert "lacks the weights lm_head.weight" in refusal()
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"normalizer": {"type": "NFC"}}, "normalizer"),
-        ({"pre_tokenizer": None}, "pre_tokenizer.type"),
-        ({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": True}}, "add_prefix_space"),
-        ({"post_processor": {"type": "TemplateProcessing", "single": []}}, "post_processor"),
         (lambda file: file["model"].update(type="WordPiece"), "model.type"),
-        (lambda file: file["model"].update(ignore_merges=True), "ignore_merges"),
-        (lambda file: file["model"]["merges"].reverse(), "Merge 0|must have id"),
-        (lambda file: file["added_tokens"][0].update(special=False), "token 299's special"),
+        (lambda file: file["model"].update(end_of_word_suffix="</w>"), "end_of_word_suffix"),
+        (lambda file: file["added_tokens"][0].update(id=400, content="<x>"), "added_tokens"),
     ],
 )
 def test_a_tokenizer_step_that_we_lack_is_named(change, cause):
@@ -133,12 +130,6 @@ def test_a_tokenizer_step_that_we_lack_is_named(change, cause):
     exported.edit(Path("saved/tokenizer.json"), change)
     with pytest.raises(mlxgpt.MlxgptError, match=cause):
         load_tokenizer("saved")
-
-
-def test_a_tokenizer_that_adds_a_token_is_refused():
-    saved()
-    exported.edit(Path("saved/tokenizer_config.json"), {"add_bos_token": True})
-    assert "add_bos_token is true" in refusal()
 
 
 @pytest.mark.parametrize(
@@ -190,6 +181,7 @@ def test_a_newer_export_says_to_upgrade():
 
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json"])
 def test_no_value_in_the_wrong_place_gives_a_traceback_or_another_model(name):
+    needs.module("tokenizers")
     model, path = saved("modern"), Path("saved", name)
     original = path.read_text()
 
@@ -200,7 +192,7 @@ def test_no_value_in_the_wrong_place_gives_a_traceback_or_another_model(name):
             if isinstance(content[key], dict | list):
                 yield from places(content[key], (*trail, key))
 
-    refused = 0
+    refused, ids = 0, model.tokenizer.encode(exported.TEXTS[0])
     for *trail, key in places(json.loads(original)):
         for wrong in ("text", -1, [[]], {"a": {}}, 1.5):
             content = inner = json.loads(original)
@@ -213,7 +205,8 @@ def test_no_value_in_the_wrong_place_gives_a_traceback_or_another_model(name):
             except mlxgpt.MlxgptError:
                 refused += 1
             else:
-                assert (again.config, again.tokenizer) == (model.config, model.tokenizer), key
+                assert again.tokenizer.encode(exported.TEXTS[0]) == ids, key
+                assert again.config == model.config or key in ("rope_theta", "rms_norm_eps"), key
     assert refused > 80
 
 
@@ -239,7 +232,7 @@ def fetched(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(Path("cache").absolute()))
     home = Path("cache/models--owner--name")
 
-    def snapshot_download(name, allow_patterns):
+    def snapshot_download(name, allow_patterns, revision):
         assert hub.utils.are_progress_bars_disabled()  # Here, standard error is no terminal.
         for folder in ("refs", "snapshots/abc"):
             (home / folder).mkdir(parents=True, exist_ok=True)
@@ -267,9 +260,11 @@ def test_the_hub_is_asked_only_for_what_is_needed_and_only_once(fetched):
     assert not fetched
 
 
-@pytest.mark.parametrize("change", [{"model_type": "llama"}, {"vocab_size": 320}])
+@pytest.mark.parametrize(
+    "change", [{"model_type": "gemma"}, {"vocab_size": 290}, {"rope_scaling": {"type": "yarn"}}]
+)
 def test_a_model_is_refused_before_its_weights_are_fetched(fetched, change):
-    saved()
+    saved("llama")
     exported.edit(Path("saved/config.json"), change)
     assert next(iter(change)) in refusal("owner/name")
     assert len(fetched) == 1
@@ -299,3 +294,15 @@ def test_a_hub_out_of_reach_is_not_the_only_cause_given(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(Path("cache").absolute()))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert refusal("exprots/mine").startswith("There is no folder exprots/mine, and no model")
+
+
+def test_an_adapter_opens_the_revision_of_its_base_that_it_was_trained_on(fetched):
+    saved("llama")
+    Path("text.txt").write_text(tiny.text(40))
+    run = mlxgpt.finetune("owner/name", "text.txt", lora=2, steps=2, context=12).run
+    before = mlxgpt.load(run)
+    assert (before.base.name, before.base.revision) == ("owner/name", "abc")
+    Path("cache/models--owner--name/refs/main").write_text("a newer commit")
+    fetched.clear()
+    np.testing.assert_array_equal(mlxgpt.load(run).logits(IDS), before.logits(IDS))
+    assert not fetched

@@ -1,12 +1,8 @@
 """Exports and imports against the real transformers, mlx-lm and llama.cpp."""
 
 import dataclasses
-import json
-import os
 import re
 import shlex
-import subprocess
-from itertools import takewhile
 
 import exported
 import mlx.core as mx
@@ -14,62 +10,20 @@ import needs
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from peers import llama_greedy, llama_ids, llama_logits, our_greedy, their_greedy, their_logits
 
 import mlxgpt
 from mlxgpt.api.export import export, programs_for
 from mlxgpt.cli import main
-from mlxgpt.config import GPT_FAMILIES, SampleConfig
-from mlxgpt.convert.hf_config import ARCHITECTURES, accepted_settings
-from mlxgpt.generation.compiled import generate
+from mlxgpt.config import GPT_FAMILIES
+from mlxgpt.convert.hf_architectures import ARCHITECTURES
+from mlxgpt.convert.hf_config import accepted_settings
 from mlxgpt.loading import load_config, load_tokenizer
 from tokenizer import END_OF_TEXT, Tokenizer
 
 pytestmark = pytest.mark.oracle
 
 PROMPT = "the king sees"
-# Left to itself, llama.cpp keeps keys and values in float16, which can turn a near tie.
-FLOAT32 = ["--threads", 1, "--flash-attn", "off", "-ctk", "f32", "-ctv", "f32"]
-
-
-def their_logits(model, ids):
-    torch = needs.module("torch")
-    with torch.no_grad():
-        return model.eval()(torch.tensor([ids])).logits[0].numpy()
-
-
-def their_greedy(model, ids, count):
-    made = model.generate(needs.module("torch").tensor([ids]), max_new_tokens=count)
-    return made[0, len(ids) :].tolist()
-
-
-def our_greedy(model, ids, count):
-    ids = generate(model.gpt, ids, SampleConfig(max_tokens=count, temperature=0))
-    return list(takewhile(lambda token: token != model.tokenizer.end_of_text, ids))
-
-
-def llama(program, *arguments):
-    command = [needs.program(program), *map(str, arguments)]
-    env = os.environ | {"GGML_NO_BACKTRACE": "1"}  # Otherwise a failure starts a debugger.
-    done = subprocess.run(command, input=b"", capture_output=True, timeout=600, env=env)
-    assert done.returncode == 0, done.stderr.decode(errors="replace")[-2000:]
-    return done.stdout.decode(errors="replace")
-
-
-def llama_ids(path, text):
-    path.with_suffix(".txt").write_bytes(text.encode())
-    options = ["--ids", "--no-escape", "--file", path.with_suffix(".txt")]
-    return json.loads(llama("llama-tokenize", "-m", path, *options))
-
-
-def llama_greedy(folder, *command):
-    """The ids of the prompt, and of all but the last token written.
-
-    They come from its saved session, because on a busy machine it exits before it has printed all.
-    """
-    session = ["--prompt-cache", folder / "session", "--prompt-cache-all"]
-    llama(*command, "--temp", 0, "--no-warmup", *FLOAT32, *session)
-    _magic, _version, count = np.fromfile(folder / "session", np.int32, 3)
-    return np.fromfile(folder / "session", np.int32, count, offset=12).tolist()
 
 
 @pytest.mark.parametrize("family", GPT_FAMILIES)
@@ -123,16 +77,17 @@ def test_a_family_is_the_class_of_transformers_as_it_comes(family, name, setting
     np.testing.assert_allclose(ours.logits(ids), their_logits(theirs, ids), atol=1e-4)
 
 
-@pytest.mark.parametrize("family", ["gpt1", "gpt2", "modern"])
+@pytest.mark.parametrize("family", ["gpt1", "gpt2", "modern", "llama", "qwen2"])
 def test_every_setting_that_transformers_has_is_read_or_cannot_change_the_logits(family):
     transformers, architecture = needs.module("transformers"), ARCHITECTURES[family]
     theirs = transformers.AutoConfig.for_model(architecture.model_type)
     names = {field.name for field in dataclasses.fields(theirs)} | theirs.attribute_map.keys()
     names -= {field.name for field in dataclasses.fields(transformers.PreTrainedConfig)}
-    names -= {"vocab_size", *architecture.sizes.values()}
+    names -= {"vocab_size", "rope_parameters", *architecture.sizes.values()}
+    names -= {theirs for theirs, _ in architecture.options.values()}
     names -= accepted_settings(exported.model(family).config).keys()
     harmless = (
-        ".*drop(out)?|initializer_range"  # in training only
+        ".*drop(out)?|initializer_range|pretraining_tp"  # in training only
         "|summary_.*|.*_token_id|use_cache"  # other heads, and generating
         "|reorder_and_upcast_attn"  # float32, which we compute in anyway
         "|sliding_window|max_window_layers"  # off without use_sliding_window
@@ -198,10 +153,8 @@ def test_llama_cpp_gives_the_same_ids_logits_and_text(family, specials, tmp_path
     text = "".join(exported.TEXTS) + "\x00\x0b It's\xa0\u2028 2024! \n\n\n"
     assert llama_ids(path, text) == vocabulary.encode(text)
 
-    options = [*FLOAT32, "--save-logits", "--logits-output-dir", tmp_path]
-    llama("llama-debug", "-m", path, "-p", exported.TEXTS[0], *options)
     expected = ours.logits(vocabulary.encode(exported.TEXTS[0]))[-1]
-    theirs = np.fromfile(tmp_path / "llamacpp-out.bin", np.float32)
+    theirs = llama_logits(path, exported.TEXTS[0])
     # llama.cpp looks GELU up in a table of float16.
     np.testing.assert_allclose(theirs, expected, atol=1e-4 if family == "modern" else 0.01)
 

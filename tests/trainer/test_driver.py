@@ -23,6 +23,7 @@ KINDS = {
     "labels": ("finetune", "a.tsv", "".join(f"{x[:8]}{x[-3:]}\t{'cat' in x}\n" for x in LINES)),
     "translation": ("translate train", "a.csv", "source,target\n" + PAIRS),
 }
+KINDS |= {f"lora-{name}": KINDS[name] for name in ("text", "completions", "labels")}
 SIZES = tiny.OPTIONS | dict(context=16)
 
 
@@ -40,6 +41,7 @@ def kind(request, base, tmp_path_factory):
     path = tmp_path_factory.mktemp(request.param) / file
     path.write_text(content)
     options = (dict(model=base) if name == "finetune" else SIZES) | dict(steps=6, batch_size=4)
+    options |= dict(lora=2) if request.param.startswith("lora") else {}
     flags = [f"--{option.replace('_', '-')}={value}" for option, value in options.items()]
     words = [*name.split(), path, *flags]
     whole = report(*words, "--out", path.parent / "whole")
@@ -50,7 +52,7 @@ def test_a_dry_run_forecasts_the_run_and_writes_nothing(kind, monkeypatch, tmp_p
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("mlxgpt.tools.dry_run.TIMED_SECONDS", 0.02)
     forecast = report(*kind.words, "--dry-run")
-    for name in ("parameters", "vocab_size", "forecast_memory"):
+    for name in ("parameters", "trainable_parameters", "vocab_size", "forecast_memory"):
         assert forecast[name] == kind.whole[name]
     assert forecast["steps"] == 6 and not [*tmp_path.iterdir()]
     assert mlxgpt.dry_run(kind.path, command=kind.name, **kind.options).disk == forecast["disk"]

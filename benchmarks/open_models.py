@@ -1,0 +1,126 @@
+"""Prefill, decoding and LoRA on an open model, against mlx-lm. It needs the `dev` extra.
+
+    python benchmarks/open_models.py sample [BITS]
+    python benchmarks/open_models.py lora [BITS]
+
+Both programs get the same folder, in float32 or quantised, and the same BLAS. They take turns,
+each in a process of its own, and the medians are printed.
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import mlxgpt  # first, so that both programs get its BLAS
+
+# isort: split
+import mlx.core as mx
+import numpy as np
+
+from mlxgpt.backend.device import peak_memory
+from mlxgpt.config import SampleConfig
+from mlxgpt.generation.compiled import generate
+from mlxgpt.text.default import default_text
+
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+ROUNDS = 3
+PROMPT, NEW = 512, 64  # tokens
+RANK, BATCH, CONTEXT, STEPS = 8, 4, 256, 4
+
+
+def speeds_of(tokens) -> dict[str, float]:
+    """`tokens(prompt, count)` yields new tokens. The first call warms it up."""
+    prompt = np.random.default_rng(0).integers(100, 40_000, PROMPT).tolist()
+    list(tokens(prompt, 3))
+    times = [time.perf_counter(), *(time.perf_counter() for _ in tokens(prompt, NEW))]
+    return {"prefill": PROMPT / (times[1] - times[0]), "decode": (NEW - 1) / (times[-1] - times[1])}
+
+
+def our_sample(folder: str) -> dict[str, float]:
+    model = mlxgpt.load(folder).gpt
+    return speeds_of(lambda ids, count: generate(model, ids, SampleConfig(count, temperature=0)))
+
+
+def their_sample(folder: str) -> dict[str, float]:
+    from mlx_lm import load
+    from mlx_lm.generate import generate_step
+
+    model = load(folder)[0].apply(in_float32)
+    return speeds_of(lambda ids, count: generate_step(mx.array(ids), model, max_tokens=count))
+
+
+def in_float32(array: mx.array) -> mx.array:
+    """A quantised folder has its scales in float16, in which a CPU is slow."""
+    return array if array.dtype == mx.uint32 else array.astype(mx.float32)
+
+
+def our_lora(folder: str) -> dict[str, float]:
+    class Timed(Exception):
+        pass
+
+    times = []
+
+    def on_event(event) -> None:
+        if isinstance(event, mlxgpt.Stepped):
+            times.append(time.perf_counter())
+            if len(times) > STEPS:
+                raise Timed
+
+    options = {"lora": RANK, "batch_size": BATCH, "context": CONTEXT, "held_out": 0, "steps": 1000}
+    with tempfile.TemporaryDirectory() as out:
+        try:
+            mlxgpt.finetune(folder, default_text(print), out=out, on_event=on_event, **options)
+        except Timed:
+            return {"train": BATCH * CONTEXT / statistics.median(np.diff(times[: STEPS + 1]))}
+
+
+def their_lora(folder: str) -> dict[str, float]:
+    """What `mlx_lm.lora --num-layers -1` runs, on rows of the same length."""
+    from mlx.optimizers import AdamW
+    from mlx_lm import load
+    from mlx_lm.tuner.callbacks import TrainingCallback
+    from mlx_lm.tuner.trainer import TrainingArgs, train
+    from mlx_lm.tuner.utils import linear_to_lora_layers
+
+    model, speeds = load(folder)[0].apply(in_float32), []
+    model.freeze()
+    linear_to_lora_layers(model, len(model.layers), {"rank": RANK, "dropout": 0.0, "scale": 4.0})
+    rows = np.random.default_rng(0).integers(100, 40_000, (64, CONTEXT + 1)).tolist()
+    callback = TrainingCallback()
+    callback.on_train_loss_report = lambda report: speeds.append(report["iterations_per_second"])
+    with tempfile.TemporaryDirectory() as out:
+        sizes = {"batch_size": BATCH, "iters": STEPS + 1, "max_seq_length": CONTEXT + 1}
+        arguments = TrainingArgs(**sizes, steps_per_report=1, adapter_file=f"{out}/a.safetensors")
+        data = [(row, 0) for row in rows]
+        train(model, AdamW(4e-4), data, None, arguments, training_callback=callback)
+    return {"train": BATCH * CONTEXT * statistics.median(speeds[1:])}
+
+
+def measured(function: str, folder: Path) -> dict[str, float]:
+    command = [sys.executable, __file__, function, str(folder)]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def compare(task: str, bits: int) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = mlxgpt.export(MODEL, Path(scratch) / "model", bits=bits)
+        rounds = [
+            [measured(f"{who}_{task}", folder) for who in ("our", "their")] for _ in range(ROUNDS)
+        ]
+    for name in rounds[0][0]:
+        ours, theirs = (statistics.median(r[who][name] for r in rounds) for who in (0, 1))
+        unit = "GB" if name == "memory" else "tokens/s"
+        print(f"{name}: mlxgpt {ours:,.2f}, mlx-lm {theirs:,.2f} {unit}; {ours / theirs:.2f}×")
+
+
+if __name__ == "__main__":
+    task, *rest = sys.argv[1:] or ["sample"]
+    if task in ("sample", "lora"):
+        compare(task, int(rest[0]) if rest else 32)
+    else:
+        print(json.dumps(globals()[task](rest[0]) | {"memory": peak_memory() / 1e9}))
