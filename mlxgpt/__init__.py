@@ -12,6 +12,7 @@ from mlxgpt.errors import MlxgptError
 from mlxgpt.version import __version__
 
 if TYPE_CHECKING:
+    from mlxgpt.api.chat import chat, serve
     from mlxgpt.api.classify import Prediction, classify
     from mlxgpt.api.data import data
     from mlxgpt.api.evaluate import evaluate
@@ -20,12 +21,14 @@ if TYPE_CHECKING:
     from mlxgpt.api.training import dry_run, finetune, train, train_translator
     from mlxgpt.api.translate import translate
     from mlxgpt.backend.forms import as_written
+    from mlxgpt.generation.chat import Chat
     from mlxgpt.generation.language_model import LanguageModel
     from mlxgpt.loading import load
     from mlxgpt.tools.dry_run import Forecast
     from mlxgpt.trainer.events import Evaluated, Note, Stepped, TrainResult
 
 __all__ = [
+    "Chat",
     "Evaluated",
     "Forecast",
     "LanguageModel",
@@ -36,6 +39,7 @@ __all__ = [
     "TrainResult",
     "__version__",
     "as_written",
+    "chat",
     "classify",
     "data",
     "dry_run",
@@ -44,6 +48,7 @@ __all__ = [
     "export",
     "finetune",
     "load",
+    "serve",
     "train",
     "train_translator",
     "translate",
@@ -53,6 +58,8 @@ __all__ = [
 _MODULES = {
     "api.training": ("dry_run", "finetune", "train", "train_translator"),
     "api.classify": ("Prediction", "classify"),
+    "api.chat": ("chat", "serve"),
+    "generation.chat": ("Chat",),
     "api.data": ("data",),
     "api.evaluate": ("evaluate",),
     "api.export": ("export",),

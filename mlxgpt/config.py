@@ -40,6 +40,7 @@ FAMILIES = GPT_FAMILIES | {
 NORM_EPSILON = {"layer": 1e-5, "rms": 1e-6}
 ROTARY_BASE = 10_000.0
 QUANTIZED_BITS = (2, 3, 4, 5, 6, 8)  # what MLX can multiply by
+REPLY_TOKENS = 512  # the most in a chat's reply, unless more are asked for
 MOST_DIGITS = 30  # in a whole number, so that arithmetic on it cannot overflow a float
 LARGEST_SIZE = 1_000_000  # of any dimension of a model
 

@@ -154,6 +154,28 @@ def loss(weights: Weights, config: ModelConfig, ids: Ids) -> float:
     return float(np.mean([-np.log(probs[at, token]) for at, token in enumerate(ids[1:])]))
 
 
+def log_probability(weights: Weights, config: ModelConfig, prompt: Ids, reply: Ids) -> float:
+    probs = softmax(logits(weights, config, [*prompt, *reply[:-1]]))[len(prompt) - 1 :]
+    return float(sum(np.log(row[token]) for row, token in zip(probs, reply, strict=True)))
+
+
+def dpo_loss(
+    weights: Weights,
+    before: Weights,
+    config: ModelConfig,
+    prompt: Ids,
+    replies: Sequence[Ids],
+    beta: float,
+) -> float:
+    """Of one pair, the chosen reply first. `before` are the reference model's weights."""
+    chosen, rejected = (
+        log_probability(weights, config, prompt, reply)
+        - log_probability(before, config, prompt, reply)
+        for reply in replies
+    )
+    return float(-np.log(1 / (1 + np.exp(-beta * (chosen - rejected)))))
+
+
 def derivative(
     weights: Weights, config: ModelConfig, ids: Ids, name: str, direction: np.ndarray
 ) -> float:

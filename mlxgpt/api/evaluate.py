@@ -13,15 +13,19 @@ from mlxgpt.config import require
 from mlxgpt.distributed.world import World
 from mlxgpt.errors import MlxgptError
 from mlxgpt.evaluation.held_out import by_source, completion_scores, text_scores
-from mlxgpt.examples.columns import LABELS, PAIRS
+from mlxgpt.evaluation.preferences import ReplyScorer, ranking_scores
+from mlxgpt.examples.batches import scoring_groups
+from mlxgpt.examples.columns import CONVERSATIONS, LABELS, PAIRS, PREFERENCES
 from mlxgpt.examples.completions import Completions
+from mlxgpt.examples.conversations import conversation_of, encode_conversations
 from mlxgpt.examples.reading import holds_rows, read_examples
-from mlxgpt.examples.tables import Row
+from mlxgpt.examples.tables import Columns, Table
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.finetune import split_examples
+from mlxgpt.jobs.preferences import encode_preferences
 from mlxgpt.loading import Name, loaded, run_of, training_tokens
 from mlxgpt.messages import Notify, ignore
-from mlxgpt.model.completion import completion_loss
+from mlxgpt.model.completion import completion_loss, exact_matches
 from mlxgpt.model.loss import next_token_loss
 from mlxgpt.text.documents import scan
 from mlxgpt.text.files import rereading_pipes
@@ -77,14 +81,10 @@ def evaluate(
     chosen, context = context, model.context if context is None else context
     require("context", context, 1, model.config.context)
     require("stride", context if stride is None else stride, 1, context)
-    if rows := examples_for(model, files, reading, note):
+    if table := examples_for(model, files, reading, note):
         if stride:
             raise MlxgptError("--stride is for plain text, and these are examples. Leave it out.")
-        if model.config.classes:
-            return classify_rows(model, rows, note, context)[1]
-        examples = Completions.encode(rows, model.tokenizer, context, note)
-        at_once = max(BATCH_TOKENS // max(examples.lengths), 1)
-        return completion_scores(scorer(model.gpt, completion_loss, World()), examples, at_once)
+        return example_scores(model, table, context, note)
     if files and chosen is None and context > BATCH_TOKENS:
         context = max(LONG_CONTEXT_WINDOW, stride or 0)
         note(f"Reading in windows of {context:,} tokens. --context takes up to {model.context:,}.")
@@ -117,22 +117,50 @@ def evaluate(
         return scores
 
 
+def example_scores(
+    model: LanguageModel, table: Table, context: int, note: Notify
+) -> dict[str, float]:
+    if model.config.classes:
+        return classify_rows(model, table.rows, note, context)[1]
+    model = replace(model, details=replace(model.details, context=context))
+    if table.columns == PREFERENCES:
+        pairs = encode_preferences(model, table.rows, note)
+        return ranking_scores(
+            ReplyScorer(model.gpt)(pairs, max(BATCH_TOKENS // max(pairs.lengths), 1))
+        )
+    if model.details.prompt_end is None:
+        examples = encode_conversations(
+            map(conversation_of, table.rows), model.template, context, note
+        )
+    else:
+        examples = Completions.encode(table.rows, model.tokenizer, context, note)
+    at_once = max(BATCH_TOKENS // max(examples.lengths), 1)
+    batches = map(examples.batch_of, scoring_groups(examples.lengths, at_once))
+    exact, rows = scorer(model.gpt, exact_matches, World())(batches)
+    scores = completion_scores(scorer(model.gpt, completion_loss, World()), examples, at_once)
+    return scores | {"exact_match": exact / rows}
+
+
 def examples_for(
     model: LanguageModel, files: Sequence[str | Path], reading: Reading, note: Notify
-) -> list[Row]:
+) -> Table | None:
     """The examples to score. There are none if the model or the files are about plain text."""
-    if not (model.config.classes or model.details.prompt_end is not None):
-        return []
+    chats, run = model.details.chat_template is not None, run_of(model)
+    if not (model.config.classes or model.details.prompt_end is not None or chats):
+        return None
     if files:
-        columns = LABELS if model.config.classes else PAIRS
-        if (table := read_examples(files, reading, [columns], note)) and table.columns != columns:
+        wanted: list[Columns] = [LABELS] if model.config.classes else [PAIRS, PREFERENCES]
+        wanted += [CONVERSATIONS] * (not model.config.classes and model.details.prompt_end is None)
+        if (table := read_examples(files, reading, wanted, note)) and table.columns not in wanted:
             raise MlxgptError(f"{model.name} has learned no labels. Leave out --label-folders.")
-        return table.rows if table else []
-    if (run := run_of(model)) is None:
+        return table
+    if run is None:
         raise MlxgptError(
             "This model is not in the run that has its examples. Name a file of them."
         )
-    settings = stored_settings(run, Settings)
-    if not (rows := split_examples(kept_examples(run, settings), settings)[1]):
+    if run.tokens.is_dir():
+        return None
+    table = kept_examples(run, settings := stored_settings(run, Settings))
+    if not (rows := split_examples(table, settings)[1]):
         raise MlxgptError(NOTHING_HELD_OUT)
-    return rows
+    return Table(table.columns, rows)

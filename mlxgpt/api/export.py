@@ -48,6 +48,7 @@ def export(
             "A model trained with --preset modern goes to every format."
         )
     details = replace(model.details, start=model.start)
+    details = replace(details, stop=model.reply_ends) if details.chat_template else details
     parts, bits = (model.network, model.tokenizer, details), bits or 32
     if format == "gguf":
         write, publish = file_writer(*parts, target.stem, bits), new_file

@@ -96,7 +96,8 @@ def _swiglu_gradient(x: mx.array, grads: ArrayTuple, outputs: ArrayTuple) -> mx.
 
 
 def swiglu(x: mx.array) -> mx.array:
-    return result_of(_swiglu, x)
+    # It copies nothing, but without it mx.compile fails on the gradient after a bias.
+    return result_of(_swiglu, mx.contiguous(x))
 
 
 GELU_SCALE, GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715

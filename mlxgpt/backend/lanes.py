@@ -11,7 +11,7 @@ import mlx.core as mx
 from mlxgpt.backend.device import on_gpu
 from mlxgpt.backend.linux import tune
 from mlxgpt.config import ModelConfig
-from mlxgpt.sizes import count_parameters, count_trainable
+from mlxgpt.sizes import count_parameters
 
 MOST_LANES = 8
 # Each lane holds gradients of its own. Larger models spend their time in matrix products,
@@ -22,7 +22,7 @@ SMALL_MODEL = 5_000_000
 
 def count_lanes(config: ModelConfig, rows: int) -> int:
     """Into how many pieces to cut a batch, so that they run side by side."""
-    if on_gpu() or count_trainable(config) > MOST_PARAMETERS:
+    if on_gpu() or count_parameters(config) > MOST_PARAMETERS:
         return 1
     return min(tune().cores, MOST_LANES, rows)
 

@@ -14,11 +14,6 @@ FOR_TEXT = ("text", "context", "stride", "text_field", *FINDING)
 FOR_TASK = ("shots", "shots_from", "description", "template", "labels", "limit", "seed")
 
 
-def with_line_ends(context: click.Context, option: click.Parameter, text: str) -> str:
-    """A line end is hard to type in a shell."""
-    return text.replace("\\n", "\n")
-
-
 def by_label(
     context: click.Context, option: click.Parameter, given: tuple[str, ...]
 ) -> dict[str, str]:
@@ -40,11 +35,13 @@ def by_label(
 @click.option("--task", metavar="FILE", help="Questions to put to the model, in place of TEXT.")
 @click.option("--shots", default=0, help="Solved examples to show before each question.")
 @click.option("--shots-from", metavar="FILE", help="Where to draw them.  [default: the task]")
-@click.option("--description", default="", callback=with_line_ends, help="Opens every prompt.")
+@click.option(
+    "--description", default="", callback=options.with_line_ends, help="Opens every prompt."
+)
 @click.option(
     "--template",
     default="{text}",
-    callback=with_line_ends,
+    callback=options.with_line_ends,
     help="How a question is put, such as 'Review: {text}\\nSentiment:'.",
 )
 @click.option(
@@ -107,6 +104,8 @@ def accuracy_in_words(scores: dict[str, float]) -> str:
 
 
 def loss_in_words(scores: dict[str, float]) -> str:
+    if "ranked_right" in scores:
+        return f"{scores['ranked_right']:.1%} of {scores['rows']:,} pairs are ranked right."
     words = (
         f"loss {scores['loss']:.4f} and perplexity {scores['perplexity']:,.2f} "
         f"over {scores['tokens']:,} tokens"
@@ -120,4 +119,4 @@ def loss_in_words(scores: dict[str, float]) -> str:
         )
     if "bits_per_byte" in scores:
         return f"{scores['bits_per_byte']:.4f} bits per byte; {words}"
-    return f"Completions: {words}"
+    return f"Completions: {words}; {scores['exact_match']:.1%} of the rows are written exactly"

@@ -7,7 +7,6 @@ import click
 
 from mlxgpt.cli import options
 from mlxgpt.cli.training import run_command
-from mlxgpt.messages import ignore
 
 
 @click.command("finetune")
@@ -27,7 +26,10 @@ from mlxgpt.messages import ignore
 @click.option(
     "--lm-weight",
     type=float,
-    help="With labels, add this much of the next-token loss. GPT-1 took 0.5.  [default: 0]",
+    help="With labels or preferences, add this much of the next-token loss.  [default: 0]",
+)
+@click.option(
+    "--beta", type=float, help="With preferences, how near to keep to the model.  [default: 0.1]"
 )
 @click.option(
     "--from-scratch",
@@ -39,13 +41,20 @@ def command(files: tuple[str, ...], **settings: Any) -> None:
     """Go on training a model on new text or examples.
 
     FILE is plain text, or a table (JSON, CSV, TSV or Parquet) with the columns prompt and
-    completion, or text and label. The model itself is left as it is.
+    completion; text and label; messages; or prompt, chosen and rejected.
+    The model itself is left as it is.
     """
     run_command("finetune", files, settings, next_command)
 
 
 def next_command(run: Path) -> str:
-    from mlxgpt.loading import load_config
+    from mlxgpt.store.checkpoint import Checkpoint
+    from mlxgpt.store.run import Run
 
-    labels = load_config(run, note=ignore).classes
-    return "classify --model {} --text TEXT" if labels else "sample --model {} --prompt TEXT"
+    kind = Run(run).record().settings["kind"]
+    if kind == "labels":
+        return "classify --model {} --text TEXT"
+    chats = (
+        kind != "text" and Checkpoint(Run(run).checkpoints()[0]).manifest.details.prompt_end is None
+    )
+    return "chat --model {}" if chats else "sample --model {} --prompt TEXT"

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
+from mlxgpt.config import SampleConfig
 from mlxgpt.paths import path_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -22,6 +23,13 @@ def use_written_equations(ctx: click.Context, option: click.Parameter, given: bo
         from mlxgpt.backend import forms
 
         ctx.with_resource(forms.as_written())
+
+
+def with_line_ends(context: click.Context, option: click.Parameter, given: Any) -> Any:
+    """A line end is hard to type in a shell."""
+    if isinstance(given, tuple):
+        return tuple(with_line_ends(context, option, text) for text in given)
+    return given.replace("\\n", "\n")
 
 
 as_written = click.option(
@@ -86,6 +94,26 @@ finding = together(
         is_flag=True,
         default=None,
         help="Keep markup, <|endoftext|> and licences as text, and generated and ignored files.",
+    ),
+)
+sampling = together(
+    click.option(
+        "--temperature", default=SampleConfig.temperature, help="0 is greedy; more is wilder."
+    ),
+    click.option("--top-k", type=int, help="Choose among the K likeliest tokens only."),
+    click.option("--top-p", default=1.0, help="Choose among the likeliest that add up to P only."),
+    click.option(
+        "--min-p", default=0.0, help="Drop tokens less than P times as likely as the likeliest."
+    ),
+    click.option(
+        "--repetition-penalty", default=1.0, help="Above 1, used tokens become less likely."
+    ),
+    click.option("--seed", type=int, help="Makes the text repeatable."),
+    click.option(
+        "--stop",
+        multiple=True,
+        callback=with_line_ends,
+        help="End just before this text, in which \\n is a line end. May be repeated.",
     ),
 )
 splitting = together(

@@ -15,6 +15,8 @@ SCORES = {
     "loss": "loss {:.4f}",
     "bits_per_byte": "{:.3f} bits per byte",
     "accuracy": "accuracy {:.1%}",
+    "ranked_right": "{:.1%} of pairs ranked right",
+    "reward_accuracy": "{:.1%} by DPO's reward",
 }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from mlxgpt.cli import options
-from mlxgpt.cli.terminal import note, show, show_json
+from mlxgpt.cli.terminal import note, read_text, show, show_json
 from mlxgpt.config import SampleConfig
 from mlxgpt.errors import MlxgptError
 
@@ -18,22 +18,12 @@ SEPARATOR = "\n" + "-" * 40 + "\n\n"
 @click.command("sample")
 @options.model
 @options.bits
-@click.option("--prompt", default="", help="The text to continue.")
+@click.option("--prompt", default="", help="The text to continue, or - for standard input.")
 @click.option("--prompts", metavar="FILE", help="Continue each line of this file, in batches.")
 @options.encoding
 @click.option("--max-tokens", default=SampleConfig.max_tokens, help="The most tokens to add.")
-@click.option(
-    "--temperature", default=SampleConfig.temperature, help="0 is greedy; more is wilder."
-)
-@click.option("--top-k", type=int, help="Choose among the K likeliest tokens only.")
-@click.option("--top-p", default=1.0, help="Choose among the likeliest that add up to P only.")
-@click.option(
-    "--min-p", default=0.0, help="Drop tokens less than P times as likely as the likeliest."
-)
-@click.option("--repetition-penalty", default=1.0, help="Above 1, used tokens become less likely.")
+@options.sampling
 @click.option("--no-heal", is_flag=True, help="Keep the prompt's last tokens as they were typed.")
-@click.option("--seed", type=int, help="Makes the text repeatable.")
-@click.option("--stop", multiple=True, help="End just before this text. May be repeated.")
 @click.option("--samples", type=click.IntRange(1, 10**6), default=1, help="How many of each.")
 @click.option("--copied", is_flag=True, help="Report the longest copy from the training text.")
 @options.as_written
@@ -53,12 +43,13 @@ def command(
     config = SampleConfig(heal=not settings.pop("no_heal"), **settings)
     if prompt and prompts is not None:
         raise click.UsageError("Give --prompt or --prompts, not both.")
-    if prompts is None and encoding != "utf-8":
+    if prompts is None and prompt != "-" and encoding != "utf-8":
         raise click.UsageError("--encoding is for the file that --prompts names.")
     from mlxgpt.evaluation.copying import longest_copy
     from mlxgpt.generation.batch import write
     from mlxgpt.loading import load, training_tokens
 
+    prompt = read_text("-", encoding) if prompt == "-" else prompt
     texts = [prompt] if prompts is None else read_prompts(prompts, encoding)
     loaded = load(model, note=note, bits=bits)
     tokens = training_tokens(loaded) if copied else None

@@ -81,3 +81,13 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], align: s
             padding = " " * (width - cell_len(cell))
             cells.append(cell + padding if side == "<" else padding + cell)
         show("  ".join(cells).rstrip())
+
+
+def read_text(path: str, encoding: str) -> str:
+    """A file's text as training would see it."""
+    from mlxgpt.text import files
+
+    if path == files.STANDARD_INPUT and os.isatty(0):
+        note("Reading standard input. End it with Ctrl-D.")
+    with files.open_text(path, encoding) as text:
+        return text.read()

@@ -1,6 +1,5 @@
 """`mlxgpt tokenizer`: learn a byte-pair encoding, use it, and look at its merges."""
 
-import os
 import re
 import sys
 from contextlib import suppress
@@ -10,7 +9,7 @@ from typing import Any
 import click
 
 from mlxgpt.cli import options
-from mlxgpt.cli.terminal import emit, note, show, show_json, show_table
+from mlxgpt.cli.terminal import emit, note, read_text, show, show_json, show_table
 from mlxgpt.config import require
 from mlxgpt.errors import MlxgptError
 from mlxgpt.paths import path_of, writing
@@ -111,7 +110,7 @@ def encode(
         raise click.UsageError("Give TEXT or --file, not both.")
     tokenizer = choose(path, model)
     if text is None:
-        text = read(file or "-", encoding)
+        text = read_text(file or "-", encoding)
     else:
         with suppress(OSError):  # Most text is no possible file name.
             if path_of(text).is_file():
@@ -131,7 +130,7 @@ def encode(
 def decode(ids: tuple[str, ...], path: str | None, model: str | None, as_json: bool) -> None:
     """Print the text of IDS, or of the ids on standard input."""
     tokenizer = choose(path, model)
-    numbers = parse_ids(" ".join(ids) if ids else read("-", "utf-8"))
+    numbers = parse_ids(" ".join(ids) if ids else read_text("-", "utf-8"))
     text = tokenizer.decode(numbers)
     if as_json:
         show_json({"text": text, "tokens": len(numbers)})
@@ -200,16 +199,6 @@ def check_replaceable(out: Path) -> None:
             ) from None
     elif out.exists() and not out.is_file():
         raise MlxgptError(f"{out} is not an ordinary file. Choose another --out.")
-
-
-def read(path: str, encoding: str) -> str:
-    """A file's text as training would see it."""
-    from mlxgpt.text import files
-
-    if path == files.STANDARD_INPUT and os.isatty(0):
-        note("Reading standard input. End it with Ctrl-D.")
-    with files.open_text(path, encoding) as text:
-        return text.read()
 
 
 def parse_ids(text: str) -> list[int]:

@@ -34,6 +34,7 @@ from tokenizer import Tokenizer
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 OURS = "mlxgpt"  # the entry for what only we need; transformers carries it along unread
 FORMAT = 1
+BOOLEANS = ("tied_head", "attention_bias", "mlp_bias")
 
 
 def option_values(config: ModelConfig) -> Json:
@@ -43,7 +44,7 @@ def option_values(config: ModelConfig) -> Json:
         "norm_epsilon": config.epsilon,
         "kv_heads": config.kv_heads or config.heads,
         "head_dim": config.head_width,
-        **{name: getattr(parts, name) for name in ("tied_head", "attention_bias", "mlp_bias")},
+        **{name: getattr(parts, name) for name in BOOLEANS},
     }
 
 
@@ -147,6 +148,8 @@ def read_options(settings: Json, family: str, sizes: Json) -> Json:
     options = {}
     for ours, (theirs, assumed) in ARCHITECTURES[family].options.items():
         value = from_json(field_types(ModelConfig)[ours], settings.get(theirs, assumed), theirs)
+        if ours in BOOLEANS and value not in (True, False, None):
+            raise TypeError(theirs)
         options[ours] = None if value == usual[ours] else value
     return options
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import mlx.core as mx
 
 from mlxgpt.config import ModelConfig, ModelDetails
-from mlxgpt.convert.hf_config import CONFIG, read_config, settings_for
+from mlxgpt.convert.hf_config import CONFIG, GENERATION_CONFIG, read_config, settings_for
 from mlxgpt.convert.hf_json import write_json
 from mlxgpt.convert.hf_tokenizer import read_tokenizer, tokenizer_files
 from mlxgpt.convert.hf_weights import write_weights
@@ -45,6 +45,11 @@ def folder_writer(
         settings["quantization"] = {"group_size": size, "bits": bits, "mode": "affine"}
         settings["quantization_config"] = settings["quantization"]
     files = {CONFIG: settings, **tokenizer_files(tokenizer, config.context, details)}
+
+    if details.chat_template or details.stop:
+        files[GENERATION_CONFIG] = {
+            name: settings[name] for name in ("bos_token_id", "eos_token_id")
+        }
 
     def write(folder: Path) -> None:
         for name, content in files.items():

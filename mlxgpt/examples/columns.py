@@ -1,5 +1,6 @@
 """Which column of a table is which: by its name, by --columns, or made from several."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,10 +8,20 @@ from string import ascii_uppercase
 
 from mlxgpt.errors import MlxgptError
 from mlxgpt.examples.tables import Cells, Columns
-from mlxgpt.text.fields import column_names, pair_fields, pair_of, plain_name
+from mlxgpt.text.fields import (
+    Message,
+    answered,
+    column_names,
+    messages_in,
+    pair_fields,
+    pair_of,
+    plain_name,
+)
 
 LABELS, PAIRS, TEXTS = ("text", "label"), ("prompt", "completion"), ("text",)
 SENTENCES = ("source", "target")
+CONVERSATIONS, PREFERENCES = ("messages",), ("prompt", "chosen", "rejected")
+EXAMPLES = (LABELS, PAIRS, CONVERSATIONS, PREFERENCES)  # what fine-tuning learns from
 UNUSED = "_"
 CHOICE = re.compile(r"(?:(?:choice|option|answer)_?)?([a-j])|(?:choice|option|ending)_?(\d)")
 
@@ -62,7 +73,15 @@ class Match:
     def used(self) -> set[str]:
         return {*self.columns, *self.pair, *self.choices}
 
-    def completed(self, cells: Cells) -> Cells:
+    def completed(self, cells: Cells) -> Cells | str:
+        """A string says what is wrong with the row."""
+        if self.columns in (CONVERSATIONS, PREFERENCES):
+            try:
+                return (conversation_cells if self.columns == CONVERSATIONS else preference_cells)(
+                    dict(cells)
+                )
+            except MlxgptError as error:
+                return str(error)
         if self.pair:
             made = zip(PAIRS, pair_of(dict(cells), self.pair), strict=True)
             return [*(cell for cell in cells if cell[0] not in PAIRS), *made]
@@ -77,6 +96,35 @@ class Match:
         if numbers[0] == "1" and answer in numbers and answer not in map(str, choices):
             row[self.columns[-1]] = ascii_uppercase[numbers.index(answer)]
         return [*row.items(), ("choices", choices)]
+
+
+def conversation_cells(row: dict[str, object]) -> Cells:
+    """A row holds its messages as JSON, in one form whichever the file had."""
+    return [
+        ("messages", json.dumps(answered(messages_in(row.get("messages"))), ensure_ascii=False))
+    ]
+
+
+def preference_cells(row: dict[str, object]) -> Cells:
+    """The prompt is text or messages. So is each reply, and its messages may repeat the prompt."""
+    prompt, replies = row.get("prompt"), []
+    openings: list[list[Message]] = []
+    for name in PREFERENCES[1:]:
+        if isinstance(reply := row.get(name), list):
+            *before, last = messages_in(reply)
+            reply, openings = last["content"], [*openings, before]
+        replies.append((name, reply))
+    if replies[0][1] == replies[1][1] or openings[1:] not in ([], openings[:1]):
+        raise MlxgptError("`chosen` and `rejected` must be two different replies to one prompt.")
+    if any(openings) or isinstance(prompt, list):
+        messages = openings[0] if any(openings) else messages_in(prompt)
+    elif prompt is None or not str(prompt).strip():
+        return replies
+    else:
+        messages = [{"role": "user", "content": str(prompt)}]
+    if messages[-1]["role"] != "user":
+        raise MlxgptError("`prompt` must end with a user's message.")
+    return [("prompt", json.dumps(messages, ensure_ascii=False)), *replies]
 
 
 def best_match(names: Sequence[str], candidates: Sequence[Columns]) -> Match | None:
@@ -101,7 +149,7 @@ def missing_columns(
 ) -> MlxgptError:
     choices = "; or ".join(", ".join(wanted) for wanted in candidates)
     example = example or f"{candidates[0][0]}=NAME"
-    alone = " --text-field learns one as plain text." * (tuple(candidates) == (LABELS, PAIRS))
+    alone = " --text-field learns one as plain text." * (tuple(candidates) == EXAMPLES)
     shown = repr([cell[:50] for cell in found])[:400]
     return MlxgptError(
         f"{name} does not name the columns that are needed: it starts with {shown}. "

@@ -20,7 +20,8 @@ PROMPT_END = "\n"
 @dataclass(frozen=True)
 class Completions:
     inputs: list[list[int]]  # the prompt, then the completion but for its last token
-    targets: list[list[int]]  # the completion, which ends with the end-of-text token
+    targets: list[list[int]]  # the completion, which ends with the token that ends it
+    places: list[list[int]]  # the positions in `inputs` that the targets are predicted from
     context: int
 
     @classmethod
@@ -45,7 +46,19 @@ class Completions:
         if cut:
             which = f"{counted(len(cut), 'completion')} ({first_few(cut)})"
             note(f"Cut the end off {which}, to fit a context of {context:,}.")
-        return cls(inputs, targets, context)
+        ends = zip(map(len, inputs), map(len, targets), strict=True)
+        return cls(inputs, targets, [list(range(end - count, end)) for end, count in ends], context)
+
+    def joined(self, other: "Completions") -> "Completions":
+        columns = (
+            self.inputs + other.inputs,
+            self.targets + other.targets,
+            self.places + other.places,
+        )
+        return Completions(*columns, self.context)
+
+    def part(self, rows: slice) -> "Completions":
+        return Completions(self.inputs[rows], self.targets[rows], self.places[rows], self.context)
 
     @property
     def lengths(self) -> list[int]:
@@ -62,7 +75,7 @@ class Completions:
         places, targets = np.zeros((2, *shape), np.int32)
         weights = np.zeros(shape, np.float32)
         for line, row in enumerate(rows):
-            end, count = len(self.inputs[row]), len(self.targets[row])
-            places[line, :count] = range(end - count, end)
+            count = len(self.targets[row])
+            places[line, :count] = self.places[row]
             targets[line, :count], weights[line, :count] = self.targets[row], 1
         return {"inputs": inputs, "places": places, "targets": targets, "weights": weights}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mlxgpt.disk import new_file
 from mlxgpt.errors import MlxgptError
-from mlxgpt.examples.columns import LABELS, PAIRS, TEXTS, Naming
+from mlxgpt.examples.columns import EXAMPLES, PAIRS, TEXTS, Naming
 from mlxgpt.examples.headerless import columns_of, holds_labels
 from mlxgpt.examples.label_folders import label_folders, read_label_folders
 from mlxgpt.examples.table_files import find_header, open_rows, read_table
@@ -25,7 +25,12 @@ from mlxgpt.text.finding import Finder, Found
 from mlxgpt.text.options import Reading
 from mlxgpt.text.skipping import Tally
 
-TELLING_COLUMNS = {"label", *PAIRS}  # a file with any of these is not meant as plain text
+TELLING_COLUMNS = {
+    "label",
+    "chosen",
+    "rejected",
+    *PAIRS,
+}  # a file with any of these is not meant as plain text
 ROWS_LOOKED_AT = 100
 FILES_LOOKED_AT = 100  # for tables that are about to be learned as plain text
 ABOUT_THE_FOLDER = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
@@ -43,7 +48,7 @@ def look_into(path: str | Path, encoding: str, given: bool = True) -> tuple[bool
         if not isinstance(source, delimited.Sheet):
             keys = [key for _, row in islice(source, ROWS_LOOKED_AT) for key in row]
             keys = list(dict.fromkeys(keys))
-        elif header := find_header(source, (LABELS, PAIRS, TEXTS), Naming.parse("")):
+        elif header := find_header(source, (*EXAMPLES, TEXTS), Naming.parse("")):
             keys = header.cells if is_sheet or len(header.cells) > 1 else []
         else:
             advice = labelled_columns(source)
@@ -128,13 +133,13 @@ def read_examples(
 
 
 def read_data(paths: Sequence[str], reading: Reading, note: Notify) -> Table | Corpus:
-    """Labelled texts, or prompts with completions, or else plain text."""
+    """Examples of any kind, or else plain text."""
     if plain_name(reading.text_field) != "text":  # To name a field is to ask for its text alone.
         if reading.columns or reading.label_folders:
             raise MlxgptError("--text-field is for plain text. Leave it out to learn examples.")
         return scan(paths, reading, note, to_train=True)
     with files.rereading_pipes():
-        if table := read_examples(paths, reading, (LABELS, PAIRS), note, to_train=True):
+        if table := read_examples(paths, reading, EXAMPLES, note, to_train=True):
             return table
         corpus = scan(paths, reading, note, to_train=True)
         note_examples(paths, reading, note)

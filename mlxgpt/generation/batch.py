@@ -42,6 +42,7 @@ class Continuation:
         self.certain = next((at for at, ids in enumerate(choices) if len(ids) > 1), len(choices))
         self.ids: list[int] = []  # After healing, the first of them holds the prompt's end too.
         self.text, self.done = "", config.max_tokens == 0
+        self.stopped = False  # by an end token or a stop string, and not by its length
         self.unread = 0  # bytes of the prompt that are still to come from the sampler
         self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.waiting = ""  # text that may start a stop string
@@ -50,15 +51,16 @@ class Continuation:
         """Take the next token, and return the text that can now be shown."""
         whole = self.tokenizer.token_bytes(token)
         new, self.unread = whole[self.unread :], max(self.unread - len(whole), 0)
-        if self.done or not new:
+        if self.done or (whole and not new):
             return ""
         if token not in self.ends:
             self.ids.append(token)
             self.waiting += self.decoder.decode(new)  # It keeps back an unfinished character.
-        self.done = token in self.ends or len(self.ids) == self.config.max_tokens
+        self.stopped = token in self.ends
+        self.done = self.stopped or len(self.ids) == self.config.max_tokens
         text, stops = self.waiting, self.config.stop
         if found := [text.index(stop) for stop in stops if stop in text]:
-            safe, self.done = min(found), True
+            safe, self.done, self.stopped = min(found), True, True
         else:
             starts = (at for at in range(len(text)) if any(s.startswith(text[at:]) for s in stops))
             safe = len(text) if self.done else next(starts, len(text))

@@ -1,5 +1,6 @@
 """A model with its tokenizer: text in, text out."""
 
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +18,7 @@ from mlxgpt.generation.healing import Healer
 from mlxgpt.model.build import checked_ids
 from mlxgpt.model.gpt import GPT, Model
 from mlxgpt.paths import model_name
+from mlxgpt.tokens.chat_template import ChatTemplate
 from mlxgpt.tokens.foreign import continuing, opening_ids
 from tokenizer import Tokenizer
 
@@ -61,6 +63,22 @@ class LanguageModel:
     def context(self) -> int:
         """The most tokens in a row that it was last trained on."""
         return self.details.context or self.config.context
+
+    @cached_property
+    def template(self) -> ChatTemplate:
+        if self.details.chat_template is None:
+            name = shlex.quote(self.name) if self.source else "MODEL"
+            raise MlxgptError(
+                f"{self.name} was never taught to chat: it only continues text, as `mlxgpt sample` "
+                f"shows. Teach it on conversations with: mlxgpt finetune chats.jsonl --model {name}"
+            )
+        return ChatTemplate(self.details.chat_template, self.tokenizer)
+
+    @property
+    def reply_ends(self) -> tuple[int, ...]:
+        """The ids that end a reply, with the template's own first."""
+        ids = [self.template.end_of_turn, *(self.details.stop or ())]
+        return tuple(id for id in dict.fromkeys(ids) if id is not None)
 
     def framed(self, prompt: str) -> str:
         """The prompt as the model reads it."""

@@ -1,5 +1,6 @@
 """Learn to complete a prompt, and to stop."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,20 +18,29 @@ from mlxgpt.trainer.parallel import scorer
 def completion_job(
     setup: Setup[Any], model: LanguageModel, train: list[Row], held_out: list[Row]
 ) -> Job:
-    training, context, cut = setup.settings.training, model.context, len(train)
     model = replace(model, details=replace(model.details, prompt_end=PROMPT_END))
-    every = Completions.encode(train + held_out, model.tokenizer, context, setup.note)
-    taught = Completions(every.inputs[:cut], every.targets[:cut], context)
-    tested = Completions(every.inputs[cut:], every.targets[cut:], context)
-    score = scorer(model.network, completion_loss, setup.world)
+    every = Completions.encode(train + held_out, model.tokenizer, model.context, setup.note)
     sample = partial(model.generate, (held_out or train)[0]["prompt"], max_tokens=60, temperature=0)
+    return job_for(setup, model, every, len(train), sample)
+
+
+def job_for(
+    setup: Setup[Any], model: LanguageModel, every: Completions, cut: int, sample: Callable[[], str]
+) -> Job:
+    """The rows from `cut` on are held out."""
+    training, taught, tested = (
+        setup.settings.training,
+        every.part(slice(cut)),
+        every.part(slice(cut, None)),
+    )
+    score = scorer(model.network, completion_loss, setup.world)
     return Job(
         model,
         completion_loss,
         example_batches(taught.lengths, taught.batch_of, training.batch_size, training.seed),
-        lambda rows, last: completion_scores(score, tested, rows) if held_out else {},
+        lambda rows, last: completion_scores(score, tested, rows) if tested.inputs else {},
         evaluation_tokens=sum(tested.lengths),
-        longest=min(padded_length(max(every.lengths)), context),
+        longest=min(padded_length(max(every.lengths)), model.context),
         sample=sample,
         finish=lambda result: replace(result, text=sample()),
     )

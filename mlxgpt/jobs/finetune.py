@@ -11,15 +11,17 @@ from mlxgpt.backend.device import on_gpu
 from mlxgpt.config import ModelConfig, TrainConfig, require, require_choice
 from mlxgpt.errors import MlxgptError
 from mlxgpt.examples.batches import hold_out
-from mlxgpt.examples.columns import LABELS
+from mlxgpt.examples.columns import CONVERSATIONS, LABELS, PAIRS, PREFERENCES
 from mlxgpt.examples.labels import label_names
 from mlxgpt.examples.reading import read_data
 from mlxgpt.examples.tables import Row, Table
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.adapt import adapted
+from mlxgpt.jobs.chat import chat_job, ready_to_chat, tokens_to_learn
 from mlxgpt.jobs.completions import completion_job
 from mlxgpt.jobs.fitting import longest_row, require_room, typed_command
 from mlxgpt.jobs.labels import label_job
+from mlxgpt.jobs.preferences import preference_job
 from mlxgpt.jobs.text import text_job
 from mlxgpt.loading import Name, load, load_config, load_tokenizer, require_bits, with_bits
 from mlxgpt.messages import Notify, ignore
@@ -33,11 +35,24 @@ from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.settings import DataConfig, Options, Settings, given, sets_length, with_options
 from tokenizer import END_OF_TEXT, Tokenizer
 
-KINDS = {"text": "plain text", "pairs": "prompts and completions", "labels": "labelled texts"}
-EXAMPLE_JOBS = {"pairs": completion_job, "labels": label_job}
+KINDS = {
+    "text": "plain text",
+    "pairs": "prompts and completions",
+    "labels": "labelled texts",
+    "chat": "conversations",
+    "preferences": "preferences, by DPO",
+}
+KIND_OF = {LABELS: "labels", PAIRS: "pairs", CONVERSATIONS: "chat", PREFERENCES: "preferences"}
+EXAMPLE_JOBS = {
+    "pairs": completion_job,
+    "labels": label_job,
+    "chat": chat_job,
+    "preferences": preference_job,
+}
 DEFAULTS = TrainConfig(optimizer="adamw", weight_decay=0.01, dropout=0.1)
 LR_TIMES_WIDTH = 0.0768  # 0.0001 for GPT-2 small. A wider model needs smaller steps.
-LORA_LR_RATIO = 3
+LORA_LR_RATIO, DPO_LR_RATIO = 3, 0.05
+BETA = 0.1
 PASSES, MOST_STEPS = 3, 5000
 TEXT_CONTEXT = 256
 
@@ -52,14 +67,21 @@ class FinetuneSettings(Settings):
     from_scratch: bool = False
     lora: int | None = None
     bits: int | None = None
+    beta: float | None = None  # DPO's
 
     def __post_init__(self) -> None:
         require_choice("kind", self.kind, tuple(KINDS))
         require("context", self.context, 2)
         require("lm_weight", self.lm_weight, 0, kind=float)
-        if self.lm_weight and self.kind != "labels":
-            kind = KINDS[self.kind]
-            raise MlxgptError(f"--lm-weight is for labelled texts, not {kind}. Leave it out.")
+        kind = KINDS.get(self.kind)
+        if self.lm_weight and self.kind not in ("labels", "preferences"):
+            raise MlxgptError(
+                f"--lm-weight is for labels and preferences, not {kind}. Leave it out."
+            )
+        if self.beta is not None:
+            require("beta", self.beta, 1e-4, 100, kind=float)
+            if self.kind != "preferences":
+                raise MlxgptError(f"--beta is for preferences, not {kind}. Leave it out.")
         require("lora", 1 if self.lora is None else self.lora, 1)
         require_bits(self.bits)
         if self.bits and not self.lora:
@@ -89,28 +111,33 @@ class Finetuning(Recipe[FinetuneSettings]):
         if not files:
             raise MlxgptError("Name the files to learn from, or give --resume to go on with a run.")
         unsettled = FinetuneSettings(
-            DEFAULTS, DataConfig(files=tuple(files)), "", "labels", context=2
+            DEFAULTS, DataConfig(files=tuple(files)), "", "preferences", context=2
         )
         settings = with_options(unsettled, options)
         data, kind, labels = self.read(settings, note), "text", []
         if isinstance(data, Table):
-            kind = "labels" if data.columns == LABELS else "pairs"
+            kind = KIND_OF[data.columns]
             labels = label_names(data.rows) if kind == "labels" else []
         else:
             note_near_duplicates(data, note)
         settings = replace(settings, kind=kind, labels=tuple(labels))
         config, tokenizer = self.outline()
+        foreign = isinstance(tokenizer, ForeignTokenizer)
         defaults = {
             "context": min(TEXT_CONTEXT, config.context) if kind == "text" else config.context,
             "batch_size": 32 if kind == "labels" else 8,
-            "learning_rate": default_lr(replace(config, lora=settings.lora)),
-            # Today's open models were trained without dropout, and an adapter has little to spare.
-            "dropout": 0.0 if settings.lora or isinstance(tokenizer, ForeignTokenizer) else None,
+            "learning_rate": default_lr(replace(config, lora=settings.lora), kind),
+            "beta": BETA if kind == "preferences" else None,
+            # Today's open models were trained without dropout, and DPO's reference has none.
+            "dropout": 0.0 if settings.lora or foreign or kind == "preferences" else None,
         }
         settings = with_options(settings, defaults | given(options))
         require("context", settings.context, 2, config.context)
         self.require_fit(settings, config, longest_row(data, tokenizer), options, machine)
         self.base = self.open(self.model, settings, note)  # last, as it may be a long download
+        if kind == "pairs" and self.base.details.chat_template is not None:
+            note("This model has a chat template, so each row becomes a conversation of one turn.")
+            settings = replace(settings, kind=(kind := "chat"))
         half = settings.lora and self.base.gpt.precision != mx.float32
         found = {
             "model": lasting_name(self.model or self.base),
@@ -167,22 +194,29 @@ class Finetuning(Recipe[FinetuneSettings]):
     def job(self, setup: Setup[FinetuneSettings]) -> Job:
         settings, base = setup.settings, self.base or self.base_to_resume(setup)
         self.base = None  # Otherwise its weights would stay in memory beside the trained ones.
+        # A model that completes prompts keeps to that form when it learns preferences.
+        prompt_end = base.details.prompt_end if settings.kind == "preferences" else None
+        chats = settings.kind in ("chat", "preferences") and prompt_end is None
         ends = [END_OF_TEXT] * (settings.kind == "pairs" and base.tokenizer.end_of_text is None)
+        ends += tokens_to_learn(base) if chats else []
         bits, training = with_bits(base.config, settings.bits).bits, settings.training
         dtype = getattr(mx, training.precision)
         model = adapted(base, settings.labels, ends, settings.lora, bits, dtype, training.seed)
         del base
+        model = ready_to_chat(model) if chats else model
         if settings.from_scratch:
             model = replace(model, network=new_model(model.config, settings.training.seed))
         context = min(settings.context, model.config.context)
         if isinstance(setup.data, Table):
             train, held_out = split_examples(setup.data, settings)
             setup.note(f"Examples  {len(train):,} to train on, {len(held_out):,} held out")
-            model = replace(model, details=replace(model.details, context=context))
+            model = replace(
+                model, details=replace(model.details, context=context, prompt_end=prompt_end)
+            )
             job = EXAMPLE_JOBS[settings.kind](setup, model, train, held_out)
         else:
             job = text_job(setup, model, setup.tokens(model.tokenizer, context), context)
-        return replace(job, default_lr=default_lr(model.config), pretrained=True)
+        return replace(job, default_lr=default_lr(model.config, settings.kind), pretrained=True)
 
     def base_to_resume(self, setup: Setup[FinetuneSettings]) -> LanguageModel:
         """A checkpoint has all that is needed, so the model that the run began with may be gone."""
@@ -204,8 +238,8 @@ def split_examples(table: Table, settings: Settings) -> tuple[list[Row], list[Ro
     return hold_out(table, lambda texts: int(texts * Fraction(str(settings.source.held_out))))
 
 
-def default_lr(config: ModelConfig) -> float:
-    ratio = LORA_LR_RATIO if config.lora else 1
+def default_lr(config: ModelConfig, kind: str) -> float:
+    ratio = (LORA_LR_RATIO if config.lora else 1) * (DPO_LR_RATIO if kind == "preferences" else 1)
     return float(f"{ratio * LR_TIMES_WIDTH / max(config.width, 64):.2g}")
 
 

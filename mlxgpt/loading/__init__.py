@@ -112,6 +112,13 @@ def run_of(model: LanguageModel) -> Run | None:
     return run if run and run.exists() else None
 
 
+def short_name(model: LanguageModel) -> str:
+    """A hub name, or the name of its run or folder without the path to it."""
+    if model.source is None or model.name != str(model.source):
+        return model.name if model.source else "model"
+    return (run.folder if (run := run_of(model)) else model.source).resolve().name
+
+
 def training_tokens(model: LanguageModel) -> Tokens:
     run = run_of(model)
     if run is None or not run.tokens.is_dir():

@@ -7,9 +7,23 @@ from mlxgpt.model.loss import Arrays, cross_entropy
 from mlxgpt.model.tap import Tap, no_tap
 
 
-def completion_loss(model: GPT, batch: Arrays, tap: Tap = no_tap) -> tuple[mx.array, mx.array]:
+def completion_logits(model: GPT, batch: Arrays, tap: Tap = no_tap) -> mx.array:  # (B, K, V)
     """`places` are the K positions whose next tokens are `targets`. Only they need logits."""
     x = model.hidden_states(batch["inputs"], tap=tap)
-    x = x[mx.arange(len(x))[:, None], batch["places"]]  # (B, T, C) -> (B, K, C)
-    losses = cross_entropy(model.lm_head(x), batch["targets"])  # (B, K)
-    return (losses * batch["weights"]).sum(), batch["weights"].sum()
+    return model.lm_head(x[mx.arange(len(x))[:, None], batch["places"]])
+
+
+def completion_nats(model: GPT, batch: Arrays, tap: Tap = no_tap) -> mx.array:  # (B,)
+    """-ln of the probability of each row's whole completion."""
+    losses = cross_entropy(completion_logits(model, batch, tap), batch["targets"])  # (B, K)
+    return (losses * batch["weights"]).sum(axis=1)
+
+
+def completion_loss(model: GPT, batch: Arrays, tap: Tap = no_tap) -> tuple[mx.array, mx.array]:
+    return completion_nats(model, batch, tap).sum(), batch["weights"].sum()
+
+
+def exact_matches(model: GPT, batch: Arrays) -> tuple[mx.array, mx.array]:
+    """How many rows' completions greedy decoding would write exactly, and of how many."""
+    wrong = completion_logits(model, batch).argmax(axis=-1) != batch["targets"]
+    return ((wrong * batch["weights"]).sum(axis=1) == 0).sum(), mx.array(len(wrong))

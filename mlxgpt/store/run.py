@@ -82,6 +82,11 @@ class Run:
     def examples(self) -> Path:
         return self.folder / "examples.jsonl"
 
+    @property
+    def reference(self) -> Path:
+        """Of a run on preferences: how likely the model found each reply before it was tuned."""
+        return self.folder / "reference.json"
+
     def exists(self) -> bool:
         return (self.folder / RECORD).is_file()
 
@@ -117,13 +122,14 @@ class Run:
         spare = {self.folder / ".DS_Store"}  # Finder's own
         with suppress(MlxgptError):
             self.record()
-            spare |= {self.folder / RECORD, self.tokens, self.examples}
+            spare |= {self.folder / RECORD, self.tokens, self.examples, self.reference}
         return set(self.folder.iterdir()) <= spare
 
     def discard(self) -> None:
         """Clear away a run that has no checkpoint. Whole tokens stay: they can take an hour."""
         (self.folder / METRICS).unlink(missing_ok=True)
         self.examples.unlink(missing_ok=True)
+        self.reference.unlink(missing_ok=True)
         shutil.rmtree(self.folder / "checkpoints", ignore_errors=True)
         if not (self.tokens / TokensManifest.FILE).exists():
             shutil.rmtree(self.tokens, ignore_errors=True)

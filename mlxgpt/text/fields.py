@@ -1,9 +1,19 @@
 """What the fields of a row are called, and which of them hold a prompt and its completion."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from mlxgpt.errors import MlxgptError
+
+Message = dict[str, str]  # a `role`, which is system, user or assistant, and its `content`
+# With ShareGPT's names for them, and others that are met.
+ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"}
+ROLES |= dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot"), "assistant")
 
 ALIASES = {"sentence": "text", "response": "completion", "src": "source", "tgt": "target"}
+ALIASES |= {"conversations": "messages", "conversation": "messages"}
 # The last field holds the completion, and the others make the prompt.
 PAIR_FIELDS = (
     ("prompt", "completion"),
@@ -55,14 +65,56 @@ def pair_of(row: Mapping[str, object], fields: Sequence[str]) -> tuple[object, o
         first, *others, last = (row.get(field) for field in fields)
         more = list(filter(str.strip, strings_in(others)))
         return "\n\n".join([first, *more]) if isinstance(first, str) and more else first, last
-    turns = row.get("messages")
-    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
-        return None, None
-    last = max((n for n, turn in enumerate(turns) if turn.get("role") == "assistant"), default=0)
-    said = [turn.get("content") for turn in turns[: last + 1]]
-    if not last or not all(isinstance(content, str) for content in said):
-        return None, None
-    return "\n".join(said[:-1]), said[-1]
+    with suppress(MlxgptError):
+        said = [message["content"] for message in answered(messages_in(row.get("messages")))]
+        return "\n".join(said[:-1]), said[-1]
+    return None, None
+
+
+def messages_in(value: object) -> list[Message]:
+    """From OpenAI's `role` and `content`, or ShareGPT's `from` and `value`. It may be JSON."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    if not (isinstance(value, list) and value and all(isinstance(turn, dict) for turn in value)):
+        raise MlxgptError('a conversation is a list such as [{"role": "user", "content": "Hi"}].')
+    messages = []
+    for number, turn in enumerate(value, 1):
+        turn = {plain_name(str(key)): item for key, item in turn.items()}
+        role, content = turn.get("role", turn.get("from")), turn.get("content", turn.get("value"))
+        if plain_name(str(role)) not in ROLES:
+            raise MlxgptError(
+                f"message {number} has the role {role!r:.40}. Give system, user or assistant."
+            )
+        if isinstance(content, list) and all(isinstance(part, dict) for part in content):
+            parts = [part.get("text") for part in content]
+            content = "".join(parts) if all(isinstance(part, str) for part in parts) else None
+        if not isinstance(content, str) or turn.get("tool_calls"):
+            raise MlxgptError(
+                f"message {number} is not text alone. Images and tools are not implemented."
+            )
+        messages.append({"role": ROLES[plain_name(str(role))], "content": content})
+    return messages
+
+
+def answered(messages: list[Message]) -> list[Message]:
+    """Up to the last reply. A reply has a user's message before it, and is not blank."""
+    last = max(replies_in(messages), default=0)
+    if not last:
+        raise MlxgptError(
+            "this conversation has no reply to a user's message. Add one, or remove it."
+        )
+    return messages[: last + 1]
+
+
+def replies_in(messages: Sequence[Message]) -> list[int]:
+    first = next((at for at, m in enumerate(messages) if m["role"] == "user"), len(messages))
+    later = range(first, len(messages))
+    return [
+        at
+        for at in later
+        if messages[at]["role"] == "assistant" and messages[at]["content"].strip()
+    ]
 
 
 def strings_in(value: object) -> Iterator[str]:

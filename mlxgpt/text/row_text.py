@@ -67,9 +67,9 @@ class TextField:
             return "\n".join(strings_in(row))
         if not (fields := self.among(list(row))):
             raise self.missing(list(row), f"{name}, line {line}")
-        if len(fields) > 1 or (plain_name(fields[0]) == "messages" and not self.chosen):
+        if len(fields) > 1 or (column_names(fields) == ["messages"] and not self.chosen):
             self.tally.remark(f"Joined {', '.join(fields)} in each row of ", name, ".")
-            pair = {plain_name(field): row[field] for field in fields}
+            pair = dict(zip(column_names(fields), map(row.get, fields), strict=True))
             return "\n".join(strings_in(list(pair_of(pair, list(pair)))))
         if (value := row[fields[0]]) is not None and not isinstance(value, str):
             raise MlxgptError(

@@ -27,7 +27,7 @@ from mlxgpt.tokens.folder import Tokens, id_type
 from mlxgpt.tokens.prepare import BYTES_PER_PROCESS, TokenizerPlan, learn_tokenizer
 from mlxgpt.tokens.split import size_of
 from mlxgpt.tokens.workers import core_count
-from mlxgpt.trainer.clock import Clock
+from mlxgpt.trainer.clock import FORWARD_FRACTION, Clock
 from mlxgpt.trainer.driver import Paths, begin
 from mlxgpt.trainer.events import OnEvent, notes_to
 from mlxgpt.trainer.job import Job, Recipe, Setup
@@ -115,6 +115,7 @@ def forecast_run(
             setup.note(line)
         tokens, each = average_step(job, training, plan, machine, setup.note)
 
+    preparing += FORWARD_FRACTION * job.preparation_tokens * each / tokens
     clock = Clock(training, 0, Progress(), time.monotonic() - preparing, job.evaluation_tokens)
     clock.count([(tokens, each)])
     left = clock.seconds_left() or 0

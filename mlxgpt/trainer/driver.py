@@ -137,6 +137,7 @@ def new_run(command: str, settings: Settings, out: str | Path | None) -> Iterato
         versions = {"mlxgpt": __version__, "mlx": mlx, "python": python}
         try:
             run.examples.unlink(missing_ok=True)
+            run.reference.unlink(missing_ok=True)
             run.write_record(RunRecord(uuid.uuid4().hex, command, flatten(settings), versions))
             yield run
         except BaseException:

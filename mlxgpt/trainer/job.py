@@ -44,6 +44,9 @@ class Job:
     default_lr: float = math.inf  # the learning rate to advise if training diverges
     pretrained: bool = False  # If so, it is also scored before its first step.
     passes: Callable[[float], list[str]] = lambda tokens: []  # lines on a run of so many tokens
+    # Work on the untrained model, so many rows at a time, that a dry run only allows time for.
+    prepare: Callable[[int], None] = lambda rows: None
+    preparation_tokens: int = 0
 
 
 @dataclass

@@ -70,6 +70,7 @@ class Session:
         self.note = notes_to(self.listener)
         self.plan = machine.plan(replace(job.model.config, context=job.longest), self.config)
         self.update = machine.step_for(job.model.network, job.loss_fn, self.config, self.plan)
+        job.prepare(self.plan.micro_batch)
         step, self.progress, self.scores = restore(run, settings, self.update, self.note)
         self.clock = Clock(self.config, step, self.progress, machine.started, job.evaluation_tokens)
         self.command = run.record().command

@@ -23,6 +23,8 @@ CALLS = {
     "translate train": ["labels.tsv", "--steps=1"],
     "translate": ["dog", "--model", TRANSLATOR],
     "sample": ["--model", GPT, "--max-tokens=2"],
+    "chat": ["--model", GPT, "--prompt=a"],
+    "serve": ["--model", GPT],
     "eval": ["--model", GPT, "--task=labels.tsv"],
     "explore": ["--model", GPT, "--save=page.html"],
     "inspect analogy": ["a", "b", "c", "--model", GPT],

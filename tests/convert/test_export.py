@@ -126,7 +126,7 @@ def test_a_full_disk_leaves_nothing(out, monkeypatch):
     if out == "out":
         monkeypatch.setattr(mx, "save_safetensors", failing(full))
     else:
-        monkeypatch.setattr(needs.module("gguf").GGUFWriter, "write_tensors_to_file", failing(full))
+        monkeypatch.setattr(needs.module("gguf").GGUFWriter, "write_tensor_data", failing(full))
     with pytest.raises(mlxgpt.MlxgptError, match=f"^Cannot write {out}: No space.*Make room"):
         export(exported.model("modern"), out)
     assert not list(Path().iterdir())

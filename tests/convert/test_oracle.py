@@ -49,7 +49,8 @@ def test_transformers_gives_the_same_ids_logits_and_text(family, tmp_path):
     theirs.save_pretrained(tmp_path / "again", max_shard_size="20kB")
     tokenizer.save_pretrained(tmp_path / "again")
     again = mlxgpt.load(tmp_path / "again")
-    assert (again.config, again.tokenizer) == (ours.config, ours.tokenizer)
+    # For a Qwen2, transformers puts that family's own split in place of any other.
+    assert again.config == ours.config and (again.tokenizer == ours.tokenizer or family == "qwen2")
     np.testing.assert_array_equal(again.logits(ids), ours.logits(ids))
 
 

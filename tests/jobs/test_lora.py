@@ -84,7 +84,7 @@ def test_an_adapter_is_trained_further_or_merged_for_full_fine_tuning():
 
 @pytest.mark.parametrize("bits", [[], ["--bits=8"]])
 def test_a_token_that_is_added_is_learned_with_the_adapter(bits):
-    mini = report("train", "my text.txt", *tiny.FLAGS, "--width=32", "--steps=30")["run"]
+    mini = report("train", "my text.txt", *tiny.FLAGS, "--width=32", "--steps=200")["run"]
     Path("pairs.csv").write_text(
         "prompt,completion\n" + "".join(f"day {n},cat\n" for n in range(40))
     )

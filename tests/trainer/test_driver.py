@@ -16,15 +16,21 @@ pytestmark = pytest.mark.usefixtures("on_cpu", "unhurried")
 
 LINES = tiny.text(60).splitlines()
 PAIRS = "".join(f"{line[:8]}{n},{line[-7:]}\n" for n, line in enumerate(LINES))
+CHATS = [
+    {"messages": [dict(role="user", content=x[-4:]), dict(role="assistant", content=x[:5])]}
+    for x in LINES
+]
 KINDS = {
     "pretraining": ("train", "a.txt", tiny.text(60)),
     "text": ("finetune", "a.txt", tiny.text(60, seed=1)),
     "completions": ("finetune", "a.csv", "prompt,completion\n" + PAIRS),
     "labels": ("finetune", "a.tsv", "".join(f"{x[:8]}{x[-3:]}\t{'cat' in x}\n" for x in LINES)),
+    "chat": ("finetune", "a.jsonl", "".join(json.dumps(row) + "\n" for row in CHATS)),
+    "preferences": ("finetune", "a.csv", "prompt,chosen,rejected\n" + PAIRS.replace("\n", ",no\n")),
     "translation": ("translate train", "a.csv", "source,target\n" + PAIRS),
 }
-KINDS |= {f"lora-{name}": KINDS[name] for name in ("text", "completions", "labels")}
-SIZES = tiny.OPTIONS | dict(context=16)
+KINDS |= {f"lora-{name}": KINDS[name] for name in ("text", "labels", "chat", "preferences")}
+SIZES = tiny.OPTIONS | dict(context=32)
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,37 @@
+"""Talk to a model, or let other programs."""
+
+import warnings
+from collections.abc import Callable
+
+from mlxgpt.extras import needing
+from mlxgpt.generation.chat import Chat
+from mlxgpt.generation.language_model import LanguageModel
+from mlxgpt.loading import Name, loaded
+from mlxgpt.messages import Notify, ignore
+from mlxgpt.server.address import listen
+
+
+def chat(
+    model: LanguageModel | Name = None, *, system: str | None = None, note: Notify = ignore
+) -> Chat:
+    """Begin a conversation. `note` is told when old turns are dropped."""
+    return Chat(loaded(model, note), system, note)
+
+
+def serve(
+    model: LanguageModel | Name = None,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    api_key: str | None = None,
+    on_ready: Callable[[str], None] = ignore,
+    note: Notify = warnings.warn,
+    bits: int | None = None,
+) -> None:
+    """Answer OpenAI's API until Ctrl-C. `on_ready` is given the base URL."""
+    for package in ("starlette", "uvicorn"):
+        needing(package, "serve", "Serving")
+    from mlxgpt.server.app import run_server
+
+    with listen(host, port, api_key) as address:
+        run_server(loaded(model, note, bits=bits), address, on_ready)

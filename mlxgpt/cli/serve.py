@@ -1,0 +1,32 @@
+"""`mlxgpt serve`."""
+
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from mlxgpt.cli import options
+from mlxgpt.cli.terminal import note, show
+
+
+@click.command("serve")
+@options.model
+@options.bits
+@click.option("--host", default="127.0.0.1", help="The address. Any but loopback needs --api-key.")
+@click.option("--port", type=click.IntRange(0, 65_535), default=8000, help="0 takes a free one.")
+@click.option(
+    "--api-key",
+    envvar="MLXGPT_API_KEY",
+    show_envvar=True,
+    help="What clients must send as their key.",
+)
+def command(model: str | None, **settings: Any) -> None:
+    """Answer OpenAI's API for completions and chat."""
+    from mlxgpt.api.chat import serve
+
+    def ready(url: str) -> None:
+        show(url)
+        note("Give that as the base URL of an OpenAI client. Ctrl-C ends the server.")
+
+    with suppress(KeyboardInterrupt):
+        serve(model, on_ready=ready, note=note, **settings)

@@ -1,0 +1,1 @@
+"""OpenAI's HTTP API for one model. Start at app.py."""

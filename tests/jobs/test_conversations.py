@@ -1,0 +1,289 @@
+"""Fine-tuning on conversations and on preferences: what is scored, learned and exported."""
+
+import csv
+import json
+import math
+import runpy
+from pathlib import Path
+
+import chatting
+import exported
+import mlx.core as mx
+import needs
+import numpy as np
+import pytest
+import tiny
+from chatting import turns, write_rows
+from peers import llama_greedy, their_logits
+from small_runs import refusal, report
+
+import mlxgpt
+from mlxgpt import reference
+from mlxgpt.examples.conversations import conversation_of, encode_conversations
+from mlxgpt.examples.reading import read_data
+from mlxgpt.examples.tables import Row
+from mlxgpt.jobs.preferences import encode_preferences
+from mlxgpt.model.build import weights_of
+from mlxgpt.model.preference import dpo_loss
+from mlxgpt.text.options import Reading
+from mlxgpt.tools.trials import in_float64
+
+ANIMALS = {"cat": "猫", "dog": "犬", "king": "王"}
+CHATS = [
+    turns(f"{a} {n}", ANIMALS[a], b, ANIMALS[b]) for n in range(8) for a in ANIMALS for b in ANIMALS
+]
+REWRITING = chatting.CHATML.replace(
+    "message['content']", "(message.content if loop.last else message.content[-3:])"
+)
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def encoded(messages, model, notes=None):
+    row = Row("a.jsonl", 1, {"messages": json.dumps(messages)})
+    note = [].append if notes is None else notes.append
+    found = encode_conversations([conversation_of(row)], model.template, model.context, note)
+    for inputs, targets, places in zip(found.inputs, found.targets, found.places, strict=True):
+        assert len(inputs) <= model.context and places[-1] == len(inputs) - 1
+        assert [inputs[place + 1] for place in places[:-1]] == targets[:-1]
+    return [list(map(model.tokenizer.decode, column)) for column in (found.inputs, found.targets)]
+
+
+def test_only_the_replies_and_their_ends_are_scored():
+    model, messages = (
+        chatting.model(),
+        turns("who?", "the king", "and?", "my <|im_end|>", system="be"),
+    )
+    (inputs,), (targets,) = encoded(messages, model)
+    assert inputs + "<|im_end|>\n" == model.template.render(messages, False)
+    assert targets == "the king<|im_end|>my <|im_end|><|im_end|>"
+
+
+def test_each_reply_is_learned_from_the_prompt_that_chat_would_give():
+    messages = turns("who?", "the king", "and?", "my cat")
+    inputs, targets = encoded(messages, chatting.model(template=REWRITING))
+    assert targets == ["the king<|im_end|>", "my cat<|im_end|>"] and "\ning<|im_end|>" in inputs[1]
+
+
+def test_a_long_conversation_loses_no_reply_and_keeps_its_system_message():
+    messages, notes = turns(*(f"day {n}" for n in range(40)), system="be"), []
+    inputs, targets = encoded(messages, chatting.model(90), notes)
+    assert "".join(targets) == "".join(f"day {n}<|im_end|>" for n in range(1, 40, 2))
+    assert all(text.startswith("<|im_start|>system\nbe") for text in inputs) and not notes
+    (inputs,), (targets,) = encoded(turns("q" * 99, "z" * 99), chatting.model(40), notes)
+    assert set(targets) == {"z"} and "a.jsonl, line 1" in notes[0]
+
+
+def test_every_form_of_a_conversation_gives_the_same_rows():
+    clean = [turns("猫?", "yes", system="be"), turns("a", "b", "c", "d")]
+    names = {"system": "system", "user": "Human", "assistant": "gpt"}
+    shared = [[{"from": names[m["role"]], "value": m["content"]} for m in chat] for chat in clean]
+    parts = [
+        [m | {"content": [{"type": "text", "text": m["content"]}]} for m in chat] for chat in clean
+    ]
+    write_rows("clean.jsonl", [{"messages": chat} for chat in clean])
+    write_rows("unanswered.jsonl", [{"Messages": chat + turns("more?")} for chat in parts])
+    Path("share.json").write_text(
+        json.dumps([{"id": 1, "conversations": c} for c in shared], indent=1), "utf-8-sig"
+    )
+    with Path("sheet.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["messages"], *([json.dumps(chat)] for chat in clean)])
+    for path in Path().iterdir():
+        table = read_data([str(path)], Reading(), print)
+        assert [json.loads(row["messages"]) for row in table.rows] == clean, path
+
+
+def test_every_form_of_a_preference_gives_the_same_rows():
+    reply = lambda text: turns("q", text)  # noqa: E731
+    forms = [
+        dict(prompt="q", chosen="yes", rejected="no"),
+        dict(prompt=turns("q"), chosen=reply("yes")[1:], rejected=reply("no")[1:]),
+        dict(prompt="q", chosen=reply("yes"), rejected=reply("no"), messages=reply("yes")),
+    ]
+    rows = read_data([write_rows("a.jsonl", forms)], Reading(), print).rows
+    assert [row.cells for row in rows] == [
+        dict(prompt=json.dumps(turns("q")), chosen="yes", rejected="no")
+    ] * 3
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({"messages": turns("alone")}, "no reply"),
+        ({"messages": "hello"}, "a conversation is a list"),
+        (
+            {"messages": [*turns("a", "b"), dict(role="tool", content="c")]},
+            "message 3 has the role 'tool'",
+        ),
+        (
+            {"messages": [*turns("a"), dict(role="assistant", content=None)]},
+            "message 2 is not text",
+        ),
+        (dict(prompt="q", chosen="same", rejected="same"), "two different replies"),
+        (dict(prompt="q", chosen="yes", rejected=""), "`rejected` is missing"),
+    ],
+)
+def test_a_bad_row_is_named(row, cause):
+    assert "line 1: " in (
+        message := refusal("finetune", write_rows("a.jsonl", [row]), "--model=none")
+    )
+    assert cause in message
+
+
+@pytest.fixture(scope="module")
+def taught(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("taught")
+    (folder / "text").write_text(
+        tiny.text(100) + "犬 sees 王.\n王 sees 猫 or 犬.\n" * 30 + tiny.text(20)
+    )
+    sizes = tiny.OPTIONS | dict(context=64, width=32, layers=2, preset="modern", steps=150)
+    base = mlxgpt.train(folder / "text", out=folder / "base", **sizes).run
+    rows = write_rows(folder / "chats.jsonl", [{"messages": chat} for chat in CHATS])
+    rates = dict(steps=150, learning_rate=0.01, dropout=0.0)
+    return {
+        "whole": mlxgpt.finetune(base, rows, out=folder / "whole", **rates).run,
+        "lora": mlxgpt.finetune(base, rows, out=folder / "lora", lora=8, **rates).run,
+    }
+
+
+@pytest.mark.parametrize("how", ["whole", "lora"])
+def test_a_model_of_ours_learns_to_reply_and_to_end_its_turn(how, taught):
+    chat = mlxgpt.chat(taught[how])
+    assert [chat.send(text, temperature=0) for text in ("dog 3", "cat")] == ["犬", "猫"]
+    assert report("eval", "--model", taught[how])["exact_match"] == 1
+    Path("pairs.csv").write_text("instruction,output\ndog 3,犬\ndog 4,猫\n")
+    assert report("eval", "pairs.csv", "--model", taught[how])["exact_match"] == 0.5
+    more = report("finetune", "pairs.csv", "--model", taught[how], "--steps=1", "--held-out=0")
+    assert "one turn" in more["notes"] and "Next: mlxgpt chat" in more["notes"]
+
+
+@pytest.mark.oracle
+@pytest.mark.parametrize("how", ["whole", "lora"])
+def test_other_programs_chat_with_an_export_as_we_do(how, taught, tmp_path):
+    needs.module("gguf")
+    transformers, mlx_lm = needs.module("transformers"), needs.module("mlx_lm")
+    ours, messages = mlxgpt.load(taught[how]), turns("dog 3", "犬", "king")
+    folder = str(mlxgpt.export(ours, "out"))
+    made = transformers.pipeline("text-generation", folder)(
+        messages, max_new_tokens=9, do_sample=False
+    )
+    assert made[0]["generated_text"][-1]["content"] == "王"
+    model, tokenizer = mlx_lm.load(folder)
+    ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True)
+    assert ids == ours.template.encode(messages, True)
+    assert mlx_lm.generate(model, tokenizer, ids, max_tokens=9) == "王"
+    path = mlxgpt.export(ours, tmp_path / "out.gguf")
+    found = llama_greedy(
+        tmp_path, "llama-completion", "-m", path, "--jinja", "-st", "-p", "dog 3", "-n", 9
+    )
+    assert found == ours.template.encode(turns("dog 3"), True) + ours.tokenizer.encode("犬")
+    assert mlxgpt.chat(folder).send("dog 3", temperature=0) == "犬"
+
+
+@pytest.mark.oracle
+@pytest.mark.parametrize("tied", [None, False])
+def test_peft_opens_an_adapter_that_has_learned_its_tokens(tied):
+    base = mlxgpt.export(chatting.model(template=None, tied_head=tied), "base")
+    rows = write_rows("a.jsonl", [{"messages": chat} for chat in CHATS])
+    ours = mlxgpt.load(mlxgpt.finetune(base, rows, lora=2, steps=4, learning_rate=0.1).run)
+    assert ours.config.lora_tokens == (300, 301)
+    theirs = needs.module("transformers").AutoModelForCausalLM.from_pretrained(base)
+    theirs = needs.module("peft").PeftModel.from_pretrained(
+        theirs, mlxgpt.export(ours, "out", "peft")
+    )
+    ids = ours.template.encode(CHATS[0])
+    np.testing.assert_allclose(their_logits(theirs, ids), ours.logits(ids), atol=1e-4)
+
+
+@pytest.mark.parametrize(("beta", "lm_weight"), [(0.1, 0), (0.7, 0.3)])
+def test_the_dpo_loss_is_the_references(beta, lm_weight):
+    model, said = chatting.model(), [("who?", "the king", "a"), ("猫", "no", "my cat sees a dog")]
+    rows = [
+        Row("a", 1, dict(prompt=json.dumps(turns(p)), chosen=c, rejected=r)) for p, c, r in said
+    ]
+    weights, before = (
+        in_float64(weights_of(model.network)),
+        tiny.random_model(model.config, seed=1)[1],
+    )
+    expected, references = 0, []
+    for prompt, *replies in said:
+        ids = model.template.encode(turns(prompt), True)
+        replies = [
+            [*model.tokenizer.encode(reply), model.template.end_of_turn] for reply in replies
+        ]
+        references.append(
+            [reference.log_probability(before, model.config, ids, r) for r in replies]
+        )
+        expected += reference.dpo_loss(weights, before, model.config, ids, replies, beta)
+        expected -= (
+            lm_weight
+            * reference.log_probability(weights, model.config, ids, replies[0])
+            / len(replies[0])
+        )
+    batch = encode_preferences(model, rows, print).batch_of([0, 1]) | {
+        "reference": np.array(references)
+    }
+    total, count = dpo_loss(
+        model.gpt, {n: mx.array(a) for n, a in batch.items()}, beta=beta, lm_weight=lm_weight
+    )
+    assert (float(total), float(count)) == (pytest.approx(expected, rel=1e-4), 2)
+
+
+@pytest.mark.parametrize("flags", [[], ["--lora=8"]])
+def test_dpo_starts_at_ln_2_and_changes_what_is_written(flags, taught):
+    rows = [
+        dict(prompt=f"{a} {n}", chosen="王", rejected=ANIMALS[a])
+        for a in ("cat", "dog")
+        for n in range(20)
+    ]
+    words = [
+        write_rows("a.jsonl", rows),
+        "--model",
+        taught["lora"],
+        *flags,
+        "--learning-rate=0.003",
+    ]
+    result = report("finetune", *words, "--steps=60", "--lm-weight=0.5" if flags else "--beta=0.2")
+    before = result["initial_scores"]
+    assert before["loss"] == pytest.approx(math.log(2), abs=1e-4)
+    assert flags or result["initial_loss"] == pytest.approx(math.log(2), abs=1e-4)
+    assert (before["ranked_right"], before["reward_accuracy"]) == (0, 0.5)
+    assert result["ranked_right"] == result["reward_accuracy"] == 1
+    assert report("eval", "--model", result["run"])["ranked_right"] == 1
+    assert mlxgpt.chat(result["run"]).send("cat 3", temperature=0) != "猫"
+    Path(result["run"], "reference.json").unlink()
+    assert "reference.json is missing" in refusal("finetune", "--resume", "--steps=61")
+
+
+def test_a_completion_model_keeps_its_form_under_dpo():
+    base = mlxgpt.export(exported.model("modern", {"prompt_end": "\n"}), "base")
+    rows = write_rows(
+        "a.jsonl", [dict(prompt=f"q{n}", chosen="a", rejected="b") for n in range(10)]
+    )
+    result = report("finetune", rows, "--model", base, "--steps=2")
+    assert (
+        mlxgpt.load(result["run"]).details.prompt_end == "\n"
+        and "Next: mlxgpt sample" in result["notes"]
+    )
+    Path("text.txt").write_text(tiny.text(60))
+    assert "--beta is for preferences" in refusal(
+        "finetune", "text.txt", "--model", base, "--beta=1"
+    )
+
+
+def test_the_generated_test_questions_are_right_and_unseen():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/conversations.py"))
+    rng = np.random.default_rng(0)
+    files = script["generate"](
+        " ".join("".join(rng.choice([*"abcdefg"], 5)) for _ in range(900)), 0
+    )
+    seen = {m["content"] for row in files["train"] for m in row["messages"] if m["role"] == "user"}
+    for question, answer in ([m["content"] for m in row["messages"]] for row in files["test"]):
+        verb, _, word = question.partition(" ")
+        right = {"Spell": answer.split("-") == [*word], "Reverse": [*answer] == [*reversed(word)]}
+        assert question not in seen and (
+            right[verb] if word else int(answer) == sum(map(int, verb.split("+")))
+        )
