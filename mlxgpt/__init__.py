@@ -17,17 +17,21 @@ if TYPE_CHECKING:
     from mlxgpt.api.data import data
     from mlxgpt.api.evaluate import evaluate
     from mlxgpt.api.export import export
+    from mlxgpt.api.runs import compare, runs
     from mlxgpt.api.tasks import evaluate_task
     from mlxgpt.api.training import dry_run, finetune, train, train_translator
     from mlxgpt.api.translate import translate
     from mlxgpt.backend.forms import as_written
     from mlxgpt.generation.chat import Chat
     from mlxgpt.generation.language_model import LanguageModel
+    from mlxgpt.generation.scoring import Activations, Score
     from mlxgpt.loading import load
     from mlxgpt.tools.dry_run import Forecast
-    from mlxgpt.trainer.events import Evaluated, Note, Stepped, TrainResult
+    from mlxgpt.tools.listing import RunSummary, SeedGroup
+    from mlxgpt.trainer.events import Evaluated, Note, Stepped, StopTraining, TrainResult
 
 __all__ = [
+    "Activations",
     "Chat",
     "Evaluated",
     "Forecast",
@@ -35,12 +39,17 @@ __all__ = [
     "MlxgptError",
     "Note",
     "Prediction",
+    "RunSummary",
+    "Score",
+    "SeedGroup",
     "Stepped",
+    "StopTraining",
     "TrainResult",
     "__version__",
     "as_written",
     "chat",
     "classify",
+    "compare",
     "data",
     "dry_run",
     "evaluate",
@@ -48,6 +57,7 @@ __all__ = [
     "export",
     "finetune",
     "load",
+    "runs",
     "serve",
     "train",
     "train_translator",
@@ -69,7 +79,10 @@ _MODULES = {
     "generation.language_model": ("LanguageModel",),
     "loading": ("load",),
     "tools.dry_run": ("Forecast",),
-    "trainer.events": ("Evaluated", "Note", "Stepped", "TrainResult"),
+    "trainer.events": ("Evaluated", "Note", "Stepped", "StopTraining", "TrainResult"),
+    "api.runs": ("compare", "runs"),
+    "generation.scoring": ("Activations", "Score"),
+    "tools.listing": ("RunSummary", "SeedGroup"),
 }
 
 

@@ -40,6 +40,7 @@ FAMILIES = GPT_FAMILIES | {
 NORM_EPSILON = {"layer": 1e-5, "rms": 1e-6}
 ROTARY_BASE = 10_000.0
 QUANTIZED_BITS = (2, 3, 4, 5, 6, 8)  # what MLX can multiply by
+SCHEDULES = ("wsd", "cosine", "linear", "constant")
 REPLY_TOKENS = 512  # the most in a chat's reply, unless more are asked for
 MOST_DIGITS = 30  # in a whole number, so that arithmetic on it cannot overflow a float
 LARGEST_SIZE = 1_000_000  # of any dimension of a model
@@ -225,14 +226,24 @@ class TrainConfig:
     seed: int = 0
     precision: str = "float32"
     save_every: int | None = None  # steps; by default, ten times a run or every ten minutes
+    warmup: int = 30  # steps
+    schedule: str = "wsd"  # warm-up, stable, decay
+    eval_every: int | None = None  # steps; by default, as often as costs little
+    keep: int = 2  # the newest checkpoints; the best is kept besides
+    log: str | None = None
 
     def __post_init__(self) -> None:
         if self.steps is not None or self.minutes is None:
             require("steps", self.steps, 1)
         if self.minutes is not None:
             require("minutes", self.minutes, 0.001, kind=float)
-        if self.save_every is not None:
-            require("save_every", self.save_every, 1)
+        for name in ("save_every", "eval_every"):
+            if getattr(self, name) is not None:
+                require(name, getattr(self, name), 1)
+        require("warmup", self.warmup, 0)
+        require("keep", self.keep, 2, 1_000_000)
+        require_choice("schedule", self.schedule, SCHEDULES)
+        require_choice("log", self.log or "tensorboard", ("tensorboard",))
         require("batch_size", self.batch_size, 1, 65_536)
         require("learning_rate", self.learning_rate, 1e-12, kind=float)
         require("weight_decay", self.weight_decay, 0, kind=float)

@@ -14,6 +14,8 @@ from mlxgpt.errors import MlxgptError
 PACKAGES = {
     "hub": "huggingface_hub tokenizers",
     "gguf": "gguf",
+    "plot": "matplotlib",
+    "tensorboard": "tensorboardX",
     "serve": "starlette uvicorn",
     "documents": "beautifulsoup4 pyarrow pypdfium2 pysubs2 python-docx striprtf webvtt-py"
     + " backports.zstd" * (sys.version_info < (3, 14)),

@@ -21,6 +21,7 @@ def published(layers: int, width: int, heads: int, context: int = 1024) -> Prese
     return Preset(model, LARGE)
 
 
+FINETUNING = TrainConfig(optimizer="adamw", weight_decay=0.01, dropout=0.1)
 LARGE = TrainConfig(steps=20_000, batch_size=32, learning_rate=0.001)
 
 # ModelConfig's arguments: family, vocabulary, context, width, layers, heads, MLP width.

@@ -29,7 +29,7 @@ LAYERS = [
     "text",
     "backend",
     "records presets sizes",
-    "config disk paths messages extras",
+    "arguments config disk paths messages extras",
     "errors version",
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}

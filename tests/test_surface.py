@@ -15,11 +15,13 @@ import mlxgpt
 import tokenizer
 from mlxgpt.cli import main, translate
 from mlxgpt.explorer.server import ROUTES
+from mlxgpt.server.requests import API_ROUTES
 
 PINNED = Path(__file__).with_name("surface.txt")
 DOCS = Path(__file__).parent.parent / "docs"
 # The rest of this class is for the commands.
 MODEL_MEMBERS = ["config", "generate", "logits", "source", "step", "stream", "tokenizer"]
+MODEL_MEMBERS += ["activations", "embed", "score"]
 
 
 def call(name, function):
@@ -70,6 +72,7 @@ def command_surface():
 
 def surface():
     routes = [f"route {method} {path}" for method, path in ROUTES]
+    routes += [f"route {method} {path}" for path, method in API_ROUTES.items()]
     return [*python_surface(mlxgpt), *python_surface(tokenizer), *command_surface(), *routes]
 
 

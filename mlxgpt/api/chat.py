@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 
+from mlxgpt.arguments import checked
 from mlxgpt.extras import needing
 from mlxgpt.generation.chat import Chat
 from mlxgpt.generation.language_model import LanguageModel
@@ -11,6 +12,7 @@ from mlxgpt.messages import Notify, ignore
 from mlxgpt.server.address import listen
 
 
+@checked
 def chat(
     model: LanguageModel | Name = None, *, system: str | None = None, note: Notify = ignore
 ) -> Chat:
@@ -18,6 +20,7 @@ def chat(
     return Chat(loaded(model, note), system, note)
 
 
+@checked
 def serve(
     model: LanguageModel | Name = None,
     *,

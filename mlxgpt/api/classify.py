@@ -6,6 +6,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from mlxgpt.arguments import checked
 from mlxgpt.errors import MlxgptError
 from mlxgpt.evaluation.labels import Labeller, label_scores
 from mlxgpt.examples.columns import LABELS, TEXTS
@@ -26,6 +27,7 @@ class Prediction(NamedTuple):
     probability: float
 
 
+@checked
 def classify(
     model: LanguageModel | Name, texts: str | Iterable[str], *, note: Notify = ignore
 ) -> list[Prediction]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mlxgpt.arguments import checked
 from mlxgpt.config import require
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import Notify, ignore
@@ -19,6 +20,7 @@ from mlxgpt.text.options import EVERY_FIELD, Reading
 Named = str | Path | Sequence[str | Path]  # one file or folder, or several
 
 
+@checked
 def data(
     *files: str | Path,
     out: str | Path | None = None,

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from mlxgpt.api.classify import classify_rows
+from mlxgpt.arguments import checked
 from mlxgpt.config import require
 from mlxgpt.distributed.world import World
 from mlxgpt.errors import MlxgptError
@@ -29,6 +30,7 @@ from mlxgpt.model.completion import completion_loss, exact_matches
 from mlxgpt.model.loss import next_token_loss
 from mlxgpt.text.documents import scan
 from mlxgpt.text.files import rereading_pipes
+from mlxgpt.text.in_memory import Texts, with_texts
 from mlxgpt.text.options import Reading
 from mlxgpt.tokens.prepare import prepare_tokens
 from mlxgpt.tokens.windows import scoring_batches
@@ -41,6 +43,7 @@ LONG_CONTEXT_WINDOW = 1024  # for a model whose whole context would not fit in a
 NOTHING_HELD_OUT = "This run held nothing out. Name a file to score it on."
 
 
+@checked
 @rereading_pipes()
 def evaluate(
     model: LanguageModel | Name,
@@ -56,6 +59,7 @@ def evaluate(
     verbatim: bool = False,
     columns: str = "",
     label_folders: bool = False,
+    texts: Texts | None = None,
 ) -> dict[str, float]:
     """`loss`, `perplexity`, `bits_per_byte` and `tokens`, with each token scored once.
 
@@ -75,6 +79,18 @@ def evaluate(
         columns=columns,
         label_folders=label_folders,
     )
+    with with_texts(files, texts) as names:
+        return scores_of(model, names, reading, context, stride, note)
+
+
+def scores_of(
+    model: LanguageModel | Name,
+    files: Sequence[str | Path],
+    reading: Reading,
+    context: int | None,
+    stride: int | None,
+    note: Notify,
+) -> dict[str, float]:
     if not files and replace(reading, encoding="utf-8", text_field="text") != Reading():
         raise MlxgptError("Options that say how files are read need files. Name some.")
     model = loaded(model, note)
@@ -89,12 +105,12 @@ def evaluate(
         context = max(LONG_CONTEXT_WINDOW, stride or 0)
         note(f"Reading in windows of {context:,} tokens. --context takes up to {model.context:,}.")
     score = scorer(model.gpt, next_token_loss, World())
-    if columns or label_folders:
+    if reading.columns or reading.label_folders:
         raise MlxgptError(
             f"{model.name} has learned no examples, so it is scored on plain text. Leave out "
             "--columns and --label-folders, or ask a table's rows as questions with --task."
         )
-    if text_field == "text" and any(holds_rows(name, encoding) for name in files):
+    if reading.text_field == "text" and any(holds_rows(name, reading.encoding) for name in files):
         note("Scoring a table as plain text. To ask its rows as questions, give it to --task.")
     with tempfile.TemporaryDirectory() as folder:
         if files:

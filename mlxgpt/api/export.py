@@ -5,6 +5,7 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
+from mlxgpt.arguments import checked
 from mlxgpt.config import GPT_FAMILIES, ModelConfig, require_choice
 from mlxgpt.convert.gguf_export import file_writer
 from mlxgpt.convert.hf_folder import folder_writer
@@ -25,6 +26,7 @@ NOT_A_GPT = {
 }
 
 
+@checked
 def export(
     model: LanguageModel | Name,
     out: str | Path,

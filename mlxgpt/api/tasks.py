@@ -5,6 +5,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from mlxgpt.arguments import checked
 from mlxgpt.config import require
 from mlxgpt.errors import MlxgptError
 from mlxgpt.evaluation.held_out import accuracy_scores, choice_scores, loss_scores
@@ -16,6 +17,7 @@ from mlxgpt.messages import Notify, counted, ignore
 from mlxgpt.tokens.foreign import continuing, opening_ids
 
 
+@checked
 def evaluate_task(
     model: LanguageModel | Name,
     file: str | Path,

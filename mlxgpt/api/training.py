@@ -1,8 +1,11 @@
 """Train, or forecast a run. Under `mlx.launch`, only rank 0 gets events and a folder."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from mlxgpt.api.progress import with_bar
+from mlxgpt.arguments import checked, require_type
 from mlxgpt.config import require_choice
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.finetune import Finetuning
@@ -10,12 +13,19 @@ from mlxgpt.jobs.pretrain import Pretraining
 from mlxgpt.jobs.translation import Translating
 from mlxgpt.loading import Name
 from mlxgpt.messages import ignore
+from mlxgpt.paths import path_of
+from mlxgpt.records import Json
+from mlxgpt.store.run import Run
+from mlxgpt.text.in_memory import Texts, with_texts
 from mlxgpt.tools.dry_run import Forecast, forecast_run
+from mlxgpt.trainer.beginning import Paths, options_for
+from mlxgpt.trainer.config_files import overridden, read_options
 from mlxgpt.trainer.driver import run_training
 from mlxgpt.trainer.events import OnEvent, TrainResult
 from mlxgpt.trainer.job import Recipe
 
 
+@checked
 def train(
     *files: str | Path,
     out: str | Path | None = None,
@@ -27,10 +37,13 @@ def train(
     """Train a GPT from scratch on these files and folders, or else on Shakespeare.
 
     `options` are those of `mlxgpt train`, such as preset="modern", steps=500 or batch_size=8.
+    Three more are `texts`, in place of files; `progress`, for a bar; and `loss`, a function from
+    logits and targets to each token's loss.
     """
-    return run_training(Pretraining(), files, options, out, resume, memory, on_event)
+    return run("train", files, options | {"out": out, "memory": memory}, resume, on_event)
 
 
+@checked
 def finetune(
     model: LanguageModel | Name = None,
     *files: str | Path,
@@ -42,11 +55,14 @@ def finetune(
 ) -> TrainResult:
     """Train a copy of a model, or of whatever `load` finds by that name, on these files.
 
-    `options` are those of `mlxgpt finetune`, such as steps=500 or lm_weight=0.5.
+    `options` are those of `mlxgpt finetune`, such as steps=500 or lora=8, with `texts` and
+    `progress` as in `train`.
     """
-    return run_training(Finetuning(model), files, options, out, resume, memory, on_event)
+    options |= {"model": model, "out": out, "memory": memory}
+    return run("finetune", files, options, resume, on_event)
 
 
+@checked
 def train_translator(
     *files: str | Path,
     out: str | Path | None = None,
@@ -59,9 +75,10 @@ def train_translator(
 
     `options` are those of `mlxgpt translate train`, such as steps=500 or width=256.
     """
-    return run_training(Translating(), files, options, out, resume, memory, on_event)
+    return run("translate train", files, options | {"out": out, "memory": memory}, resume, on_event)
 
 
+@checked
 def dry_run(
     *files: str | Path, memory: float | None = None, on_event: OnEvent = ignore, **options: Any
 ) -> Forecast:
@@ -69,13 +86,59 @@ def dry_run(
 
     For the other kinds of run, add command="finetune" with model=..., or command="translate train".
     """
-    recipe = recipe_for(options.pop("command", "train"), options)
-    return forecast_run(recipe, files, options, memory, on_event)
+    command = options.pop("command", "train")
+    names, options = with_config(command, files, options | {"memory": memory})
+    options.pop("out", None)
+    with with_texts(names, texts_in(options)) as names:
+        recipe, memory = recipe_for(command, options), options.pop("memory", None)
+        return forecast_run(recipe, names, options, memory, on_event)
+
+
+def run(command: str, files: Paths, options: Json, resume: bool, on_event: OnEvent) -> TrainResult:
+    texts, progress = texts_in(options), options.pop("progress", False)
+    files, options = with_config(command, files, options)
+    require_type("progress", progress, bool)
+    recipe, (out, memory) = (
+        recipe_for(command, options),
+        (options.pop(n, None) for n in ("out", "memory")),
+    )
+    require_type("out", out, str | Path | None)
+    with with_texts(files, texts) as names, with_bar(on_event, progress) as listener:
+        return run_training(
+            recipe, names, options, out, resume, memory, listener, texts is not None
+        )
+
+
+def texts_in(options: Json) -> Texts | None:
+    require_type("texts", texts := options.pop("texts", None), Texts | None)
+    return texts  # type: ignore[no-any-return]
+
+
+def with_config(command: str, files: Paths, options: Json) -> tuple[Sequence[str | Path], Json]:
+    """With a TOML file's options under those given. The driver takes a run as `config`."""
+    require_type("config", config := options.get("config"), str | Path | None)
+    if config is None or Run(path_of(config)).exists():
+        return files, options
+    known = {
+        *options_for(recipe_for(command, {})),
+        "out",
+        "memory",
+        *["model"] * (command == "finetune"),
+    }
+    stored = read_options(path_of(options.pop("config")), known - {"loss"})
+    named = stored.pop("files", ())
+    return files or named, overridden(stored, options)
 
 
 def recipe_for(command: str, options: dict[str, Any]) -> Recipe[Any]:
-    """Takes `model` out of the options of `finetune`."""
+    """Takes `model` out of the options of `finetune`, and leaves the name of `train`'s `loss`."""
     require_choice("command", command, ("train", "finetune", "translate train"))
     if command == "finetune":
-        return Finetuning(options.pop("model", None))
-    return Pretraining() if command == "train" else Translating()
+        require_type("model", model := options.pop("model", None), LanguageModel | Name)
+        return Finetuning(model)
+    if command == "translate train":
+        return Translating()
+    require_type("loss", loss := options.get("loss"), Callable[..., Any] | None)
+    if loss:
+        options["loss"] = getattr(loss, "__name__", type(loss).__name__)
+    return Pretraining(loss)

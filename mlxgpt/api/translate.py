@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import mlx.core as mx
 import numpy as np
 
+from mlxgpt.arguments import checked
 from mlxgpt.backend.forms import as_written
 from mlxgpt.config import require
 from mlxgpt.errors import MlxgptError
@@ -28,6 +29,7 @@ class Translation:
     ids: list[int]
 
 
+@checked
 def translate(
     model: LanguageModel | Name, sentences: str | Iterable[str], *, beam: int = 4
 ) -> list[str]:

@@ -20,6 +20,8 @@ COMMANDS = (
     "chat",
     "data",
     "eval",
+    "runs",
+    "compare",
     "finetune",
     "classify",
     "translate",

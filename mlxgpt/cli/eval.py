@@ -1,5 +1,6 @@
 """`mlxgpt eval`."""
 
+import math
 from typing import Any
 
 import click
@@ -7,10 +8,10 @@ from click.core import ParameterSource
 
 from mlxgpt.cli import options
 from mlxgpt.cli.progress import Display, label_lines, sources_in_words
-from mlxgpt.cli.terminal import note, show, show_json
+from mlxgpt.cli.terminal import note, show, show_json, spreadsheet_cell
 
 FINDING = ("include", "exclude", "encoding_of", "verbatim", "label_folders")
-FOR_TEXT = ("text", "context", "stride", "text_field", *FINDING)
+FOR_TEXT = ("text", "each", "context", "stride", "text_field", *FINDING)
 FOR_TASK = ("shots", "shots_from", "description", "template", "labels", "limit", "seed")
 
 
@@ -28,6 +29,7 @@ def by_label(
 @options.bits
 @click.option("--context", type=int, help="Tokens in each window.  [default: as in training]")
 @click.option("--stride", type=int, help="Also score in windows that start this many tokens apart.")
+@click.option("--each", is_flag=True, help="Score each line or row of TEXT by itself.")
 @options.text_field
 @options.columns
 @options.label_folders
@@ -76,9 +78,18 @@ def command(
     from mlxgpt.api.tasks import evaluate_task
     from mlxgpt.loading import load
 
+    if each := given.pop("each", False):
+        unused = [name for name in ("context", "stride", *FINDING) if given[name] not in (None, ())]
+        if unused or given["text_field"] != "text" or not given["text"]:
+            raise click.UsageError(
+                "--each takes files of lines or tables, with --columns and --encoding only."
+            )
     given["columns"] = given["columns"] or ""
     loaded = load(model, note=note, bits=bits)
     note(f"Scoring {loaded.name}.")
+    if each:
+        show_each(loaded, given["text"], given["encoding"], given["columns"], as_json)
+        return
     if task is None:
         scores = evaluate(loaded, *given.pop("text"), note=note, **given)
     else:
@@ -91,6 +102,34 @@ def command(
         show(accuracy_in_words(scores) if "accuracy" in scores else loss_in_words(scores))
         for line in label_lines(scores):
             show(line)
+
+
+def show_each(
+    model: Any, files: tuple[str, ...], encoding: str, columns: str, as_json: bool
+) -> None:
+    from mlxgpt.api.classify import read_texts
+
+    texts = [
+        row["text"] for file in files for row in read_texts(file, encoding, note, columns).rows
+    ]
+    rows = [
+        {
+            "text": score.text,
+            "log_prob": score.log_prob,
+            "tokens": len(score.ids),
+            "bits_per_byte": -score.log_prob / math.log(2) / len(score.text.encode()),
+        }
+        for score in model.score(texts)
+    ]
+    if as_json:
+        show_json({"texts": rows, "step": model.step})
+        return
+    note("log-probability, tokens, bits per byte, text")
+    for row in rows:
+        show(
+            "{log_prob:.3f}\t{tokens}\t{bits_per_byte:.3f}\t".format(**row)
+            + spreadsheet_cell(row["text"])
+        )
 
 
 def accuracy_in_words(scores: dict[str, float]) -> str:

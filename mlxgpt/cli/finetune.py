@@ -7,8 +7,20 @@ import click
 
 from mlxgpt.cli import options
 from mlxgpt.cli.training import run_command
+from mlxgpt.presets import FINETUNING
+
+DEFAULTS = vars(FINETUNING) | {
+    "steps": "three passes, from 100 to 5,000",
+    "batch_size": "8, or 32 for labels",
+    "learning_rate": "0.0768 / width; times 3 with LoRA, and 0.05 with DPO",
+    "dropout": "0.1, or 0 with LoRA, DPO or a Llama or Qwen",
+    "precision": "float32, or bfloat16 for LoRA on a 16-bit model on a GPU",
+    "context": "the model's, but 256 at most for plain text",
+    "held_out": 0.1,
+}
 
 
+@options.stating(DEFAULTS)
 @click.command("finetune")
 @click.argument("files", nargs=-1, metavar="FILE...")
 @options.model

@@ -1,5 +1,6 @@
 """`mlxgpt info`."""
 
+import textwrap
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import click
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show, show_json, show_table
 from mlxgpt.config import GPT_FAMILIES, ModelConfig, TrainConfig, require
-from mlxgpt.messages import size_in_words, time_in_words
+from mlxgpt.messages import first_few, size_in_words, time_in_words
 from mlxgpt.planning.forecast import least_memory, shape_in_words
 from mlxgpt.presets import PRESETS, find_preset
 from mlxgpt.sizes import (
@@ -23,6 +24,7 @@ from mlxgpt.sizes import (
 @click.command("info")
 @options.model
 @click.option("--preset", metavar="NAME", help=f"Describe a preset: {', '.join(PRESETS)}.")
+@options.sizes
 @click.option("--tokens", type=float, help="Say how long this many take to train, such as 300e9.")
 @click.option(
     "--tokens-per-second",
@@ -32,19 +34,33 @@ from mlxgpt.sizes import (
 )
 @options.as_json
 def command(
-    model: str | None, preset: str | None, tokens: float | None, speed: float | None, as_json: bool
+    model: str | None,
+    preset: str | None,
+    tokens: float | None,
+    speed: float | None,
+    as_json: bool,
+    **sizes: int | None,
 ) -> None:
     """Count a model's parameters, memory and cost, by arithmetic."""
     if model and preset:
         raise click.UsageError("Give --model or --preset, not both.")
     if tokens is None and speed is not None:
         raise click.UsageError("Say how many with --tokens, such as --tokens 300e9.")
-    if preset:
-        config, training = find_preset(preset).model, find_preset(preset).training
-    else:
-        from mlxgpt.loading import load_config
+    from mlxgpt.loading import find_checkpoints, load_config
+    from mlxgpt.store.run import Run
+    from mlxgpt.trainer.settings import given, scaled_to_width
 
+    settings: dict[str, Any] = {}
+    if preset:
+        found = find_preset(preset)
+        config, training = replace(found.model, **scaled_to_width(found, sizes)), found.training
+        settings = vars(training) | {"split": found.split}
+    elif given(sizes):
+        raise click.UsageError("Sizes are for a --preset. A trained model has its own.")
+    else:
         config, training = load_config(model, note=note), TrainConfig()
+        runs = (Run(folder.resolve().parent.parent) for folder in find_checkpoints(model)[:1])
+        settings = next((run.record().settings for run in runs if run.exists()), {})
     total = count_parameters(config)
     report = asdict(config) | {
         "parameters": total,
@@ -56,6 +72,7 @@ def command(
     }
     if not preset and config.family in GPT_FAMILIES and config.width % 32 == 0:
         report["finetuning"] = finetuning_memory(config)
+    report |= {"settings": settings} if settings else {}
     if tokens is not None:
         report |= duration(config, tokens, speed)
     if as_json:
@@ -102,6 +119,25 @@ def describe(config: ModelConfig, report: dict[str, Any], estimated: bool) -> No
         )
         show(f"Memory to fine-tune, at least: {sizes}")
     show(f"Operations for each token trained on: {report['flops_per_token']:,}")
+    if settings := report.get("settings"):
+        from mlxgpt.tools.listing import settings_in_words
+
+        own = {
+            k: v
+            for k, v in settings.items()
+            if k not in {*vars(config), "data", "reader", "files"} or k == "context"
+        }
+        show(
+            "\n"
+            + textwrap.fill(
+                f"Settings: {settings_in_words(own)}",
+                100,
+                subsequent_indent="  ",
+                break_on_hyphens=False,
+            )
+        )
+        if files := settings.get("files"):
+            show(f"Data: {first_few(files)}")
     if "seconds" not in report:
         note("For the time that training takes, add --tokens, such as --tokens 300e9.")
         return

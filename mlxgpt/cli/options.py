@@ -1,11 +1,12 @@
 """Options that mean the same in every command that has them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import click
 
-from mlxgpt.config import SampleConfig
+from mlxgpt.cli.terminal import note
+from mlxgpt.config import SCHEDULES, SampleConfig
 from mlxgpt.paths import path_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -16,6 +17,21 @@ class UserPath(click.Path):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return super().convert(path_of(value), param, ctx)
+
+
+class LastOneCounts(click.Option):
+    """Given twice, an option takes its last value. This one also says so."""
+
+    def add_to_parser(self, parser: Any, ctx: click.Context) -> None:
+        parser.add_option(obj=self, opts=self.opts, dest=self.name, action="append")
+
+    def handle_parse_result(self, ctx: click.Context, opts: Any, args: list[str]) -> Any:
+        if isinstance(given := opts.get(self.name), list):
+            *earlier, last = given
+            if dropped := [value for value in earlier if value != last]:
+                note(f"Only the last {self.opts[0]} is used: {last}, and not {', '.join(dropped)}.")
+            opts = {**opts, self.name: last}
+        return super().handle_parse_result(ctx, opts, args)
 
 
 def use_written_equations(ctx: click.Context, option: click.Parameter, given: bool) -> None:
@@ -45,6 +61,7 @@ encoding = click.option(
 )
 model = click.option(
     "--model",
+    cls=LastOneCounts,
     metavar="MODEL",
     help="A run, a checkpoint, a Hugging Face folder or a hub name.  [default: the newest run]",
 )
@@ -126,6 +143,31 @@ splitting = together(
 )
 
 
+sizes = together(
+    click.option("--vocab-size", type=int, help="Tokens in the vocabulary."),
+    click.option("--context", type=int, help="Tokens that the model sees at once."),
+    click.option("--width", type=int, help="Numbers in each token's vector."),
+    click.option("--mlp-width", type=int, help="Numbers inside each MLP. It follows --width."),
+    click.option("--layers", type=int, help="Blocks."),
+    click.option("--heads", type=int, help="Attention heads in each block."),
+    click.option("--kv-heads", type=int, help="Fewer heads of keys and values, which heads share."),
+    click.option("--window", type=int, help="Tokens that the mlp preset looks back on."),
+)
+
+
+def stating(defaults: Mapping[str, object]) -> Callable[[click.Command], click.Command]:
+    """Have --help show what a recipe takes for the options that are left out."""
+
+    def add(command: click.Command) -> click.Command:
+        for option in command.params:
+            value = defaults.get(option.name or "")
+            if isinstance(option, click.Option) and value is not None:
+                option.help = f"{option.help}  [default: {value}]"
+        return command
+
+    return add
+
+
 def training(command: Command) -> Command:
     """The options of every command that trains. Left out, they are None: the recipe decides."""
     return together(
@@ -133,10 +175,22 @@ def training(command: Command) -> Command:
             "--out", metavar="RUN", help="The run's folder.  [default: a new one in runs/]"
         ),
         click.option("--resume", is_flag=True, help="Go on with the run in --out, or the newest."),
+        click.option(
+            "--config", metavar="FILE.toml|RUN", help="Take options from a file, or repeat a run."
+        ),
+        click.option(
+            "--from", "branch_from", metavar="CHECKPOINT", help="Go on from it in a new run."
+        ),
         click.option("--steps", type=int, help="How many updates to make, in all."),
         click.option("--minutes", type=float, help="How long to take, in all."),
         click.option("--batch-size", type=int, help="Rows in each update."),
         click.option("--learning-rate", type=float, help="The peak learning rate."),
+        click.option("--warmup", type=int, metavar="STEPS", help="How long the rate rises."),
+        click.option(
+            "--schedule",
+            type=click.Choice(SCHEDULES, case_sensitive=False),
+            help="How it falls. wsd holds it, then falls over the last 60%.",
+        ),
         optimizer,
         click.option("--weight-decay", type=float, help="How fast weights shrink towards 0."),
         click.option("--dropout", type=float, help="The fraction of activations to zero."),
@@ -144,6 +198,13 @@ def training(command: Command) -> Command:
         click.option("--held-out", type=float, help="The fraction kept for scoring; 0 keeps none."),
         click.option("--seed", type=int, help="Decides weights, batches and dropout."),
         click.option("--save-every", type=int, metavar="STEPS", help="Save this often, too."),
+        click.option("--eval-every", type=int, metavar="STEPS", help="Score and save this often."),
+        click.option("--keep", type=int, metavar="N", help="The newest checkpoints to keep."),
+        click.option(
+            "--log",
+            type=click.Choice(["tensorboard"], case_sensitive=False),
+            help="Also write event files in the run's folder.",
+        ),
         click.option("--memory", type=float, metavar="GB", help="The memory to stay within."),
         click.option("--encoding", help="How the files are encoded.  [default: utf-8]"),
         click.option("--dry-run", is_flag=True, help="Forecast memory, disk and time, and stop."),

@@ -47,8 +47,10 @@ class Display:
         match event:
             case Note(text):
                 self.line(text)
-            case Evaluated(step, scores) if "loss" in scores:
-                self.line(f"step {step:,}: held-out {scores_in_words(scores)}")
+            case Evaluated(step, scores, sampled) if "loss" in scores:
+                self.line(
+                    f"step {step:,}: held-out {scores_in_words(scores)}{', on a sample' * sampled}"
+                )
             case Tokenizing(done) if done < 1:
                 self.status(done, "encoding the text")
             case Tokenizing() if self.bar:

@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from mlxgpt.cli.progress import Display, summary
 from mlxgpt.cli.terminal import note, show, show_json
 from mlxgpt.config import require
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import size_in_words, time_in_words
+from mlxgpt.paths import path_of
 from mlxgpt.trainer.events import TrainResult
 
 MOST_WORKERS = 64
@@ -26,6 +28,7 @@ def run_command(
     command: str, files: tuple[str, ...], options: dict[str, Any], use: Callable[[Path], str]
 ) -> None:
     """`use` gives the command to try next on the run, with {} where its folder goes."""
+    files = take_config(files, options)
     require("workers", workers := options.pop("workers"), 1, MOST_WORKERS)
     if options["dry_run"] and options["resume"]:
         raise click.UsageError("--dry-run is for a new run. --resume shows its plan as it starts.")
@@ -76,6 +79,38 @@ def run_command(
         sys.exit(INTERRUPTED)
     folder = shlex.quote(str(result.run)) + as_written_flag()
     note(f"\nNext: mlxgpt {use(result.run).format(folder)}")
+
+
+def take_config(files: tuple[str, ...], options: dict[str, Any]) -> tuple[str, ...]:
+    """Fill in what a TOML file gives and the command line does not. A run is left to the driver."""
+    if options["config"] is None or (path_of(options["config"]) / "run.json").is_file():
+        return files
+    from mlxgpt.trainer.config_files import overridden, read_options
+
+    context, path = click.get_current_context(), path_of(options.pop("config"))
+    known = {
+        (option.name or "").replace("as_json", "json"): option
+        for option in context.command.params
+        if isinstance(option, click.Option) and option.name != "config"
+    }
+    typed = {
+        key: True
+        for key, option in known.items()
+        if context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
+    }
+    stored = overridden(read_options(path, known), typed)
+    named = stored.pop("files", ())
+    for key in stored.keys() - typed.keys():
+        option, values = known[key], stored[key] if isinstance(stored[key], list) else [stored[key]]
+        try:
+            # As text, so that click converts and checks each as it would on the command line.
+            words = list(map(str, values))
+            value = option.process_value(context, words if option.multiple else ",".join(words))
+        except click.BadParameter as error:
+            raise MlxgptError(f"In {path}, {key.replace('_', '-')}: {error.message}") from error
+        if option.expose_value:
+            options[option.name or key] = value
+    return files or tuple(named)
 
 
 def as_typed(options: dict[str, Any]) -> list[str]:

@@ -9,8 +9,12 @@ import click
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show, show_json, show_table
 from mlxgpt.cli.training import run_command
+from mlxgpt.presets import PRESETS
+
+SMALL = PRESETS["translator"]
 
 
+@options.stating(vars(SMALL.model) | vars(SMALL.training) | {"held_out": 0.02})
 @click.command("train")
 @click.argument("pairs", nargs=-1)
 @click.option("--preset", metavar="NAME", help="translator (the default) or transformer-base.")
@@ -19,6 +23,7 @@ from mlxgpt.cli.training import run_command
 @click.option("--vocab-size", type=int, help="Tokens in the vocabulary that both languages share.")
 @click.option("--context", type=int, help="The most tokens in a sentence.")
 @click.option("--width", type=int, help="Numbers in each token's vector.")
+@click.option("--mlp-width", type=int, help="Numbers inside each MLP. It follows --width.")
 @click.option("--layers", type=int, help="Blocks in the encoder, and as many in the decoder.")
 @click.option("--heads", type=int, help="Heads in each attention.")
 def train(pairs: tuple[str, ...], **settings: Any) -> None:

@@ -18,8 +18,11 @@ class Preferences:
         lengths = self.replies.lengths
         return list(map(max, lengths[::2], lengths[1::2]))
 
-    def part(self, start: int, stop: int) -> "Preferences":
-        return Preferences(self.replies.part(slice(2 * start, 2 * stop)))
+    def part(self, pairs: slice) -> "Preferences":
+        rows = [2 * pair + side for pair in range(len(self.lengths))[pairs] for side in (0, 1)]
+        columns = (self.replies.inputs, self.replies.targets, self.replies.places)
+        inputs, targets, places = ([column[row] for row in rows] for column in columns)
+        return Preferences(Completions(inputs, targets, places, self.replies.context))
 
     def batch_of(self, pairs: list[int]) -> Batch:
         """A row has both replies end to end, so that no cut of the batch can part them."""

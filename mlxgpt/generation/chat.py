@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+from mlxgpt.arguments import checked
 from mlxgpt.config import REPLY_TOKENS, SampleConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.batch import Continuation
@@ -33,6 +34,7 @@ class Chat:
         """The reply. It has the options of `LanguageModel.stream`."""
         return "".join(self.stream(text, **options))
 
+    @checked
     def stream(self, text: str, **options: Any) -> Iterator[str]:
         """The reply, piece by piece. One that is not read to its end is kept as far as it came."""
         config = sample_config(max_tokens=options.pop("max_tokens", REPLY_TOKENS), **options)
@@ -61,9 +63,7 @@ class Chat:
             self.messages = [*messages, message("assistant", row.text)]
 
 
-def message(role: str, content: object) -> Message:
-    if not isinstance(content, str):
-        raise MlxgptError(f"A message is {content!r:.40}. Give a string.")
+def message(role: str, content: str) -> Message:
     return {"role": role, "content": content}
 
 

@@ -11,15 +11,23 @@ from typing import Any, cast, overload
 import mlx.core as mx
 import numpy as np
 
-from mlxgpt.config import BaseModel, ModelConfig, ModelDetails, SampleConfig
+from mlxgpt.arguments import checked, require_type
+from mlxgpt.config import BaseModel, ModelConfig, ModelDetails, SampleConfig, require_choice
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.batch import Continuation, finished, rows_at_once, write
 from mlxgpt.generation.healing import Healer
+from mlxgpt.generation.scoring import (
+    Activations,
+    Score,
+    activations_of,
+    embeddings_of,
+    log_probs_of,
+)
 from mlxgpt.model.build import checked_ids
 from mlxgpt.model.gpt import GPT, Model
 from mlxgpt.paths import model_name
 from mlxgpt.tokens.chat_template import ChatTemplate
-from mlxgpt.tokens.foreign import continuing, opening_ids
+from mlxgpt.tokens.foreign import continuing, opening_ids, prefix_of
 from tokenizer import Tokenizer
 
 
@@ -87,22 +95,56 @@ class LanguageModel:
     def prompt_ids(self, prompt: str) -> list[int]:
         return opening_ids(self.tokenizer, self.framed(prompt)) or [self.start]
 
+    @checked
     def logits(self, ids: Sequence[int]) -> np.ndarray:
         """(len(ids), vocab_size): row i scores each candidate for the token after ids[i]."""
         return np.array(self.gpt(checked_ids(ids, self.config)[None])[0].astype(mx.float32))
+
+    @checked
+    def score(self, texts: str | Iterable[str]) -> list[Score]:
+        """Each text's log-probability and its tokens'. The first is predicted from `start`."""
+        texts = listed(texts)
+        first = prefix_of(self.tokenizer) or [self.start]
+        rows = [self.tokenizer.encode(text) for text in texts]
+        found = log_probs_of(self.gpt, [first + ids for ids in rows], self.context)
+        found = [log_probs[len(first) - 1 :] for log_probs in found]
+        return [
+            Score(t, float(p.sum()), ids, p) for t, ids, p in zip(texts, rows, found, strict=True)
+        ]
+
+    @checked
+    def embed(self, texts: str | Iterable[str], pooling: str = "mean") -> np.ndarray:
+        """(texts, width): the "mean" of each text's last hidden states, or the "last" of them."""
+        require_choice("pooling", pooling, ("mean", "last"))
+        return embeddings_of(self.gpt, list(map(self.fitting_ids, listed(texts))), pooling)
+
+    @checked
+    def activations(self, text: str) -> Activations:
+        """Every layer's hidden states and attention weights."""
+        return activations_of(self.gpt, self.fitting_ids(text))
+
+    def fitting_ids(self, text: str) -> list[int]:
+        if len(ids := opening_ids(self.tokenizer, text)) > self.config.context:
+            raise MlxgptError(
+                f"The text {text!r:.40} has {len(ids):,} tokens, and the model's context is "
+                f"{self.config.context:,}. Cut it into shorter ones."
+            )
+        return ids or [self.start]
 
     @overload
     def generate(self, prompt: str = "", **options: Any) -> str: ...
     @overload
     def generate(self, prompt: list[str], **options: Any) -> list[str]: ...
+    @checked
     def generate(self, prompt: str | list[str] = "", **options: Any) -> str | list[str]:
         """The prompt and its continuation, or a list of those. It has the options of `stream`."""
         if isinstance(prompt, str):
             return self.generate([prompt], **options)[0]
-        prompts, config = list(prompt), sample_config(**options)
+        prompts, config = listed(prompt), sample_config(**options)
         rows = self.write_all((text, config) for text in prompts)
         return [self.framed(text) + row.text for text, row in zip(prompts, rows, strict=True)]
 
+    @checked
     def stream(
         self,
         prompt: str = "",
@@ -153,7 +195,13 @@ class LanguageModel:
         return f"<LanguageModel {self.config.family} from {self.source and self.name}>"
 
 
+def listed(texts: str | Iterable[str]) -> list[str]:
+    require_type("texts", found := [texts] if isinstance(texts, str) else list(texts), list[str])
+    return found
+
+
 def stops_of(stop: str | Sequence[str]) -> tuple[str, ...]:
+    require_type("stop", stop, str | Sequence[str])
     return (stop,) if isinstance(stop, str) else tuple(stop)
 
 

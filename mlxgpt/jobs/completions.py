@@ -34,11 +34,16 @@ def job_for(
         every.part(slice(cut, None)),
     )
     score = scorer(model.network, completion_loss, setup.world)
+
+    def evaluate(rows: int, last: bool, every: int) -> dict[str, float]:
+        chosen = tested.part(slice(None, None, every))
+        return completion_scores(score, chosen, rows) if chosen.inputs else {}
+
     return Job(
         model,
         completion_loss,
         example_batches(taught.lengths, taught.batch_of, training.batch_size, training.seed),
-        lambda rows, last: completion_scores(score, tested, rows) if tested.inputs else {},
+        evaluate,
         evaluation_tokens=sum(tested.lengths),
         longest=min(padded_length(max(every.lengths)), model.context),
         sample=sample,

@@ -8,7 +8,7 @@ from pathlib import Path
 import mlx.core as mx
 
 from mlxgpt.backend.device import on_gpu
-from mlxgpt.config import ModelConfig, TrainConfig, require, require_choice
+from mlxgpt.config import ModelConfig, require, require_choice
 from mlxgpt.errors import MlxgptError
 from mlxgpt.examples.batches import hold_out
 from mlxgpt.examples.columns import CONVERSATIONS, LABELS, PAIRS, PREFERENCES
@@ -28,6 +28,7 @@ from mlxgpt.messages import Notify, ignore
 from mlxgpt.model.build import new_model
 from mlxgpt.paths import model_name, path_of
 from mlxgpt.planning.auto import BYTES_PER_TOKEN, FEWEST_STEPS
+from mlxgpt.presets import FINETUNING
 from mlxgpt.text.duplicates import note_near_duplicates
 from mlxgpt.tokens.foreign import ForeignTokenizer
 from mlxgpt.trainer.job import Data, Job, Recipe, Setup
@@ -49,7 +50,6 @@ EXAMPLE_JOBS = {
     "chat": chat_job,
     "preferences": preference_job,
 }
-DEFAULTS = TrainConfig(optimizer="adamw", weight_decay=0.01, dropout=0.1)
 LR_TIMES_WIDTH = 0.0768  # 0.0001 for GPT-2 small. A wider model needs smaller steps.
 LORA_LR_RATIO, DPO_LR_RATIO = 3, 0.05
 BETA = 0.1
@@ -111,7 +111,7 @@ class Finetuning(Recipe[FinetuneSettings]):
         if not files:
             raise MlxgptError("Name the files to learn from, or give --resume to go on with a run.")
         unsettled = FinetuneSettings(
-            DEFAULTS, DataConfig(files=tuple(files)), "", "preferences", context=2
+            FINETUNING, DataConfig(files=tuple(files)), "", "preferences", context=2
         )
         settings = with_options(unsettled, options)
         data, kind, labels = self.read(settings, note), "text", []
@@ -187,6 +187,20 @@ class Finetuning(Recipe[FinetuneSettings]):
         memory = None if machine.budget == Machine().budget else f"{machine.budget / 1e9:g}"
         command = typed_command(settings.source.files, {"model": name, **options, "memory": memory})
         require_room(config, training, machine.budget, command)
+
+    def repeating(self, settings: FinetuneSettings) -> None:
+        if not settings.branch_from:
+            self.model = self.model or settings.model
+
+    def fitting(self, settings: FinetuneSettings, data: Data) -> None:
+        kind = KIND_OF[data.columns] if isinstance(data, Table) else "text"
+        if self.model is not None:
+            raise MlxgptError("--from names the checkpoint to go on from. Leave out --model.")
+        if kind != settings.kind and (kind, settings.kind) != ("pairs", "chat"):
+            raise MlxgptError(
+                f"That run learned {KINDS[settings.kind]}, and these are {KINDS[kind]}. "
+                "Name its checkpoint with --model, not --from."
+            )
 
     def read(self, settings: FinetuneSettings, note: Notify) -> Data:
         return read_data(settings.source.files, settings.source, note)

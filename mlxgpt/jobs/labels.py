@@ -28,9 +28,9 @@ def label_job(
     def batch_of(chosen: list[int]) -> Batch:
         return texts.batch_of(chosen) | {"labels": labels[chosen]}
 
-    def evaluate(at_once: int, last: bool) -> dict[str, float]:
-        right = labels[cut:].tolist()
-        return label_scores(labeller(tested, at_once), right, names) if held_out else {}
+    def evaluate(at_once: int, last: bool, every: int) -> dict[str, float]:
+        chosen, right = EncodedTexts(tested.ids[::every], context), labels[cut::every].tolist()
+        return label_scores(labeller(chosen, at_once), right, names) if held_out else {}
 
     return Job(
         model,

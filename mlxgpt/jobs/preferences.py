@@ -37,7 +37,7 @@ def preference_job(
     settings, training, cut = setup.settings, setup.settings.training, len(train)
     pairs = encode_preferences(model, train + held_out, setup.note)
     lengths, score = pairs.lengths, ReplyScorer(model.gpt)
-    tested, reference = pairs.part(cut, len(lengths)), np.zeros((len(lengths), 2), "<f4")
+    reference = np.zeros((len(lengths), 2), "<f4")
 
     def prepare(rows: int) -> None:
         path = setup.run.reference
@@ -52,8 +52,9 @@ def preference_job(
         else:
             raise Damaged(f"{path} does not fit its run.")
 
-    def evaluate(rows: int, last: bool) -> dict[str, float]:
-        return dpo_scores(score(tested, rows), reference[cut:], settings.beta) if held_out else {}
+    def evaluate(rows: int, last: bool, every: int) -> dict[str, float]:
+        found = score(pairs.part(slice(cut, None, every)), rows)
+        return dpo_scores(found, reference[cut::every], settings.beta) if held_out else {}
 
     first = (held_out or train)[0]
     sample = None if model.details.prompt_end else sampler_of(model, replies_of(first)[0])

@@ -1,7 +1,9 @@
 """`mlxgpt train`: a new model and tokenizer on plain text, with the settings of a preset."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+
+import mlx.core as mx
 
 from mlxgpt.config import require, require_choice
 from mlxgpt.errors import MlxgptError
@@ -9,7 +11,11 @@ from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.text import text_job
 from mlxgpt.messages import Notify, size_in_words
 from mlxgpt.model.build import new_model
+from mlxgpt.model.gpt import GPT
 from mlxgpt.model.induction import has_room, require_room, with_induction_head
+from mlxgpt.model.loss import Arrays, Loss
+from mlxgpt.model.tap import Tap, no_tap
+from mlxgpt.paths import path_of
 from mlxgpt.planning.auto import AUTO_MINUTES, automatic_preset, steps_for_text
 from mlxgpt.planning.forecast import TEXT_PRESETS, step_flops
 from mlxgpt.planning.speed import usable_flops
@@ -27,12 +33,20 @@ from mlxgpt.trainer.settings import (
     DataConfig,
     Options,
     ScratchSettings,
+    given,
     scaled_to_width,
     sets_length,
     with_options,
 )
+from tokenizer import Tokenizer
+
+TokenLoss = Callable[[mx.array, mx.array], mx.array]  # (B, T, V), (B, T) -> (B, T)
 
 TIMED_SECONDS = 2.0
+AUTO_CHOOSES = {
+    *("context", "width", "layers", "heads", "mlp_width", "batch_size", "learning_rate"),
+    *("weight_decay", "dropout", "bpe_dropout", "renaming", "induction_head", "split"),
+}
 
 
 @dataclass(frozen=True)
@@ -40,22 +54,29 @@ class PretrainSettings(ScratchSettings):
     bpe_dropout: float = 0.0
     renaming: float = 0.0
     induction_head: bool = False
+    tokenizer: str | None = None  # a file, in place of one that is learned
+    loss: str | None = None  # the name of the user's own function
 
     def __post_init__(self) -> None:
         require("bpe_dropout", self.bpe_dropout, 0, 0.9, kind=float)
         require("renaming", self.renaming, 0, 1, kind=float)
         if self.induction_head:
             require_room(self.model)
-        require("vocab_size", self.model.vocab_size, 256 + self.tokenizer.end_of_text)
+        require(
+            "vocab_size", self.model.vocab_size, 256 + (self.split != "none" and not self.tokenizer)
+        )
 
     @property
-    def tokenizer(self) -> TokenizerPlan:
+    def tokenizer_plan(self) -> TokenizerPlan:
         return TokenizerPlan(self.model.vocab_size, self.split, end_of_text=self.split != "none")
 
 
 class Pretraining(Recipe[PretrainSettings]):
     command, settings_type = "train", PretrainSettings
     not_options = (*NOT_FROM_SCRATCH, "columns", "label_folders")
+
+    def __init__(self, loss: TokenLoss | None = None) -> None:
+        self.loss = loss
 
     def begin(
         self, files: Sequence[str], options: Options, machine: Machine, note: Notify
@@ -67,11 +88,14 @@ class Pretraining(Recipe[PretrainSettings]):
                 f"Train it with `mlxgpt translate train PAIRS --preset {name}`."
             )
         require_choice("preset", name, ("auto", *TEXT_PRESETS))
+        options = with_tokenizer(options) if options.get("tokenizer") is not None else options
         settings = settings_of(preset_or_modern(name), {**options, "preset": name}, machine)
         options = {**options, "files": tuple(files) or (str(default_text(note).absolute()),)}
         settings = with_options(settings, {"files": options["files"]})
         corpus, training = self.read(settings, note), settings.training
         note_near_duplicates(corpus, note)
+        if name == "auto" and given(options).keys() >= AUTO_CHOOSES:  # as when a run is repeated
+            return with_options(settings, options), corpus
         if name == "auto":
             return automatic_settings(corpus.byte_count, options, machine, note), corpus
         steps = steps_for_text(corpus.byte_count, training.batch_size * settings.model.context)
@@ -85,13 +109,53 @@ class Pretraining(Recipe[PretrainSettings]):
 
     def job(self, setup: Setup[PretrainSettings]) -> Job:
         settings = setup.settings
-        tokens = setup.tokens(settings.tokenizer, settings.model.context)
+        if settings.loss and not self.loss:
+            raise MlxgptError(
+                f"This run has its own loss, {settings.loss}. Give it again in Python, as loss=."
+            )
+        tokens = setup.tokens(tokenizer_for(setup), settings.model.context)
         config = replace(settings.model, vocab_size=tokens.tokenizer.vocab_size)
         network = new_model(config, settings.training.seed)
         network = with_induction_head(network) if settings.induction_head else network
         model = LanguageModel(network, tokens.tokenizer)
         job = text_job(setup, model, tokens, None, settings.bpe_dropout, settings.renaming)
+        job = replace(job, loss_fn=with_token_loss(self.loss)) if self.loss else job
         return replace(job, default_lr=preset_or_modern(settings.preset).training.learning_rate)
+
+
+def with_tokenizer(options: Options) -> Options:
+    """With the sizes of the file that `tokenizer` names."""
+    if options.get("vocab_size") is not None or options.get("split") is not None:
+        raise MlxgptError("--tokenizer has a vocabulary of its own. Leave out --vocab-size.")
+    tokenizer = Tokenizer.load(path := path_of(options["tokenizer"]).absolute())
+    return {
+        **options,
+        "tokenizer": str(path),
+        "vocab_size": tokenizer.vocab_size,
+        "split": tokenizer.split,
+    }
+
+
+def tokenizer_for(setup: Setup[PretrainSettings]) -> Tokenizer | TokenizerPlan:
+    """One that was given, or is a branch's, is not learned again. Its file may be gone by now."""
+    settings = setup.settings
+    if not (settings.tokenizer or settings.branch_from):
+        return settings.tokenizer_plan
+    return setup.own_tokenizer() or Tokenizer.load(settings.tokenizer or "")
+
+
+def with_token_loss(token_loss: TokenLoss) -> Loss:
+    def loss_fn(model: GPT, batch: Arrays, tap: Tap = no_tap) -> tuple[mx.array, mx.array]:
+        targets, weights = batch["targets"], batch["weights"]
+        losses = token_loss(model(batch["inputs"], tap=tap).astype(mx.float32), targets)
+        if not isinstance(losses, mx.array) or losses.shape != targets.shape:
+            raise MlxgptError(
+                f"loss must return an MLX array of the targets' shape, {targets.shape}, with each "
+                "token's loss. Do not take their mean."
+            )
+        return (losses * weights).sum(), weights.sum()
+
+    return loss_fn
 
 
 def preset_or_modern(name: str) -> Preset:

@@ -53,13 +53,14 @@ def text_job(
     batch_at = with_bpe_dropout(batch_at, tokenizer, bpe_dropout, training.seed)
     score = scorer(model.network, next_token_loss, setup.world)
 
-    def evaluate(rows: int, last: bool) -> dict[str, float]:
+    def evaluate(rows: int, last: bool, every: int) -> dict[str, float]:
         def scores_on(ids: np.ndarray, limit: int) -> dict[str, float]:
             batches = partial(scoring_batches, ids, model.context, rows, model.start, limit)
             return text_scores(score, batches, tokenizer) if len(ids) else {}
 
-        scores = scores_on(tokens.held_out, HELD_OUT_LIMIT)
-        scores |= by_source(scores_on(held_out, limit_each) for _, held_out in tokens.sources)
+        scores = scores_on(tokens.held_out, -(-min(len(tokens.held_out), HELD_OUT_LIMIT) // every))
+        if every == 1:
+            scores |= by_source(scores_on(held_out, limit_each) for _, held_out in tokens.sources)
         if last:
             scores["train_loss"] = scores_on(tokens.train, TRAIN_LIMIT)["loss"]
         return scores

@@ -19,13 +19,11 @@ from mlxgpt.examples.pairs import (
 )
 from mlxgpt.examples.tables import Row, Table
 from mlxgpt.generation.language_model import LanguageModel
-from mlxgpt.messages import Notify, ignore
+from mlxgpt.messages import Notify
 from mlxgpt.model.build import new_model
 from mlxgpt.model.translator import translation_loss
 from mlxgpt.planning.auto import FEWEST_STEPS
 from mlxgpt.presets import PRESETS
-from mlxgpt.store.checkpoint import Checkpoint
-from mlxgpt.store.run import first_whole
 from mlxgpt.tokens.windows import Batch, scramble
 from mlxgpt.trainer.job import Job, Recipe, Setup
 from mlxgpt.trainer.machine import Machine
@@ -82,9 +80,7 @@ class Translating(Recipe[ScratchSettings]):
     def job(self, setup: Setup[ScratchSettings]) -> Job:
         settings, table, note = setup.settings, cast(Table, setup.data), setup.note
         sides, context = split_pairs(table, settings.source.held_out), settings.model.context
-        if folders := setup.run.checkpoints():
-            tokenizer = first_whole(folders, Checkpoint.tokenizer, ignore)
-        else:
+        if (tokenizer := setup.own_tokenizer()) is None:
             note("Learning one vocabulary for both languages.")
             tokenizer = learn_shared_tokenizer(sides[0], settings.model.vocab_size, settings.split)
         train, held_out = (encode_pairs(side, tokenizer, context) for side in sides)
@@ -125,8 +121,8 @@ def translation_job(
         byte_count = sum(map(len, map(model.tokenizer.token_bytes, written)))
         return loss_scores(*score(batch_of(group, pairs) for group in groups), byte_count)
 
-    def evaluate(rows: int, last: bool) -> dict[str, float]:
-        scores = scores_on(held_out, rows) if held_out else {}
+    def evaluate(rows: int, last: bool, every: int) -> dict[str, float]:
+        scores = scores_on(held_out[::every], rows) if held_out else {}
         if last:
             scores["train_loss"] = scores_on(train[:SCORED_PAIRS], rows)["loss"]
         return scores

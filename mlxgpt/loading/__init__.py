@@ -4,6 +4,7 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
+from mlxgpt.arguments import checked
 from mlxgpt.config import ModelConfig
 from mlxgpt.convert.hf_config import read_config, read_details
 from mlxgpt.convert.hf_folder import read_all_but_weights
@@ -24,6 +25,7 @@ from tokenizer import Tokenizer
 Name = str | Path | None
 
 
+@checked
 def load(
     model: Name = None, *, note: Notify = warnings.warn, bits: int | None = None
 ) -> LanguageModel:

@@ -30,7 +30,9 @@ ROOM = 1.3
 # one that is running, unless a memory limit holds it back.
 UPDATE_COPIES = {"muon": 5.5, "adamw": 4}
 HELD_BACK_COPIES = 3
-KEPT_CHECKPOINTS = 5  # the newest two, the best, the last that was scored, and one being written
+MORE_CHECKPOINTS = (
+    3  # besides the newest: the best, the last that was scored, and one being written
+)
 # What `mlxgpt train` offers. The rest are for `mlxgpt translate`.
 TEXT_PRESETS = [name for name, preset in PRESETS.items() if preset.model.family != "transformer"]
 
@@ -62,6 +64,10 @@ def muon_parameters(config: ModelConfig, training: TrainConfig) -> int:
 def checkpoint_bytes(config: ModelConfig, training: TrainConfig) -> int:
     """For each weight that it trains, AdamW remembers two numbers and Muon one."""
     return FLOAT * (3 * count_trainable(config) - muon_parameters(config, training))
+
+
+def disk_bytes(config: ModelConfig, training: TrainConfig) -> int:
+    return (training.keep + MORE_CHECKPOINTS) * checkpoint_bytes(config, training)
 
 
 def step_flops(config: ModelConfig, training: TrainConfig, rows: int, recompute: bool) -> float:

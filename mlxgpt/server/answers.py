@@ -4,9 +4,9 @@ from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from mlxgpt.evaluation.tokens import TokenScore, scores_from, token_scores
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.generation.prefix_cache import PrefixCache
+from mlxgpt.generation.scoring import TokenScore, scores_from, token_scores
 from mlxgpt.records import Json
 from mlxgpt.server.requests import Asked
 from mlxgpt.tokens.foreign import prefix_of

@@ -23,17 +23,11 @@ from mlxgpt.loading import short_name
 from mlxgpt.records import Json
 from mlxgpt.server.address import Address
 from mlxgpt.server.answers import Piece, choice_of, joined, pieces_of, usage_of
-from mlxgpt.server.requests import ApiError, Asked, read_request
+from mlxgpt.server.requests import API_ROUTES, ApiError, Asked, read_request
 from tokenizer import TokenizerError
 
 LARGEST_BODY = 1 << 20  # bytes
 AT_ONCE = 16  # requests that take turns, each with a cache of its own. More wait.
-ROUTES = {
-    "/v1/models": "GET",
-    "/v1/models/{name:path}": "GET",
-    "/v1/completions": "POST",
-    "/v1/chat/completions": "POST",
-}
 Result = TypeVar("Result")
 
 
@@ -132,7 +126,9 @@ def as_json(content: Json, status: int = 200) -> Response:
 async def refuse(request: Request, error: Exception) -> Response:
     """Any failure, in the API's form."""
     if isinstance(error, HTTPException):
-        routes = ", ".join(f"{method} {path}" for path, method in ROUTES.items() if "{" not in path)
+        routes = ", ".join(
+            f"{method} {path}" for path, method in API_ROUTES.items() if "{" not in path
+        )
         error = ApiError(f"{error.detail}. This server has {routes}.", status=error.status_code)
     elif not isinstance(error, ApiError):
         expected = isinstance(error, MlxgptError | TokenizerError | ClientDisconnect)
@@ -143,7 +139,7 @@ async def refuse(request: Request, error: Exception) -> Response:
 
 
 def server_for(service: Service) -> uvicorn.Server:
-    routes = [Route(path, service.answer, methods=[method]) for path, method in ROUTES.items()]
+    routes = [Route(path, service.answer, methods=[method]) for path, method in API_ROUTES.items()]
     failures = (HTTPException, MlxgptError, TokenizerError, ClientDisconnect, Exception)
     app = Starlette(routes=routes, exception_handlers=dict.fromkeys(failures, refuse))
     quiet: Json = {

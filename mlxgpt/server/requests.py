@@ -10,6 +10,12 @@ from mlxgpt.generation.language_model import LanguageModel, sample_config
 from mlxgpt.records import Json
 from mlxgpt.text.fields import messages_in
 
+API_ROUTES = {
+    "/v1/models": "GET",
+    "/v1/models/{name:path}": "GET",
+    "/v1/completions": "POST",
+    "/v1/chat/completions": "POST",
+}
 MOST_CHOICES, MOST_LOGPROBS, MOST_STOPS = 128, 20, 16
 SAMPLING = ("temperature", "top_p", "stop", "top_k", "min_p", "repetition_penalty")
 COMMON = {*SAMPLING, "model", "max_tokens", "seed", "n", "stream", "stream_options", "logprobs"}
@@ -56,7 +62,7 @@ def read_request(body: Json, model: LanguageModel, chat: bool) -> Asked:
     for ids in prompts:
         if (room := model.context - len(ids)) < min(config.max_tokens, 1):
             raise ApiError(
-                f"The prompt has {len(ids):,} tokens, and the model's context is {model.context:,}.",
+                f"The prompt has {len(ids):,} tokens, and the context is {model.context:,}.",
                 "messages" if chat else "prompt",
                 "context_length_exceeded",
             )

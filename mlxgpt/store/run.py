@@ -6,11 +6,13 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
+
+import numpy as np
 
 from mlxgpt.disk import PARTIAL, is_open_as, path_of_open, remove_directory
 from mlxgpt.errors import MlxgptError
@@ -19,11 +21,12 @@ from mlxgpt.model.loss import Arrays
 from mlxgpt.paths import writing
 from mlxgpt.records import Damaged, Json, read_record, write_record
 from mlxgpt.store.checkpoint import Checkpoint, CheckpointManifest, save_checkpoint
+from mlxgpt.text.in_memory import TEXTS_FILE
 from mlxgpt.tokens.folder import TokensManifest
 from tokenizer import Tokenizer
 
 RUNS = Path("runs")
-RECORD, METRICS = "run.json", "metrics.jsonl"
+RECORD, METRICS, RATES = "run.json", "metrics.jsonl", "rates.bin"
 Loaded = TypeVar("Loaded")
 
 
@@ -33,6 +36,7 @@ class RunRecord:
     command: str  # what follows `mlxgpt` to resume it
     settings: Json  # trainer/settings.py gives them their types
     versions: Json = field(default_factory=dict)
+    started: str | None = None  # the local date and time
 
 
 class Run:
@@ -87,6 +91,10 @@ class Run:
         """Of a run on preferences: how likely the model found each reply before it was tuned."""
         return self.folder / "reference.json"
 
+    @property
+    def events(self) -> Path:
+        return self.folder / "tensorboard"
+
     def exists(self) -> bool:
         return (self.folder / RECORD).is_file()
 
@@ -117,17 +125,39 @@ class Run:
             self._lock = None
             os.close(descriptor)
 
+    def is_locked(self) -> bool:
+        """Whether a process is training in it now."""
+        descriptor = os.open(self.folder, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(descriptor)
+        return False
+
     def is_vacant(self) -> bool:
         """Whether a new run may have this folder: it is empty, or its run never took a step."""
         spare = {self.folder / ".DS_Store"}  # Finder's own
         with suppress(MlxgptError):
             self.record()
-            spare |= {self.folder / RECORD, self.tokens, self.examples, self.reference}
+            spare |= {
+                self.folder / RECORD,
+                self.tokens,
+                self.examples,
+                self.reference,
+                self.folder / TEXTS_FILE,
+            }
+            # Scores from before the first step are no work to lose.
+            if not any(entry["step"] for entry in self.history()):
+                spare |= {self.folder / METRICS, self.events}
         return set(self.folder.iterdir()) <= spare
 
     def discard(self) -> None:
         """Clear away a run that has no checkpoint. Whole tokens stay: they can take an hour."""
-        (self.folder / METRICS).unlink(missing_ok=True)
+        for name in (METRICS, RATES, TEXTS_FILE):
+            (self.folder / name).unlink(missing_ok=True)
+        shutil.rmtree(self.events, ignore_errors=True)
         self.examples.unlink(missing_ok=True)
         self.reference.unlink(missing_ok=True)
         shutil.rmtree(self.folder / "checkpoints", ignore_errors=True)
@@ -148,6 +178,19 @@ class Run:
         with suppress(OSError), (self.folder / METRICS).open("a+b") as file:
             torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
             file.write(b"\n" * torn + json.dumps(entry).encode() + b"\n")
+
+    def rates(self) -> np.ndarray:
+        """The learning rate of each step so far."""
+        path = self.folder / RATES
+        return np.fromfile(path, "<f8") if path.is_file() else np.zeros(0)
+
+    def log_rates(self, first_step: int, rates: Sequence[float]) -> None:
+        """Only an exact repeat depends on them, so a failed write is ignored."""
+        with suppress(OSError):
+            (self.folder / RATES).touch()
+            with (self.folder / RATES).open("r+b") as file:
+                file.seek(8 * first_step)
+                file.write(np.array(rates, "<f8").tobytes())
 
     def log_resume(self, step: int) -> None:
         """Mark what the log holds of later steps as undone."""
@@ -198,7 +241,12 @@ class Run:
         return sorted(folders, key=lambda folder: folder != best)
 
     def save(
-        self, manifest: CheckpointManifest, tokenizer: Tokenizer, weights: Arrays, optimizer: Arrays
+        self,
+        manifest: CheckpointManifest,
+        tokenizer: Tokenizer,
+        weights: Arrays,
+        optimizer: Arrays,
+        keep: int = 2,
     ) -> None:
         """Add a checkpoint, and remove those that are no longer needed."""
         target = self.checkpoint_folder(manifest.step)
@@ -206,18 +254,18 @@ class Run:
             with writing(target, "move the run"):
                 if target not in self.checkpoints():
                     save_checkpoint(target, manifest, tokenizer, weights, optimizer)
-                self.prune()
+                self.prune(keep)
         except MlxgptError:
             if target == self.checkpoint_folder(manifest.step):
                 raise
-            self.save(manifest, tokenizer, weights, optimizer)  # The run was moved meanwhile.
+            self.save(manifest, tokenizer, weights, optimizer, keep)  # The run was moved meanwhile.
 
-    def prune(self) -> None:
-        """Keep the newest two checkpoints, and the one with the lowest held-out loss."""
+    def prune(self, newest: int = 2) -> None:
+        """Keep so many of the newest checkpoints, and the one with the lowest held-out loss."""
         scored = self.scored()
         # The last score is kept too, because it tells whether the loss has begun to rise.
         keep = (lowest_loss(scored), next(iter(scored), None))
-        for folder in self.checkpoints()[2:]:
+        for folder in self.checkpoints()[newest:]:
             if folder not in keep:
                 remove_directory(folder)
 

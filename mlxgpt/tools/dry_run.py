@@ -14,10 +14,11 @@ from mlx.utils import tree_map
 from mlxgpt.backend.device import device_name
 from mlxgpt.config import TrainConfig
 from mlxgpt.distributed.world import join_world
+from mlxgpt.errors import MlxgptError
 from mlxgpt.examples.reading import write_rows
 from mlxgpt.examples.tables import Table
 from mlxgpt.messages import Notify, ignore
-from mlxgpt.planning.forecast import KEPT_CHECKPOINTS, MemoryPlan, checkpoint_bytes, step_flops
+from mlxgpt.planning.forecast import MemoryPlan, disk_bytes, step_flops
 from mlxgpt.planning.speed import LARGE_MODEL_FRACTION, matmul_peak, usable_flops
 from mlxgpt.sizes import count_parameters, count_trainable, training_flops_per_token
 from mlxgpt.store.checkpoint import Progress
@@ -27,8 +28,8 @@ from mlxgpt.tokens.folder import Tokens, id_type
 from mlxgpt.tokens.prepare import BYTES_PER_PROCESS, TokenizerPlan, learn_tokenizer
 from mlxgpt.tokens.split import size_of
 from mlxgpt.tokens.workers import core_count
+from mlxgpt.trainer.beginning import Paths, begin
 from mlxgpt.trainer.clock import FORWARD_FRACTION, Clock
-from mlxgpt.trainer.driver import Paths, begin
 from mlxgpt.trainer.events import OnEvent, notes_to
 from mlxgpt.trainer.job import Job, Recipe, Setup
 from mlxgpt.trainer.machine import Machine, seconds_each
@@ -102,6 +103,8 @@ def forecast_run(
     with join_world() as world, tempfile.TemporaryDirectory() as folder:
         world.require_agreement({**options, "dry_run": True})
         machine, on_event = Machine.of(world, memory), ignore if world.rank else on_event
+        if options.get("branch_from") is not None:
+            raise MlxgptError("--dry-run is for a fresh run. A branch shows its plan as it starts.")
         settings, data = begin(recipe, files, options, machine, notes_to(on_event))
         setup = TrialSetup(settings, data, Run(Path(folder)), world, on_event)
         if isinstance(data, Table):
@@ -133,7 +136,7 @@ def forecast_run(
         recompute=plan.recompute,
         forecast_memory=int(plan.peak),
         memory_budget=int(machine.budget),
-        disk=int(setup.disk + KEPT_CHECKPOINTS * checkpoint_bytes(config, training)),
+        disk=int(setup.disk + disk_bytes(config, training)),
         steps=steps,
         tokens_per_second=tokens / each,
         seconds=preparing + left + scored_first,

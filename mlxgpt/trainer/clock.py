@@ -1,5 +1,6 @@
 """How far a run is through its steps or minutes, how fast it goes, and when it should pause."""
 
+import math
 import time
 from collections import deque
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ PAUSES_PER_RUN = 10
 SHORTEST_UNSAVED, LONGEST_UNSAVED = 30, 600  # seconds
 # Between evaluations, train on at least this many times the tokens that an evaluation reads.
 EVALUATION_SPACING = 8
+# At the other tenths of a run, the curve gets a point from a fixed sample of about so many tokens.
+ESTIMATE_TOKENS = 4096
 LAST_EVALUATION = 0.93  # Later in a run, one would say little that the closing one does not.
 FORWARD_FRACTION = 1 / 3  # of a step's work, which is all that an evaluation does
 
@@ -45,7 +48,9 @@ class Clock:
         self.last_tick = self.seconds()
         self.evaluations: list[float] = []  # seconds that each has taken
         self.saving: float | None = None  # seconds that the last save took
-        self.evaluated = self.saved = self.moment()
+        self.evaluated = self.estimated = self.saved = self.moment()
+        self.first_step = self.paused_at = step
+        self.thinning = max(round(evaluation_tokens / ESTIMATE_TOKENS), 1)  # of the sample
 
     def seconds(self) -> float:
         return time.monotonic() - self.origin
@@ -64,7 +69,7 @@ class Clock:
         return min(max(by_steps, by_time), 1)
 
     def reason_to_pause(self, step: int, done: float) -> str:
-        """Before this step: "end", "evaluate" (and save), "save", or "" to go on."""
+        """Before this step: "end", "evaluate" (and save), "save", "estimate", or "" to go on."""
         if done >= 1:
             return "end"
 
@@ -75,10 +80,20 @@ class Clock:
 
         trained = self.progress.tokens_seen - self.evaluated.tokens
         affordable = trained >= EVALUATION_SPACING * self.evaluation_tokens
-        if affordable and done < LAST_EVALUATION and due(self.evaluated, 0):
+        early, config = done < LAST_EVALUATION and not self.config.eval_every, self.config
+        if (early and affordable and due(self.evaluated, 0)) or step % (
+            config.eval_every or math.inf
+        ) == 0:
             return "evaluate"
-        every = self.config.save_every
-        return "save" if due(self.saved, SHORTEST_UNSAVED) or (every and step % every == 0) else ""
+        if due(self.saved, SHORTEST_UNSAVED) or step % (config.save_every or math.inf) == 0:
+            return "save"
+        return "estimate" if early and self.evaluation_tokens and self.wants_estimate(done) else ""
+
+    def wants_estimate(self, done: float) -> bool:
+        """At each tenth of the run, if it has trained on half as many tokens as one reads."""
+        trained = self.progress.tokens_seen - self.estimated.tokens
+        next_part = int(done * PAUSES_PER_RUN) > int(self.estimated.done * PAUSES_PER_RUN)
+        return next_part and 2 * trained * self.thinning >= self.evaluation_tokens
 
     def tick(self, result: StepResult, last_of_segment: bool) -> None:
         """Count a step.
@@ -88,13 +103,13 @@ class Clock:
         """
         now = self.seconds()
         lap = (result.tokens, now - self.last_tick)
-        if self.step == self.saved.step:
+        if self.step == self.paused_at:
             self.ends = [lap]
         elif last_of_segment:
             self.ends.append(lap)
         else:
             self.count([lap])
-        if last_of_segment and self.saving is not None:
+        if last_of_segment and self.paused_at > self.first_step:
             self.count(self.ends)
         if self.step == 0:
             self.progress.initial_loss, self.progress.preparation = result.loss, now
@@ -113,10 +128,14 @@ class Clock:
 
     def after_evaluation(self) -> None:
         self.evaluations.append(self.lap())
-        self.evaluated = self.moment()
+        self.evaluated = self.estimated = self.moment()
+
+    def after_estimate(self) -> None:
+        self.lap()
+        self.estimated, self.paused_at = self.moment(), self.step
 
     def after_save(self) -> None:
-        self.saving, self.saved = self.lap(), self.moment()
+        self.saving, self.saved, self.paused_at = self.lap(), self.moment(), self.step
 
     def tokens_per_second(self) -> float | None:
         """Over the whole session, without compiling and pauses."""
@@ -147,6 +166,9 @@ class Clock:
         tokens += self.progress.tokens_seen - self.evaluated.tokens
         affordable = LAST_EVALUATION * tokens // max(EVALUATION_SPACING * self.evaluation_tokens, 1)
         evaluations = min(max(parts, seconds // LONGEST_UNSAVED), affordable)
+        estimates = max(parts - evaluations, 0) / self.thinning
+        every = self.config.eval_every
+        evaluations = steps // every if every else evaluations + estimates
         saves = steps // self.config.save_every if self.config.save_every else 0
         saving = saves * (self.saving or 0)
         return float(seconds + evaluations * self.evaluation_seconds() + saving)

@@ -4,8 +4,9 @@ import importlib.metadata
 import platform
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import datetime
 from pathlib import Path
 
 from mlxgpt.backend.forms import as_written_flag
@@ -16,38 +17,35 @@ from mlxgpt.examples.tables import Table
 from mlxgpt.messages import Notify, ignore
 from mlxgpt.paths import path_of, writing
 from mlxgpt.records import digest_of, to_json
-from mlxgpt.store.run import Run, RunRecord
-from mlxgpt.text.options import with_tuples
-from mlxgpt.trainer.data import data_settings, data_to_resume
+from mlxgpt.store.run import METRICS, Run, RunRecord
+from mlxgpt.trainer.beginning import (
+    MAY_CHANGE,
+    Paths,
+    begin,
+    checked_options,
+    lasting_names,
+    with_copies,
+)
+from mlxgpt.trainer.data import data_to_resume
 from mlxgpt.trainer.events import OnEvent, TrainResult, notes_to
 from mlxgpt.trainer.interrupts import exit_on_signals
 from mlxgpt.trainer.job import Data, Recipe, Setup
 from mlxgpt.trainer.machine import Machine
+from mlxgpt.trainer.origins import (
+    copy_start,
+)
 from mlxgpt.trainer.session import fit, resume_command
 from mlxgpt.trainer.settings import (
-    LENGTH,
     Options,
     S,
     Settings,
     flatten,
     given,
-    option_names,
     stored_settings,
     unflatten,
-    weights_from,
     with_options,
 )
 from mlxgpt.version import __version__
-
-Paths = Sequence[str | Path]
-
-MAY_CHANGE = (*LENGTH, "learning_rate", "save_every", "files")  # on resuming
-NOT_OPTIONS = ("files", "data", "reader", "held_out_rows")
-IN_PYTHON = {
-    "dry_run": "Call mlxgpt.dry_run instead.",
-    "workers": "Start this script with mlx.launch instead.",
-    "as_written": "Use `with mlxgpt.as_written():` instead.",
-}
 
 
 def run_training(
@@ -58,8 +56,11 @@ def run_training(
     resume: bool = False,
     memory: float | None = None,
     on_event: OnEvent = ignore,
+    keep_file: bool = False,
 ) -> TrainResult:
+    """`keep_file` says that the one file is temporary, so that the run needs a copy."""
     with join_world() as world, ExitStack() as stack:
+        options = {k: str(v) if isinstance(v, Path) else v for k, v in options.items()}
         world.require_agreement({**options, "resume": resume, "as_written": as_written_flag()})
         machine, on_event = Machine.of(world, memory), ignore if world.rank else on_event
         note = notes_to(on_event)
@@ -69,14 +70,21 @@ def run_training(
             out = stack.enter_context(tempfile.TemporaryDirectory())
         data: Data | None
         if resume:
+            if (config := options.pop("config", None)) is not None:
+                raise MlxgptError(
+                    f"--resume goes on with a run, and --config repeats {config}. Give one."
+                )
             options = {**options, "files": lasting_names(files, world) or None}
             run, settings = stack.enter_context(resumed_run(recipe, out, options, world, note))
             data = data_to_resume(recipe, run, settings, bool(files), note)
         else:
             settings, data = begin(recipe, files, options, machine, note)
             run = stack.enter_context(new_run(recipe.command, settings, out))
+            settings = with_copies(run, settings, options, keep_file)
         if isinstance(data, Table) and not run.checkpoints():
             write_rows(run.examples, data.rows)
+        if settings.branch_from and not run.checkpoints():
+            copy_start(run, settings, note)
         job = recipe.job(Setup(settings, data, run, world, on_event))
         merges = digest_of(job.model.tokenizer.merges) if world.size > 1 else None
         base = job.model.base and job.model.base.digest
@@ -85,35 +93,6 @@ def run_training(
         )
         result = fit(job, run, settings, machine, on_event)
         return job.finish(result) if result.finished and not world.rank else result
-
-
-def lasting_names(files: Paths, world: World) -> tuple[str, ...]:
-    """Names that still hold when the run is resumed from another folder."""
-    if world.size > 1 and "-" in files:
-        raise MlxgptError("Ranks cannot share standard input. Save the text, and name its file.")
-    return tuple(str(name) if name == "-" else str(path_of(name).absolute()) for name in files)
-
-
-def checked_options(recipe: Recipe[S], options: Options, also: Sequence[str] = ()) -> Options:
-    names = option_names(recipe.settings_type) - {*NOT_OPTIONS, *recipe.not_options}
-    if unknown := sorted(options.keys() - names - set(also)):
-        remedy = IN_PYTHON.get(unknown[0], f"See `mlxgpt {recipe.command} --help`.")
-        raise MlxgptError(f"There is no option named {unknown[0]}. {remedy}")
-    options = with_tuples(options)
-    if options.get("mix") is not None:
-        options |= {"mix": weights_from(options["mix"])}
-    return options | {"preset": options["preset"].lower()} if options.get("preset") else options
-
-
-def begin(
-    recipe: Recipe[S], files: Paths, options: Options, machine: Machine, note: Notify
-) -> tuple[S, Data]:
-    names = lasting_names(files, machine.world)
-    settings, data = recipe.begin(names, checked_options(recipe, options), machine, note)
-    settings = with_options(settings, data_settings(data, settings, options))
-    machine.world.require_agreement({"text": settings.source.data})
-    machine.world.require_agreement(flatten(settings.training))
-    return settings, data
 
 
 @contextmanager
@@ -136,9 +115,10 @@ def new_run(command: str, settings: Settings, out: str | Path | None) -> Iterato
         mlx, python = importlib.metadata.version("mlx"), platform.python_version()
         versions = {"mlxgpt": __version__, "mlx": mlx, "python": python}
         try:
-            run.examples.unlink(missing_ok=True)
-            run.reference.unlink(missing_ok=True)
-            run.write_record(RunRecord(uuid.uuid4().hex, command, flatten(settings), versions))
+            for path in (run.examples, run.reference, run.folder / METRICS):
+                path.unlink(missing_ok=True)
+            now = datetime.now().isoformat(" ", "seconds")
+            run.write_record(RunRecord(uuid.uuid4().hex, command, flatten(settings), versions, now))
             yield run
         except BaseException:
             if not run.checkpoints():
@@ -173,14 +153,21 @@ def resumed_run(
         old = flatten(stored)
         options = given(checked_options(recipe, given(options), also=list(old)))
         for name, value in options.items():
-            if name not in MAY_CHANGE and value != old[name]:
+            if name not in MAY_CHANGE and not agrees(name, value, old[name]):
                 raise MlxgptError(
                     f"{run.folder} was started with {name.replace('_', '-')} {old[name]}, "
                     f"and cannot go on with {value}. Leave that option out, or start a new run."
                 )
-        settings = with_options(stored, options)
+        settings = with_options(stored, {name: options.get(name) for name in MAY_CHANGE})
         note(f"Resuming {run.folder}.")
         if (lr := settings.training.learning_rate) != (old_lr := stored.training.learning_rate):
             note(f"Its peak learning rate was {old_lr:g}, and is now {lr:g}.")
         world.all_gather(flatten(settings))
         yield run, settings
+
+
+def agrees(name: str, value: object, stored: object) -> bool:
+    """A path is stored absolute, and a run that is branched from as one of its checkpoints."""
+    if name in ("branch_from", "tokenizer") and stored:
+        return Path(str(stored)).is_relative_to(path_of(str(value)).absolute())
+    return value == stored

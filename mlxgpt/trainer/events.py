@@ -26,12 +26,19 @@ class Stepped:
     share_done: float
     tokens_per_second: float | None  # unknown until a step has run without being compiled
     seconds_left: float | None
+    learning_rate: float = 0.0
+    grad_norm: float = 0.0  # before clipping
 
 
 @dataclass(frozen=True)
 class Evaluated:
     step: int
     scores: dict[str, float]  # on held-out data
+    sampled: bool = False  # on only a part of it, for the curve
+
+
+class StopTraining(Exception):
+    """Raise it in `on_event` to have the run save and return, as after Ctrl-C."""
 
 
 Event = Note | Tokenizing | Stepped | Evaluated

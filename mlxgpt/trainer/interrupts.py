@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
-from mlxgpt.trainer.events import Event, Note, OnEvent
+from mlxgpt.trainer.events import Event, Note, OnEvent, StopTraining
 
 # Launchers pass on a Ctrl-C that the terminal has delivered already, so one can arrive twice.
 ECHO_SECONDS = 1
@@ -32,6 +32,8 @@ class Listener:
         try:
             if self.failure is None:
                 self.on_event(event)
+        except StopTraining:
+            self.wants_stop = self.answered = True
         except Exception as error:
             self.failure, self.wants_stop = error, True
         finally:

@@ -10,9 +10,10 @@ from mlxgpt.distributed.world import World
 from mlxgpt.errors import MlxgptError
 from mlxgpt.examples.tables import Table
 from mlxgpt.generation.language_model import LanguageModel
-from mlxgpt.messages import Notify, first_few
+from mlxgpt.messages import Notify, first_few, ignore
 from mlxgpt.model.loss import Loss
-from mlxgpt.store.run import RUNS, Run
+from mlxgpt.store.checkpoint import Checkpoint
+from mlxgpt.store.run import RUNS, Run, first_whole
 from mlxgpt.text.corpus import Corpus
 from mlxgpt.text.files import shown
 from mlxgpt.tokens.folder import Tokens
@@ -35,8 +36,9 @@ class Job:
     loss_fn: Loss
     batch_at: Callable[[int], Batch]  # every array has a row for each example; one is "inputs"
     # Scores on held-out data, taken so many rows at a time. The lowest "loss" marks the best
-    # checkpoint. The flag is set for the run's last evaluation.
-    evaluate: Callable[[int, bool], dict[str, float]]
+    # checkpoint. The flag is set for the run's last evaluation. The last number, n, asks for only
+    # every n-th row.
+    evaluate: Callable[[int, bool, int], dict[str, float]]
     evaluation_tokens: int  # how many tokens `evaluate` reads, which decides how often it runs
     longest: int  # positions in the longest row
     sample: Callable[[], str] | None = None  # a short text for the log, at each evaluation
@@ -73,6 +75,11 @@ class Setup(Generic[S]):
             raise
         self.note(f"Tokens    {len(tokens.train):,} to train on, {len(tokens.held_out):,} held out")
         return tokens
+
+    def own_tokenizer(self) -> Tokenizer | None:
+        """That of the run's checkpoints, if it has any."""
+        folders = self.run.checkpoints()
+        return first_whole(folders, Checkpoint.tokenizer, ignore) if folders else None
 
     def encode(self, tokenizer: Tokenizer | TokenizerPlan) -> Tokens:
         run = self.run
@@ -129,6 +136,12 @@ class Recipe(ABC, Generic[S]):
     @abstractmethod
     def read(self, settings: S, note: Notify) -> Data:
         """The contents of `settings.source.files`."""
+
+    def fitting(self, settings: S, data: Data) -> None:
+        """Refuse data that a branch of a run with these settings could not learn from."""
+
+    def repeating(self, settings: S) -> None:
+        """Take what is no option from a run that is to be repeated."""
 
     @abstractmethod
     def job(self, setup: Setup[S]) -> Job: ...

@@ -28,12 +28,11 @@ from mlxgpt.model.gpt import Model
 from mlxgpt.model.loss import Loss, next_token_loss
 from mlxgpt.planning.forecast import (
     GB,
-    KEPT_CHECKPOINTS,
     PROGRAM,
     ROOM,
     SLACK,
     MemoryPlan,
-    checkpoint_bytes,
+    disk_bytes,
     plan_memory,
     shape_in_words,
 )
@@ -109,7 +108,7 @@ class Machine:
         how += ", with activation checkpointing" * plan.recompute
         how += " (calculated, not measured on a GPU)" * on_gpu()
         written = ", with the equations as written in model/" * bool(as_written_flag())
-        disk = size_in_words(KEPT_CHECKPOINTS * checkpoint_bytes(model, training))
+        disk = size_in_words(disk_bytes(model, training))
         return [
             f"Device    {device_name()}{ranks}{written}",
             f"Model     {model.family}, {count_parameters(model):,} parameters: "
@@ -117,6 +116,8 @@ class Machine:
             *[f"LoRA      {adapters_in_words(model, training)}"] * bool(model.lora),
             f"Training  {' or '.join(lengths)}, batch {training.batch_size} × {longest:,} tokens, "
             f"{training.optimizer}, {training.precision}",
+            f"Rate      {training.learning_rate:g} at its peak, {training.schedule} schedule, "
+            f"{counted(training.warmup, 'step')} of warm-up; seed {training.seed}",
             f"Memory    about {size_in_words(plan.peak)} of {size_in_words(self.budget)}{how}",
             f"Disk      up to {disk} of checkpoints",
             *speed_warnings(training.precision),

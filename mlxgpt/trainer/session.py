@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -16,6 +17,7 @@ from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import time_in_words
 from mlxgpt.model.build import trainable_weights
 from mlxgpt.model.loss import Arrays
+from mlxgpt.records import Json
 from mlxgpt.sizes import count_parameters, count_trainable
 from mlxgpt.store.checkpoint import CheckpointManifest
 from mlxgpt.store.run import Run
@@ -23,10 +25,11 @@ from mlxgpt.trainer.clock import Clock
 from mlxgpt.trainer.events import Evaluated, OnEvent, Stepped, TrainResult, notes_to
 from mlxgpt.trainer.interrupts import Listener, stop_requests
 from mlxgpt.trainer.job import Job
+from mlxgpt.trainer.log import Log
 from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.restore import restore
 from mlxgpt.trainer.settings import Settings
-from mlxgpt.training.loop import Diverged, lr_schedule, require_finite, train_loop
+from mlxgpt.training.loop import Diverged, StepResult, lr_schedule, require_finite, train_loop
 
 LOG_EVERY = 10  # steps
 OVERFIT_MARGIN = 1.01
@@ -42,7 +45,11 @@ def resume_command(command: str, folder: Path) -> str:
 def fit(job: Job, run: Run, settings: Settings, machine: Machine, on_event: OnEvent) -> TrainResult:
     """Train from the run's last whole checkpoint, or from the start, until done or stopped."""
     session = Session(job, run, settings, machine, on_event)
-    with machine.reserved(session.plan), stop_requests(session.listener.ask_to_stop):
+    with (
+        closing(session.log),
+        machine.reserved(session.plan),
+        stop_requests(session.listener.ask_to_stop),
+    ):
         try:
             session.train()
         except KeyboardInterrupt:
@@ -74,7 +81,12 @@ class Session:
         step, self.progress, self.scores = restore(run, settings, self.update, self.note)
         self.clock = Clock(self.config, step, self.progress, machine.started, job.evaluation_tokens)
         self.command = run.record().command
-        self.losses: list[float] = []  # since the last line of the log
+        self.log = Log(run, self.config, step)
+        self.replayed = machine.world.all_gather(
+            run.rates()[: settings.replayed_steps or 0].tolist()
+        )[0]
+        self.unlogged: list[StepResult] = []
+        self.unsaved_rates: list[float] = []
         self.pause_for = ""  # why the last segment ended
         self.forecast_given = False
 
@@ -85,14 +97,16 @@ class Session:
                 self.note(line)
             if config.minutes is None:
                 self.note_passes(math.inf)
-        if job.pretrained and clock.step == 0 and job.evaluation_tokens:
+        if clock.step == 0 and job.pretrained and job.evaluation_tokens:
             self.progress.initial_scores = self.evaluate()
+        elif clock.step == 0:
+            self.evaluate() if config.eval_every else self.estimate()
         while not self.progress.finished and self.pause_for != "stop":
             first = clock.step
             with sharing_cores(self.update.lanes):
                 for result in train_loop(self.update, job.batch_at, self.segment(), config.seed):
                     clock.tick(result, last_of_segment=bool(self.pause_for))
-                    self.after_step(result.loss)
+                    self.after_step(result)
             if clock.step > first:
                 self.pause()
 
@@ -111,28 +125,44 @@ class Session:
                 self.listener.ask_to_stop()
             if self.pause_for:
                 return
-            lr = self.config.learning_rate * lr_schedule(step - self.progress.warm_from, done)
-            yield step, lr
+            lr = self.config.learning_rate * lr_schedule(
+                step - self.progress.warm_from, done, self.config
+            )
+            yield step, self.replayed[step] if step < len(self.replayed) else lr
             step += 1
 
-    def after_step(self, loss: float) -> None:
-        clock, model = self.clock, self.job.model.config
+    def after_step(self, result: StepResult) -> None:
+        clock, model, loss = self.clock, self.job.model.config, result.loss
         if clock.step == 1:
             guess = math.log(model.vocab_size)
-            untrained = not model.classes and abs(loss - guess) < UNTRAINED_MARGIN
+            untrained = not self.job.pretrained and abs(loss - guess) < UNTRAINED_MARGIN
             beside = f"; guessing evenly would give ln V = {guess:.4f}" * untrained
             self.note(f"First loss {loss:.4f}{beside}.")
             if self.config.minutes and clock.seconds() > 60 * self.config.minutes / 2:
                 spent = time_in_words(clock.seconds())
                 self.note(f"Preparing took {spent}, most of the time allowed. Give more --minutes.")
-        self.losses.append(loss)
+        self.unlogged.append(result)
+        self.unsaved_rates.append(result.lr)
         if clock.step == 1 or clock.step % LOG_EVERY == 0:
-            self.run.log({"step": clock.step, "train_loss": fmean(self.losses)})
-            self.losses.clear()
+            losses, norms = zip(
+                *((each.loss, each.grad_norm) for each in self.unlogged), strict=True
+            )
+            self.record(
+                {"train_loss": fmean(losses), "learning_rate": result.lr, "grad_norm": fmean(norms)}
+            )
+            self.unlogged.clear()
         done, left = clock.fraction_done(clock.step), clock.seconds_left()
         if not self.forecast_given and left is not None and len(clock.recent) >= FORECAST_STEPS:
             self.forecast(left)
-        self.listener(Stepped(clock.step, loss, done, clock.tokens_per_second(), left))
+        self.listener(
+            Stepped(
+                clock.step, loss, done, clock.tokens_per_second(), left, result.lr, result.grad_norm
+            )
+        )
+
+    def record(self, entry: Json) -> None:
+        place = {"tokens": self.progress.tokens_seen, "seconds": round(self.clock.seconds(), 3)}
+        self.log({"step": self.clock.step} | entry | place)
 
     def forecast(self, left: float) -> None:
         clock = self.clock
@@ -152,25 +182,53 @@ class Session:
             self.note(line)
 
     def pause(self) -> None:
+        if self.pause_for == "estimate":
+            self.estimate()
+            return
         weights = trainable_weights(self.job.model.network)
         # The last update came after the last loss. Weights that it broke must not be saved.
         size = mx.stack([mx.square(weight).sum() for weight in weights.values()]).sum()
         require_finite(self.clock.step, float(size))
         self.progress.finished = self.pause_for == "end"
         self.scores = self.evaluate() if self.pause_for in ("end", "evaluate") else {}
+        if self.pause_for == "save" and self.estimates_instead():
+            self.estimate()
         if self.machine.world.rank == 0:
             self.save(weights)
         self.clock.after_save()
 
+    def estimates_instead(self) -> bool:
+        """Whether the curve is due a point at a pause that is for saving."""
+        clock = self.clock
+        due = not self.config.eval_every and clock.wants_estimate(clock.fraction_done(clock.step))
+        return bool(self.machine.world.all_gather(due and self.job.evaluation_tokens > 0)[0])
+
     def evaluate(self) -> dict[str, float]:
-        job, step = self.job, self.clock.step
-        scores = job.evaluate(self.plan.micro_batch, self.progress.finished)
+        job, step, rows, thinning = (
+            self.job,
+            self.clock.step,
+            self.plan.micro_batch,
+            self.clock.thinning,
+        )
+        scores = job.evaluate(rows, self.progress.finished, 1)
         require_finite(step, *scores.values())
-        sample = {"text": job.sample()} if job.sample else {}
-        self.run.log({"step": step, "scores": scores, **sample})
+        entry: Json = {"scores": scores} | ({"text": job.sample()} if job.sample else {})
+        if thinning > 1 and not self.config.eval_every:  # so that the whole curve is on one sample
+            entry["estimate"] = job.evaluate(rows, False, thinning)
+        self.record(entry)
         self.listener(Evaluated(step, scores))
         self.clock.after_evaluation()
         return scores
+
+    def estimate(self) -> None:
+        """A point for the curve. It has no say in which checkpoint is the best."""
+        job, step, thinning = self.job, self.clock.step, self.clock.thinning
+        scores = job.evaluate(self.plan.micro_batch, False, thinning)
+        require_finite(step, *scores.values())
+        entry: Json = {"scores": scores} | ({"estimate": scores} if thinning > 1 else {})
+        self.record(entry | ({"text": job.sample()} if job.sample and step == 0 else {}))
+        self.listener(Evaluated(step, scores, sampled=thinning > 1))
+        self.clock.after_estimate()
 
     def save(self, weights: Arrays) -> None:
         model, step = self.job.model, self.clock.step
@@ -179,8 +237,12 @@ class Session:
         manifest = CheckpointManifest(
             model.config, step, self.scores, model.details, progress, base=model.base
         )
+        self.run.log_rates(step - len(self.unsaved_rates), self.unsaved_rates)
+        self.unsaved_rates.clear()
         try:
-            self.run.save(manifest, model.tokenizer, weights, self.update.optimizer.saved())
+            self.run.save(
+                manifest, model.tokenizer, weights, self.update.optimizer.saved(), self.config.keep
+            )
         except MlxgptError as error:
             raise MlxgptError(f"{error}{self.how_to_resume()}") from error
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, is_dataclass
+from dataclasses import KW_ONLY, dataclass, is_dataclass
 from typing import Any, TypeVar
 
 from mlxgpt.config import LARGEST_SIZE, ModelConfig, TrainConfig, require, require_choice
@@ -57,6 +57,9 @@ class Settings:
 
     training: TrainConfig
     source: DataConfig
+    _: KW_ONLY
+    branch_from: str | None = None  # the checkpoint of another run that it began with
+    replayed_steps: int | None = None  # so many steps take the rates of the run that it repeats
 
     @property
     def run_name(self) -> str:
@@ -125,9 +128,11 @@ def scaled_to_width(preset: Preset, options: Options) -> Json:
     return scaled | given(options)
 
 
-def option_names(kind: Any) -> set[str]:
-    parts = field_types(kind).items()
-    return set().union(*(option_names(p) if is_dataclass(p) else {name} for name, p in parts))
+def option_types(kind: Any) -> Json:
+    found: Json = {}
+    for name, part in field_types(kind).items():
+        found |= option_types(part) if is_dataclass(part) else {name: part}
+    return {name: part for name, part in found.items() if part is not KW_ONLY}
 
 
 def unflatten(kind: type[S], flat: Json) -> S:

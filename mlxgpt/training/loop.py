@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import mlx.core as mx
 import numpy as np
 
+from mlxgpt.config import TrainConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.tokens.windows import Batch
 
-WARMUP_STEPS = 30
-DECAY_FRACTION = 0.6  # of the run, at its end
+DECAY_FRACTION = 0.6  # of the run, at its end, in the wsd schedule
 
 
 class Diverged(MlxgptError):
@@ -23,13 +23,16 @@ class StepResult:
     step: int  # updates finished so far
     loss: float
     tokens: int  # read in this step
+    lr: float
+    grad_norm: float  # before clipping
 
 
-def lr_schedule(step: int, fraction_done: float) -> float:
-    """The learning rate as a fraction of its peak: it rises, holds, and falls to 0 at the end."""
-    warmup = max((step + 1) / WARMUP_STEPS, 0)
-    decay = max(1 - fraction_done, 0) / DECAY_FRACTION
-    return min(warmup, 1, decay)
+def lr_schedule(step: int, fraction_done: float, config: TrainConfig) -> float:
+    """The learning rate as a fraction of its peak. In wsd it rises, holds, and falls to 0."""
+    warmup, left = max((step + 1) / max(config.warmup, 1), 0), max(1 - fraction_done, 0)
+    decays = {"wsd": left / DECAY_FRACTION, "linear": left, "constant": 1}
+    decays["cosine"] = (1 - math.cos(math.pi * left)) / 2
+    return min(warmup, 1, decays[config.schedule])
 
 
 def train_loop(
@@ -51,14 +54,14 @@ def train_loop(
         loss, grad_norm = update(batch | {"seeds": dropout_seeds}, lr)
         if previous:
             yield wait_for(*previous)
-        previous = (step + 1, loss, grad_norm, batch["inputs"].size)
+        previous = (step + 1, loss, grad_norm, batch["inputs"].size, lr)
     if previous:
         yield wait_for(*previous)
 
 
-def wait_for(step: int, loss: mx.array, grad_norm: mx.array, tokens: int) -> StepResult:
+def wait_for(step: int, loss: mx.array, grad_norm: mx.array, tokens: int, lr: float) -> StepResult:
     require_finite(step, float(loss), float(grad_norm))  # MLX is lazy: `float` waits for it.
-    return StepResult(step, float(loss), tokens)
+    return StepResult(step, float(loss), tokens, lr, float(grad_norm))
 
 
 def require_finite(step: int, *values: float) -> None:

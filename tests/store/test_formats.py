@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import mlx.core as mx
+import needs
 import numpy as np
 import pytest
 from small_runs import Listener, report
@@ -24,11 +25,13 @@ CHECKPOINTS, RUNS, TOKENIZERS = (
     json.loads((FIXTURES / folder / "expected.json").read_text())
     for folder in ("checkpoints", "resumable", "tokenizers")
 )
+OPEN = json.loads((FIXTURES / "open/expected.json").read_text())
 TRAINERS = {"train": mlxgpt.train, "finetune": finetune, "translate": train_translator}
 
 
 def test_every_family_has_a_checkpoint():
-    families = {mlxgpt.load(FIXTURES / "checkpoints" / name).config.family for name in CHECKPOINTS}
+    manifests = FIXTURES.glob("*/*/checkpoint.json")
+    families = {json.loads(path.read_text())["config"]["family"] for path in manifests}
     assert families == set(FAMILIES)
 
 
@@ -46,6 +49,23 @@ def test_a_checkpoint_gives_the_same_ids_logits_and_text(name):
         text = model.generate(prompt, max_tokens=4, temperature=0, heal=False)
     np.testing.assert_allclose(logits[-2:, ::16], expected["logits"], atol=1e-3)
     assert text == expected["text"]
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen2", "chat-lora"])
+def test_a_tuned_open_model_gives_the_same_ids_and_logits(name):
+    needs.module("tokenizers")
+    model, expected = mlxgpt.load(FIXTURES / "open" / name), OPEN[name]
+    assert model.prompt_ids(expected["prompt"]) == expected["ids"]
+    np.testing.assert_allclose(
+        model.logits(expected["ids"])[-2:, ::16], expected["logits"], atol=1e-3
+    )
+
+
+def test_a_stopped_run_of_dpo_with_an_adapter_goes_on_with_the_same_losses(tmp_path):
+    needs.module("tokenizers")
+    run = shutil.copytree(FIXTURES / "open", tmp_path / "open") / "dpo-run"
+    finetune(out=run, resume=True, on_event=(heard := Listener()))
+    assert list(heard.losses.values()) == pytest.approx(OPEN["dpo-run"]["losses"], abs=2e-3)
 
 
 def test_a_classifier_gives_the_same_label():

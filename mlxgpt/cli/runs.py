@@ -1,0 +1,50 @@
+"""`mlxgpt runs`."""
+
+import click
+
+from mlxgpt.cli import options
+from mlxgpt.cli.terminal import note, show_json, show_table
+
+
+@click.command("runs")
+@click.argument("folder", default="runs")
+@options.as_json
+def command(folder: str, as_json: bool) -> None:
+    """List the runs in ./runs, or in FOLDER, with the settings that differ among them."""
+    from mlxgpt.api.runs import runs
+    from mlxgpt.tools.listing import data_in_words, differing, settings_in_words
+
+    found = runs(folder)
+    names = differing(found)
+    if as_json:
+        show_json({"runs": [vars(run) for run in found], "differing": names})
+        return
+    if not found:
+        note(f"There is no run in {folder} yet. `mlxgpt train` makes one.")
+        return
+    rows = [
+        (
+            run.run,
+            (run.date or "")[:16],
+            run.command or "",
+            data_in_words(run),
+            run.state,
+            "" if run.step is None else f"{run.step:,}",
+            score_in_words(run.bits_per_byte, run.accuracy, run.loss),
+            settings_in_words({name: run.settings.get(name) for name in names}),
+        )
+        for run in found
+    ]
+    header = ("run", "date", "command", "data", "state", "step", "best", "settings" * bool(names))
+    show_table(header, rows, "<<<<<>><")
+    for run in found:
+        if run.problem:
+            note(run.problem)
+
+
+def score_in_words(bits_per_byte: float | None, accuracy: float | None, loss: float | None) -> str:
+    if bits_per_byte is not None:
+        return f"{bits_per_byte:.3f} bits/byte"
+    if accuracy is not None:
+        return f"{accuracy:.1%} right"
+    return "" if loss is None else f"{loss:.3f} loss"

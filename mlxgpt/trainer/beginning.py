@@ -1,0 +1,150 @@
+"""A new run's settings and data: from options, from a run to repeat, or from a checkpoint."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mlxgpt.arguments import nearest, require_type
+from mlxgpt.distributed.world import World
+from mlxgpt.errors import MlxgptError
+from mlxgpt.examples.tables import Table
+from mlxgpt.messages import Notify
+from mlxgpt.paths import path_of, writing
+from mlxgpt.records import Json
+from mlxgpt.store.run import Run
+from mlxgpt.text.in_memory import TEXTS_FILE
+from mlxgpt.text.options import with_tuples
+from mlxgpt.trainer.config_files import overridden
+from mlxgpt.trainer.data import data_settings
+from mlxgpt.trainer.job import Data, Recipe
+from mlxgpt.trainer.log import event_writer
+from mlxgpt.trainer.machine import Machine
+from mlxgpt.trainer.origins import (
+    options_of,
+    parent_of,
+    replay_of,
+    require_branchable,
+    settings_from,
+    split_of,
+)
+from mlxgpt.trainer.settings import (
+    LENGTH,
+    Options,
+    S,
+    flatten,
+    given,
+    option_types,
+    weights_from,
+    with_options,
+)
+
+Paths = Sequence[str | Path]
+
+WATCHING = ("save_every", "eval_every", "keep", "log")  # These change nothing that is learned.
+MAY_CHANGE = (*LENGTH, *WATCHING, "learning_rate", "files")  # on resuming
+NOT_OPTIONS = ("files", "data", "reader", "held_out_rows", "replayed_steps")
+IN_PYTHON = {
+    "dry_run": "Call mlxgpt.dry_run instead.",
+    "workers": "Start this script with mlx.launch instead.",
+    "as_written": "Use `with mlxgpt.as_written():` instead.",
+}
+
+
+def lasting_names(files: Paths, world: World) -> tuple[str, ...]:
+    """Names that still hold when the run is resumed from another folder."""
+    if world.size > 1 and "-" in files:
+        raise MlxgptError("Ranks cannot share standard input. Save the text, and name its file.")
+    return tuple(str(name) if name == "-" else str(path_of(name).absolute()) for name in files)
+
+
+def with_copies(run: Run, settings: S, options: Options, keep_file: bool) -> S:
+    """Give a new run its own copy of texts from memory, and of the rates that it is to replay."""
+    if settings.replayed_steps:
+        run.log_rates(0, Run(path_of(options["config"])).rates().tolist())
+    if not keep_file:
+        return settings
+    with writing(copy := (run.folder / TEXTS_FILE).absolute()):
+        shutil.copyfile(settings.source.files[0], copy)
+    settings = with_options(settings, {"files": (str(copy),)})
+    run.write_record(replace(run.record(), settings=flatten(settings)))
+    return settings
+
+
+def options_for(recipe: Recipe[S]) -> Json:
+    """Each option's type."""
+    types = option_types(recipe.settings_type).items()
+    return {name: kind for name, kind in types if name not in {*NOT_OPTIONS, *recipe.not_options}}
+
+
+def checked_options(recipe: Recipe[S], options: Options, also: Sequence[str] = ()) -> Options:
+    types = options_for(recipe)
+    if unknown := sorted(options.keys() - types.keys() - set(also)):
+        remedy = IN_PYTHON.get(unknown[0], f"See `mlxgpt {recipe.command} --help`.")
+        raise MlxgptError(
+            f"There is no option named {unknown[0]}.{nearest(unknown[0], types)} {remedy}"
+        )
+    for name, value in given(options).items():
+        if types.get(name) in (str, str | None, bool):  # Numbers are checked with their ranges.
+            require_type(name, value, types[name])
+    options = with_tuples(options)
+    if options.get("mix") is not None:
+        options |= {"mix": weights_from(options["mix"])}
+    return options | {"preset": options["preset"].lower()} if options.get("preset") else options
+
+
+def begin(
+    recipe: Recipe[S], files: Paths, options: Options, machine: Machine, note: Notify
+) -> tuple[S, Data]:
+    names, options = lasting_names(files, machine.world), dict(options)
+    if (config := options.pop("config", None)) is not None:
+        return begin_repeat(recipe, Run(path_of(config)), names, options, machine, note)
+    start = begin_branch if options.get("branch_from") is not None else type(recipe).begin
+    settings, data = start(recipe, names, checked_options(recipe, options), machine, note)
+    if settings.branch_from and not names:  # The same data keeps its split.
+        options = given({"held_out_from": split_of(settings, isinstance(data, Table))}) | given(
+            options
+        )
+    settings = with_options(settings, data_settings(data, settings, options))
+    event_writer(settings.training)
+    machine.world.require_agreement({"text": settings.source.data})
+    machine.world.require_agreement(flatten(settings.training))
+    return settings, data
+
+
+def begin_repeat(
+    recipe: Recipe[S], run: Run, files: Paths, options: Options, machine: Machine, note: Notify
+) -> tuple[S, Data]:
+    recipe.repeating(old := settings_from(run, recipe))
+    stored = {
+        name: value for name, value in options_of(run, old).items() if name in options_for(recipe)
+    }
+    changed = {
+        name for name, value in given(with_tuples(options)).items() if value != stored.get(name)
+    }
+    settings, data = begin(
+        recipe, files or old.source.files, overridden(stored, options), machine, note
+    )
+    note(f"Repeating {run.folder}{' with other settings' * bool(changed - set(WATCHING))}.")
+    if settings.source.data != old.source.data:
+        note("The data is not what that run had, so the result will differ.")
+    elif changed <= set(WATCHING) and (steps := replay_of(run, old)):
+        note(f"It takes the same {steps:,} steps, at the rates that they had.")
+        settings = with_options(settings, {"steps": steps, "replayed_steps": steps})
+    elif changed <= set(WATCHING) and old.training.minutes:
+        note(
+            "That run's rates followed the clock and are not on record, so the result will differ."
+        )
+    return settings, data
+
+
+def begin_branch(
+    recipe: Recipe[S], files: Sequence[str], options: Options, machine: Machine, note: Notify
+) -> tuple[S, Data]:
+    run, checkpoint = parent_of(options["branch_from"])
+    old = replace(settings_from(run, recipe), replayed_steps=None)
+    start = {"files": tuple(files) or None, "branch_from": str(checkpoint.folder.absolute())}
+    settings = with_options(old, {**options, **start})
+    require_branchable(checkpoint, old, settings, given(options))
+    recipe.fitting(settings, data := recipe.read(settings, note))
+    return settings, data
