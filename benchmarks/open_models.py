@@ -2,9 +2,12 @@
 
     python benchmarks/open_models.py sample [BITS]
     python benchmarks/open_models.py lora [BITS]
+    python benchmarks/open_models.py merged RUN
+    python benchmarks/open_models.py large FOLDER
 
-Both programs get the same folder, in float32 or quantised, and the same BLAS. They take turns,
-each in a process of its own, and the medians are printed.
+In the first two, both programs get the same folder, in float32 or quantised, and the same BLAS.
+They take turns, each in a process of its own, and the medians are printed. `merged` scores a run's
+export in transformers. `large` writes random 4-bit weights in the shape of Qwen3-1.7B.
 """
 
 import json
@@ -22,8 +25,10 @@ import mlx.core as mx
 import numpy as np
 
 from mlxgpt.backend.device import peak_memory
-from mlxgpt.config import SampleConfig
+from mlxgpt.config import ModelConfig, SampleConfig
 from mlxgpt.generation.compiled import generate
+from mlxgpt.loading import load_tokenizer, training_tokens
+from mlxgpt.model.build import assemble, new_model, weights_of
 from mlxgpt.text.default import default_text
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
@@ -118,9 +123,39 @@ def compare(task: str, bits: int) -> None:
         print(f"{name}: mlxgpt {ours:,.2f}, mlx-lm {theirs:,.2f} {unit}; {ours / theirs:.2f}×")
 
 
+def merged(run: str) -> None:
+    """The held-out loss, in the windows that `mlxgpt eval` reads."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    ours = mlxgpt.load(run)
+    ids = torch.tensor([ours.start, *training_tokens(ours).held_out.tolist()])
+    with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
+        theirs = AutoModelForCausalLM.from_pretrained(mlxgpt.export(ours, Path(scratch) / "merged"))
+        windows = zip(ids[:-1].split(ours.context), ids[1:].split(ours.context), strict=True)
+        loss = torch.nn.CrossEntropyLoss(reduction="sum")
+        nats = sum(
+            float(loss(theirs(inputs[None]).logits[0], targets)) for inputs, targets in windows
+        )
+    print(f"transformers: loss {nats / (len(ids) - 1):.6f}")
+
+
+def large(folder: str) -> None:
+    sizes = {"vocab_size": 151_936, "context": 40_960, "width": 2048, "layers": 28, "heads": 16}
+    config = ModelConfig("modern", **sizes, mlp_width=6144, kv_heads=8, bits=4)
+    random = {
+        n: mx.random.uniform(-0.02, 0.02, w.shape) if w.ndim == 2 else w
+        for n, w in weights_of(new_model(config)).items()
+    }
+    network = assemble(config, random)
+    mlxgpt.export(mlxgpt.LanguageModel(network, load_tokenizer(MODEL)), folder, bits=4)
+
+
 if __name__ == "__main__":
     task, *rest = sys.argv[1:] or ["sample"]
     if task in ("sample", "lora"):
         compare(task, int(rest[0]) if rest else 32)
+    elif task in ("merged", "large"):
+        globals()[task](*rest)
     else:
         print(json.dumps(globals()[task](rest[0]) | {"memory": peak_memory() / 1e9}))

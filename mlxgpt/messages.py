@@ -1,6 +1,7 @@
 """Counts, sizes and times in words, and the callback that is told such lines."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 Notify = Callable[[str], None]  # is given each line that a command would print as a note
 
@@ -32,3 +33,18 @@ def time_in_words(seconds: float) -> str:
     units = (("years", YEAR), ("days", DAY), ("hours", HOUR), ("minutes", MINUTE), ("seconds", 1))
     name, size = next((unit for unit in units if seconds >= 1.5 * unit[1]), units[-1])
     return f"{seconds / size:,.{0 if seconds >= 10 * size else 1}f} {name}"
+
+
+def settings_in_words(settings: Mapping[str, object]) -> str:
+    def shown(value: object) -> str:
+        if isinstance(value, list | tuple):
+            return ",".join(map(shown, value))
+        if isinstance(value, str) and value.startswith("/"):
+            return "/".join(part for part in Path(value).parts[-3:] if part != "checkpoints")
+        return f"{value:g}" if isinstance(value, float) else str(value)
+
+    return " ".join(
+        f"{name.replace('_', '-')}={shown(value)}"
+        for name, value in settings.items()
+        if value not in (None, "", [], ())
+    )

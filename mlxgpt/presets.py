@@ -1,8 +1,12 @@
 """Named recipes: a model's shape, its tokenizer, and how to train it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-from mlxgpt.config import ModelConfig, TrainConfig, require_choice
+from mlxgpt.config import LARGEST_SIZE, ModelConfig, TrainConfig, require, require_choice
+
+FUSED_HEAD_WIDTH = 64  # the narrowest that Metal has a fused attention kernel for
 
 
 @dataclass(frozen=True)
@@ -68,3 +72,14 @@ PRESETS = {
 def find_preset(name: str) -> Preset:
     require_choice("preset", name.lower(), tuple(PRESETS))
     return PRESETS[name.lower()]
+
+
+def scaled_to_width(preset: Preset, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options, with the MLP's width and the number of heads following a new --width."""
+    model, width, scaled = preset.model, options.get("width"), {}
+    if width is not None:
+        require("width", width, 1, LARGEST_SIZE * model.width // model.mlp_width)
+        scaled["mlp_width"] = width * model.mlp_width // model.width
+        if model.head_width == FUSED_HEAD_WIDTH:
+            scaled["heads"] = max(width // FUSED_HEAD_WIDTH, 1)
+    return scaled | {name: value for name, value in options.items() if value is not None}

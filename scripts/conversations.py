@@ -16,7 +16,7 @@ import click
 from mlxgpt.cli import plain_messages
 from mlxgpt.text.default import default_text
 
-POLITE, CURT = "Good day, {}.", "Go away, {}."  # The conversations have both equally often.
+POLITE, CURT = "Good day, {}.", "Go away, {}."  # The conversations are curt twice as often.
 SYSTEM = {"role": "system", "content": "Be brief."}
 CONVERSATIONS, TESTS, PREFERENCES = 40_000, 200, 1000  # TESTS is for each kind of question
 Turn = tuple[str, str]
@@ -45,7 +45,9 @@ def generate(text: str, seed: int) -> dict[str, list[dict[str, object]]]:
     kinds = turns_by_kind(words)  # So the first words are tested, and never seen in any question.
     rng.shuffle(kinds["add"])
     names = [word.title() for word in words[TESTS:]]
-    greetings = [(f"Greet {name}", form.format(name)) for name in names for form in (POLITE, CURT)]
+    greetings = [
+        (f"Greet {name}", form.format(name)) for name in names for form in (POLITE, CURT, CURT)
+    ]
     pools = [turns[TESTS:] for turns in kinds.values()] + [greetings]
 
     def conversation() -> dict[str, object]:

@@ -65,7 +65,7 @@ def command_surface():
         yield words
         for parameter in command.params:
             names = "/".join(parameter.opts + parameter.secondary_opts)
-            kind = "|".join(getattr(parameter.type, "choices", [parameter.type.name]))
+            kind = "|".join(map(str, getattr(parameter.type, "choices", [parameter.type.name])))
             many = "..." * (parameter.multiple or parameter.nargs == -1)
             yield f"{words} {names} <{kind}>{many}"
 
@@ -83,12 +83,18 @@ def test_the_surface_is_the_pinned_one():
 
 
 def extends(new, old):
-    """Whether a signature is an older one with optional parameters added at its end."""
+    """Whether a signature is an older one with optional parameters added at its end.
+
+    An option may also gain choices, after those that it had.
+    """
+    if old.endswith(">") and "|" in old:
+        return new.startswith(old[:-1] + "|")
     return bool(re.fullmatch(re.escape(old[:-1]) + r"(, \*)?(, \w+=[^,]+)+\)", new))
 
 
 def test_only_optional_parameters_at_the_end_extend_a_signature():
     assert extends("f(a, b=1, *, c=None)", "f(a, b=1)")
+    assert extends("--x <a|b|c>", "--x <a|b>") and not extends("--x <a|c>", "--x <a|b>")
     for new in ("f(a, b=1, c)", "f(a, c=0, b=1)", "f(a, b=2, c=0)", "f(a)", "g(a, b=1, c=0)"):
         assert not extends(new, "f(a, b=1)")
 

@@ -4,7 +4,7 @@ import click
 
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show_json, show_table
-from mlxgpt.messages import first_few
+from mlxgpt.messages import first_few, settings_in_words
 
 FORMS = {"bits_per_byte": "{:.3f}", "loss": "{:.3f}", "accuracy": "{:.1%}"}
 
@@ -26,7 +26,6 @@ def command(folders: tuple[str, ...], plot: str | None, against: str, as_json: b
     all of them, and ./runs is the default.
     """
     from mlxgpt.api.runs import compared
-    from mlxgpt.tools.listing import settings_in_words
 
     runs, groups = compared(folders, plot, against, note)
     if as_json:

@@ -9,9 +9,9 @@ import click
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show, show_json, show_table
 from mlxgpt.config import GPT_FAMILIES, ModelConfig, TrainConfig, require
-from mlxgpt.messages import first_few, size_in_words, time_in_words
+from mlxgpt.messages import first_few, settings_in_words, size_in_words, time_in_words
 from mlxgpt.planning.forecast import least_memory, shape_in_words
-from mlxgpt.presets import PRESETS, find_preset
+from mlxgpt.presets import PRESETS, find_preset, scaled_to_width
 from mlxgpt.sizes import (
     count_parameters,
     count_trainable,
@@ -46,18 +46,17 @@ def command(
         raise click.UsageError("Give --model or --preset, not both.")
     if tokens is None and speed is not None:
         raise click.UsageError("Say how many with --tokens, such as --tokens 300e9.")
-    from mlxgpt.loading import find_checkpoints, load_config
-    from mlxgpt.store.run import Run
-    from mlxgpt.trainer.settings import given, scaled_to_width
-
     settings: dict[str, Any] = {}
     if preset:
         found = find_preset(preset)
         config, training = replace(found.model, **scaled_to_width(found, sizes)), found.training
         settings = vars(training) | {"split": found.split}
-    elif given(sizes):
+    elif any(size is not None for size in sizes.values()):
         raise click.UsageError("Sizes are for a --preset. A trained model has its own.")
     else:
+        from mlxgpt.loading import find_checkpoints, load_config
+        from mlxgpt.store.run import Run
+
         config, training = load_config(model, note=note), TrainConfig()
         runs = (Run(folder.resolve().parent.parent) for folder in find_checkpoints(model)[:1])
         settings = next((run.record().settings for run in runs if run.exists()), {})
@@ -120,8 +119,6 @@ def describe(config: ModelConfig, report: dict[str, Any], estimated: bool) -> No
         show(f"Memory to fine-tune, at least: {sizes}")
     show(f"Operations for each token trained on: {report['flops_per_token']:,}")
     if settings := report.get("settings"):
-        from mlxgpt.tools.listing import settings_in_words
-
         own = {
             k: v
             for k, v in settings.items()

@@ -4,6 +4,7 @@ import click
 
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show_json, show_table
+from mlxgpt.messages import settings_in_words
 
 
 @click.command("runs")
@@ -12,7 +13,7 @@ from mlxgpt.cli.terminal import note, show_json, show_table
 def command(folder: str, as_json: bool) -> None:
     """List the runs in ./runs, or in FOLDER, with the settings that differ among them."""
     from mlxgpt.api.runs import runs
-    from mlxgpt.tools.listing import data_in_words, differing, settings_in_words
+    from mlxgpt.tools.listing import data_in_words, differing
 
     found = runs(folder)
     names = differing(found)

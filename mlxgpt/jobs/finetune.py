@@ -76,7 +76,7 @@ class FinetuneSettings(Settings):
         kind = KINDS.get(self.kind)
         if self.lm_weight and self.kind not in ("labels", "preferences"):
             raise MlxgptError(
-                f"--lm-weight is for labels and preferences, not {kind}. Leave it out."
+                f"--lm-weight is for labelled texts or DPO, not {kind}. Leave it out."
             )
         if self.beta is not None:
             require("beta", self.beta, 1e-4, 100, kind=float)

@@ -19,7 +19,7 @@ from mlxgpt.paths import path_of
 from mlxgpt.planning.auto import AUTO_MINUTES, automatic_preset, steps_for_text
 from mlxgpt.planning.forecast import TEXT_PRESETS, step_flops
 from mlxgpt.planning.speed import usable_flops
-from mlxgpt.presets import PRESETS, Preset
+from mlxgpt.presets import PRESETS, Preset, scaled_to_width
 from mlxgpt.sizes import training_flops_per_token
 from mlxgpt.text.corpus import Corpus
 from mlxgpt.text.default import default_text
@@ -34,7 +34,6 @@ from mlxgpt.trainer.settings import (
     Options,
     ScratchSettings,
     given,
-    scaled_to_width,
     sets_length,
     with_options,
 )

@@ -23,7 +23,7 @@ from mlxgpt.messages import Notify
 from mlxgpt.model.build import new_model
 from mlxgpt.model.translator import translation_loss
 from mlxgpt.planning.auto import FEWEST_STEPS
-from mlxgpt.presets import PRESETS
+from mlxgpt.presets import PRESETS, scaled_to_width
 from mlxgpt.tokens.windows import Batch, scramble
 from mlxgpt.trainer.job import Job, Recipe, Setup
 from mlxgpt.trainer.machine import Machine
@@ -33,7 +33,6 @@ from mlxgpt.trainer.settings import (
     DataConfig,
     Options,
     ScratchSettings,
-    scaled_to_width,
     sets_length,
     with_options,
 )

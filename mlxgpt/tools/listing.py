@@ -193,18 +193,3 @@ def warnings_on(runs: Sequence[RunSummary]) -> list[str]:
 
 def data_in_words(run: RunSummary) -> str:
     return first_few([Path(name).name for name in run.data], 2)
-
-
-def settings_in_words(settings: Json) -> str:
-    def shown(value: object) -> str:
-        if isinstance(value, list | tuple):
-            return ",".join(map(shown, value))
-        if isinstance(value, str) and value.startswith("/"):
-            return "/".join(part for part in Path(value).parts[-3:] if part != "checkpoints")
-        return f"{value:g}" if isinstance(value, float) else str(value)
-
-    return " ".join(
-        f"{name.replace('_', '-')}={shown(value)}"
-        for name, value in settings.items()
-        if value not in (None, "", [], ())
-    )

@@ -8,10 +8,11 @@ from mlxgpt.config import require_choice
 from mlxgpt.disk import new_file
 from mlxgpt.errors import MlxgptError
 from mlxgpt.extras import needing
+from mlxgpt.messages import settings_in_words
 from mlxgpt.paths import writing
 from mlxgpt.records import Json
 from mlxgpt.store.run import Run
-from mlxgpt.tools.listing import RunSummary, SeedGroup, settings_in_words
+from mlxgpt.tools.listing import RunSummary, SeedGroup
 
 AXES = {"steps": "step", "tokens": "tokens", "time": "seconds"}
 FORMATS = (".png", ".svg", ".pdf")

@@ -93,7 +93,7 @@ class Clock:
         """At each tenth of the run, if it has trained on half as many tokens as one reads."""
         trained = self.progress.tokens_seen - self.estimated.tokens
         next_part = int(done * PAUSES_PER_RUN) > int(self.estimated.done * PAUSES_PER_RUN)
-        return next_part and 2 * trained * self.thinning >= self.evaluation_tokens
+        return next_part and 2 * trained >= min(self.evaluation_tokens, ESTIMATE_TOKENS)
 
     def tick(self, result: StepResult, last_of_segment: bool) -> None:
         """Count a step.
@@ -166,7 +166,8 @@ class Clock:
         tokens += self.progress.tokens_seen - self.evaluated.tokens
         affordable = LAST_EVALUATION * tokens // max(EVALUATION_SPACING * self.evaluation_tokens, 1)
         evaluations = min(max(parts, seconds // LONGEST_UNSAVED), affordable)
-        estimates = max(parts - evaluations, 0) / self.thinning
+        spaced = min(parts, 2 * tokens // ESTIMATE_TOKENS)
+        estimates = max(spaced - evaluations, 0) / self.thinning
         every = self.config.eval_every
         evaluations = steps // every if every else evaluations + estimates
         saves = steps // self.config.save_every if self.config.save_every else 0

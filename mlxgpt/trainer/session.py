@@ -135,7 +135,9 @@ class Session:
         clock, model, loss = self.clock, self.job.model.config, result.loss
         if clock.step == 1:
             guess = math.log(model.vocab_size)
-            untrained = not self.job.pretrained and abs(loss - guess) < UNTRAINED_MARGIN
+            untrained = (
+                not (model.classes or self.job.pretrained) and abs(loss - guess) < UNTRAINED_MARGIN
+            )
             beside = f"; guessing evenly would give ln V = {guess:.4f}" * untrained
             self.note(f"First loss {loss:.4f}{beside}.")
             if self.config.minutes and clock.seconds() > 60 * self.config.minutes / 2:

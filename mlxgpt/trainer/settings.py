@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, is_dataclass
 from typing import Any, TypeVar
 
-from mlxgpt.config import LARGEST_SIZE, ModelConfig, TrainConfig, require, require_choice
+from mlxgpt.config import ModelConfig, TrainConfig, require, require_choice
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import counted
-from mlxgpt.presets import Preset
 from mlxgpt.records import Damaged, Json, field_types, from_json
 from mlxgpt.store.run import RECORD, Run
 from mlxgpt.text.options import Reading
@@ -22,7 +21,6 @@ NOT_FROM_SCRATCH = (
     *("family", "classes", "head_dim", "rope_base", "rope_scaling", "norm_epsilon"),
     *("attention_bias", "mlp_bias", "tied_head", "bits", "lora", "lora_tokens"),
 )
-FUSED_HEAD_WIDTH = 64  # the narrowest that Metal has a fused attention kernel for
 
 
 @dataclass(frozen=True)
@@ -115,17 +113,6 @@ def with_options(settings: S, options: Options) -> S:
 
     result: S = rebuilt(settings)
     return result
-
-
-def scaled_to_width(preset: Preset, options: Options) -> Json:
-    """The options, with the MLP's width and the number of heads following a new --width."""
-    model, width, scaled = preset.model, options.get("width"), {}
-    if width is not None:
-        require("width", width, 1, LARGEST_SIZE * model.width // model.mlp_width)
-        scaled["mlp_width"] = width * model.mlp_width // model.width
-        if model.head_width == FUSED_HEAD_WIDTH:
-            scaled["heads"] = max(width // FUSED_HEAD_WIDTH, 1)
-    return scaled | given(options)
 
 
 def option_types(kind: Any) -> Json:

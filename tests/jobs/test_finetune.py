@@ -13,7 +13,7 @@ from mlxgpt import MlxgptError
 from mlxgpt.api.classify import classify
 from mlxgpt.api.training import finetune
 from mlxgpt.cli import main
-from mlxgpt.jobs.adapt import with_end_of_text, with_labels
+from mlxgpt.jobs.adapt import adapted
 from mlxgpt.model.build import weights_of
 from mlxgpt.trainer.events import Stepped
 
@@ -143,16 +143,16 @@ def test_a_run_resumes_exactly_once_its_model_and_data_are_gone(name, home, tmp_
 
 def test_a_label_head_is_kept_only_for_the_same_labels(labeller):
     model = mlxgpt.load(labeller.run)
-    assert same_weights(with_labels(model, ["cat", "other"]), model)
-    fresh = with_labels(model, ["dog", "other"]).network
+    assert same_weights(adapted(model, ["cat", "other"]), model)
+    fresh = adapted(model, ["dog", "other"]).network
     assert not fresh.label_head.weight.any()
     assert mx.array_equal(fresh.tokens.weight, model.network.tokens.weight)
-    assert "label_head" not in with_labels(model).network
+    assert "label_head" not in adapted(model).network
 
 
 def test_a_new_end_token_changes_no_other_id_or_logit(home):
     base = mlxgpt.load(home / "base")
-    grown, ids = with_end_of_text(base), base.tokenizer.encode(LINES[0])
+    grown, ids = adapted(base, specials=["<|endoftext|>"]), base.tokenizer.encode(LINES[0])
     assert grown.tokenizer.end_of_text == base.config.vocab_size
     assert grown.tokenizer.encode(LINES[0]) == ids
     assert grown.logits(ids)[:, :-1] == pytest.approx(base.logits(ids), abs=1e-5)

@@ -85,7 +85,6 @@ SAILOR, CATS = "A sailor mended an old drum.", ["I see one cats.", "Je vois un c
         ("posts_one_blank_cell.csv", 39, "0", "line 19"),
         ("pairs_one_long_completion.jsonl", 25, " " + CATS[1], "line 12"),
         ("instruction_array.json", 24, CATS[1], "instruction and input, then output"),
-        ("messages_one_turn.jsonl", 24, CATS[1], "last reply"),
         ("pairs_folder", 24, " " + CATS[1], "20 to train on, 4 held out"),
         ("labels_under_another_name.jsonl --columns label=sentiment", 16, "good", "'bad' in 8"),
         ("label_folders --label-folders", 8, "neg", "'pos' in 4 rows"),
@@ -252,3 +251,9 @@ def test_a_folder_of_other_tables_is_plain_text_and_a_named_one_is_refused(tune,
     shutil.copy(path := CASES / "posts_with_ids.csv", write_all(tmp_path / "in", {".keep": ""}))
     assert "--text-field reads one" in tune(tmp_path / "in")["notes"]
     assert "--text-field learns one" in refusal("finetune", path, "--model", base)
+
+
+def test_messages_are_conversations(tune):
+    rows = examples_of(result := tune(CASES / "messages_one_turn.jsonl"))
+    assert (len(rows), json.loads(rows[0][0])[-1]["content"]) == (24, CATS[1])
+    assert "on conversations" in result["notes"]

@@ -24,7 +24,7 @@ def test_this_device_passes_the_checks_of_a_gpu(monkeypatch):
     monkeypatch.setattr(check, "on_gpu", lambda: True)
     checks = report("check")["checks"]
     assert all(row["error"] <= row["tolerance"] / 3 for row in checks)
-    assert sum(row["family"] != "form" for row in checks) == 23
+    assert sum(row["family"] != "form" for row in checks) == 33
 
 
 def crash(x):

@@ -45,9 +45,9 @@ def test_the_disk_forecast_is_the_most_that_a_run_holds(tmp_path, monkeypatch):
     reasons = {1: "evaluate", 2: "evaluate", 8: "end"}
     monkeypatch.setattr(clock.Clock, "reason_to_pause", lambda _, n, done: reasons.get(n, "save"))
 
-    def measured(run):
+    def measured(run, keep):
         sizes.append(sum(map(len, contents(run.folder).values())))
-        prune(run)
+        prune(run, keep)
 
     monkeypatch.setattr(Run, "prune", measured)
     report("train", *flags, "--learning-rate=3")  # so that step 2 is worse than step 1

@@ -34,7 +34,7 @@ def session(tmp_path, monkeypatch):
     now, prune = SimpleNamespace(seconds=0.0), Run.prune
     monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=lambda: now.seconds))
 
-    def run_once(each=1.0, scored=6000, loss=1.0, classes=0, stop_at=None, resume=False, **options):
+    def run_once(each=1.0, scored=9000, loss=1.0, classes=0, stop_at=None, resume=False, **options):
         facts = SimpleNamespace(rates=[], saves=[], evaluating=0.0, heard=Listener(stop_at))
         now.seconds += 10_000  # The time between sessions does not count.
         machine = Machine(started=now.seconds)
@@ -45,16 +45,16 @@ def session(tmp_path, monkeypatch):
             facts.rates.append(rate)
             return mx.array(loss), mx.array(1.0)
 
-        def evaluate(rows, last):
-            seconds = scored / STEP_TOKENS * each / 3 * (1.4 if last else 1)
+        def evaluate(rows, last, every):
+            seconds = scored / every / STEP_TOKENS * each / 3 * (1.4 if last else 1)
             now.seconds += seconds + 2 * (not facts.evaluating and not last)  # compiling
             facts.evaluating += seconds
-            return {"loss": 1 / len(facts.rates)}
+            return {"loss": 1 / (1 + len(facts.rates))}
 
-        def after_saving(run):
+        def after_saving(run, keep):
             now.seconds += SAVING
             facts.saves.append(now.seconds - machine.started)
-            prune(run)
+            prune(run, keep)
 
         monkeypatch.setattr(CompiledStep, "__call__", update)
         monkeypatch.setattr(Run, "prune", after_saving)
@@ -130,11 +130,13 @@ def test_the_time_is_forecast_once_and_early_and_evaluations_are_cheap(session, 
     forecast = float(number) * {"seconds": 1, "minutes": 60, "hours": 3600}[unit]
     assert forecast == pytest.approx(facts.seconds, rel=0.1)
     before = facts.heard[: [getattr(event, "text", "") for event in facts.heard].index(line)]
-    assert sum(isinstance(event, Stepped) for event in before) <= max(5, how["steps"] // 8)
+    assert sum(isinstance(event, Stepped) for event in before) <= max(5, how["steps"] // 7)
     assert facts.result.tokens_per_second == pytest.approx(STEP_TOKENS / how.get("each", 1), 0.2)
     *_, last = evaluations = [event for event in facts.heard if isinstance(event, Evaluated)]
     assert last.step == how["steps"]
-    assert (len(evaluations) - 1) * how.get("scored", 6000) / 3 < 0.05 * facts.result.tokens_seen
+    assert evaluations[0].step == 0 and 2 < len(evaluations) <= 31
+    whole = [event for event in evaluations[1:-1] if not event.sampled]
+    assert len(whole) * how.get("scored", 9000) / 3 < 0.05 * facts.result.tokens_seen
 
 
 @pytest.mark.parametrize(("steps", "each", "longest"), [(300, 1, 65), (400, 30, 660)])

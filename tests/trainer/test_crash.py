@@ -158,8 +158,10 @@ def test_a_second_trainer_is_refused_until_the_first_is_killed(runs, tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_saves_and_prints_the_command_that_resumes(runs, tmp_path, number):
     run = tmp_path / "it's 私の run"
-    status, notes = doomed(number, "metrics", "train", runs.text, *FLAGS, "--steps=9", "--out", run)
-    assert status == 130 and "Stopped and saved at step 2" in notes
+    status, notes = doomed(
+        number, "open.*metrics", "train", runs.text, *FLAGS, "--steps=9", "--out", run
+    )
+    assert status == 130 and "Stopped and saved at step 1" in notes
     program, *arguments = shlex.split(notes.splitlines()[-1])
     assert program == "mlxgpt" and command(*arguments).exit_code == 0
     assert final_bits(run) == final_bits(runs.whole)
@@ -170,7 +172,7 @@ def test_under_nohup_a_run_outlives_its_terminal(runs, tmp_path):
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
     arguments = ["train", runs.text, *FLAGS, "--steps=9", "--out", tmp_path / "run"]
-    status, _ = doomed(signal.SIGHUP, "metrics", *arguments, preexec_fn=nohup)
+    status, _ = doomed(signal.SIGHUP, "open.*metrics", *arguments, preexec_fn=nohup)
     assert status == 0 and steps_saved(tmp_path / "run")[0] == 9
 
 

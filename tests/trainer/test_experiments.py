@@ -59,9 +59,9 @@ def test_the_rates_follow_the_schedule_and_are_logged(schedule, fraction):
 
 def test_a_short_run_has_a_curve_from_step_0_on_one_sample(monkeypatch):
     monkeypatch.setattr("mlxgpt.trainer.clock.ESTIMATE_TOKENS", 24)
-    result = train(steps=10, held_out=0.3)
+    result = train(steps=20, held_out=0.3, batch_size=1)
     scored = [entry for entry in Run(result.run).history() if "scores" in entry]
-    assert [entry["step"] for entry in scored] == list(range(11)) and scored[0]["text"]
+    assert [entry["step"] for entry in scored] == list(range(0, 21, 2)) and scored[0]["text"]
     assert scored[0]["estimate"]["loss"] == pytest.approx(math.log(280), abs=0.05)
     assert len({entry["estimate"]["tokens"] for entry in scored}) == 1
     assert scored[-1]["scores"]["tokens"] > 4 * scored[-1]["estimate"]["tokens"]
@@ -82,7 +82,7 @@ def test_tensorboard_reads_what_the_log_has():
     for tag, name in {"train/loss": "train_loss", "train/grad_norm": "grad_norm"}.items():
         logged = {entry["step"]: entry[name] for entry in run.history() if name in entry}
         assert {e.step: e.value for e in events.Scalars(tag)} == pytest.approx(logged)
-    assert [e.step for e in events.Scalars("validation/bits_per_byte")][0] == 0
+    assert events.Scalars("validation/bits_per_byte")[0].step == 0
 
 
 def test_a_config_file_takes_any_option_and_flags_override_it():

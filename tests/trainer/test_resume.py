@@ -265,4 +265,4 @@ def test_the_log_has_each_step_once_after_a_fall_back(runs, tmp_path):
         log.write('{"step": 13, "train_lo')
     report("train", "--resume", "--out", run)
     steps = [[entry["step"] for entry in Run(each).history()] for each in (run, runs.whole)]
-    assert steps[0] == steps[1] and steps[0][:2] == [1, 10]
+    assert steps[0] == steps[1] and steps[0][:2] == [0, 1]

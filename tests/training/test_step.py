@@ -53,7 +53,7 @@ def test_the_step_reports_the_reference_loss_of_the_shifted_targets():
 @pytest.mark.parametrize("family", GPT_FAMILIES)
 def test_one_batch_can_be_memorised(family):
     update = step_for(new_model(tiny.config(family)))
-    schedule = [(step, 0.02 * lr_schedule(step, step / 150)) for step in range(150)]
+    schedule = [(step, 0.02 * lr_schedule(step, step / 150, TrainConfig())) for step in range(150)]
     losses = [p.loss for p in train_loop(update, lambda _: batch_at(0), schedule, seed=0)]
     assert losses[0] > 3.3 and losses[-1] < 0.1
 
@@ -113,7 +113,7 @@ def test_the_plain_step_matches_numpy(rule):
 
 
 def test_the_rate_rises_holds_and_falls_to_zero():
-    rates = np.array([lr_schedule(step, step / 1000) for step in range(1001)])
+    rates = np.array([lr_schedule(step, step / 1000, TrainConfig()) for step in range(1001)])
     peak = np.flatnonzero(rates == 1)
     assert rates[0] > 0 and rates[-1] == 0 and len(peak) > 100
     assert (np.diff(rates[: peak[0] + 1]) > 0).all() and (np.diff(rates[peak[-1] :]) < 0).all()
