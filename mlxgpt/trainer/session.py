@@ -102,12 +102,11 @@ class Session:
         elif clock.step == 0:
             self.evaluate() if config.eval_every else self.estimate()
         while not self.progress.finished and self.pause_for != "stop":
-            first = clock.step
             with sharing_cores(self.update.lanes):
                 for result in train_loop(self.update, job.batch_at, self.segment(), config.seed):
                     clock.tick(result, last_of_segment=bool(self.pause_for))
                     self.after_step(result)
-            if clock.step > first:
+            if clock.step > clock.saved.step:
                 self.pause()
 
     def segment(self) -> Iterator[tuple[int, float]]:

@@ -10,7 +10,7 @@ import numpy as np
 import published
 import pytest
 import tiny
-from small_runs import Listener, command, final_bits, refusal, report, unhurried  # noqa: F401
+from small_runs import Listener, command, final_bits, refusal, report, steps_saved, unhurried  # noqa: F401
 
 import mlxgpt
 
@@ -93,13 +93,14 @@ def test_a_bar_is_drawn_only_on_request(capsys):
     assert last.startswith("[" + "#" * 20 + f"] 100% step 4, loss {heard.losses[4]:.3f}; held out")
 
 
-def test_a_callback_stops_a_run_cleanly():
+@pytest.mark.parametrize("kind", [mlxgpt.Stepped, mlxgpt.Evaluated])
+def test_a_callback_stops_a_run_cleanly(kind):
     def stop(event):
-        if isinstance(event, mlxgpt.Stepped) and event.step == 3:
+        if isinstance(event, kind) and event.step >= 3:
             raise mlxgpt.StopTraining
 
     stopped = train("text.txt", steps=20, on_event=stop)
-    assert not stopped.finished and stopped.step in (3, 4)
+    assert not stopped.finished and steps_saved(stopped.run) == [stopped.step] < [8]
     mlxgpt.train(out=stopped.run, resume=True)
     assert final_bits(stopped.run) == final_bits(train("text.txt", steps=20).run)
 

@@ -65,7 +65,7 @@ def test_a_short_run_has_a_curve_from_step_0_on_one_sample(monkeypatch):
     assert scored[0]["estimate"]["loss"] == pytest.approx(math.log(280), abs=0.05)
     assert len({entry["estimate"]["tokens"] for entry in scored}) == 1
     assert scored[-1]["scores"]["tokens"] > 4 * scored[-1]["estimate"]["tokens"]
-    assert steps_saved(result.run) == [10]
+    assert steps_saved(result.run) == [20]
 
 
 def test_evaluating_and_keeping_more_changes_nothing_that_is_learned():
