@@ -3,42 +3,11 @@
 import math
 import sys
 from dataclasses import dataclass, replace
-from typing import Literal, cast
+from typing import cast
 
 from mlxgpt.errors import MlxgptError
+from mlxgpt.families import FAMILIES, GPT_FAMILIES, NORM_EPSILON, Parts
 
-
-@dataclass(frozen=True)
-class Parts:
-    """What sets one family apart from the others. A released family never changes."""
-
-    positions: Literal["learned", "rotary", "sinusoidal"] = "learned"
-    norm: Literal["layer", "rms"] = "layer"
-    residual: Literal["pre", "post"] = "pre"  # the norm before each sublayer, or after each sum
-    activation: Literal["gelu", "relu", "swiglu"] = "gelu"
-    attention_bias: bool = True
-    attention_output: bool = True  # a projection that mixes the heads
-    output_bias: bool = True  # whether that projection has a bias where the others do
-    qk_norm: bool = False
-    mlp_bias: bool = True
-    tied_head: bool = True  # the token embedding is also the output head
-
-
-LLAMA_PARTS = Parts("rotary", "rms", activation="swiglu", attention_bias=False, mlp_bias=False)
-GPT_FAMILIES = {
-    "mini": Parts(attention_bias=False, attention_output=False, tied_head=False),
-    "gpt1": Parts(residual="post"),
-    "gpt2": Parts(),
-    "modern": replace(LLAMA_PARTS, qk_norm=True),  # Qwen3's block
-    "llama": LLAMA_PARTS,
-    "qwen2": replace(LLAMA_PARTS, attention_bias=True, output_bias=False),
-}
-FAMILIES = GPT_FAMILIES | {
-    "transformer": Parts(positions="sinusoidal", residual="post", activation="relu"),
-    "mlp": Parts(tied_head=False),
-}
-NORM_EPSILON = {"layer": 1e-5, "rms": 1e-6}
-ROTARY_BASE = 10_000.0
 QUANTIZED_BITS = (2, 3, 4, 5, 6, 8)  # what MLX can multiply by
 SCHEDULES = ("wsd", "cosine", "linear", "constant")
 REPLY_TOKENS = 512  # the most in a chat's reply, unless more are asked for

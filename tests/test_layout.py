@@ -30,7 +30,7 @@ LAYERS = [
     "backend",
     "records presets sizes",
     "arguments config disk paths messages extras",
-    "errors version",
+    "errors families version",
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}
 MODULES = {path.relative_to(PACKAGE): path for path in sorted(PACKAGE.rglob("*.py"))}

@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from mlxgpt.arguments import checked
-from mlxgpt.config import GPT_FAMILIES, ModelConfig, require_choice
+from mlxgpt.config import ModelConfig, require_choice
 from mlxgpt.convert.gguf_export import file_writer
 from mlxgpt.convert.hf_folder import folder_writer
 from mlxgpt.convert.hf_weights import LABEL_HEAD
 from mlxgpt.convert.peft import adapter_writer
 from mlxgpt.disk import new_directory, new_file
 from mlxgpt.errors import MlxgptError
+from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.loading import Name, loaded
 from mlxgpt.loading.base import read_base

@@ -7,7 +7,8 @@ import click
 
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show, show_json
-from mlxgpt.config import GPT_FAMILIES, require, require_choice
+from mlxgpt.config import require, require_choice
+from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.messages import size_in_words
 from mlxgpt.presets import PRESETS
 

@@ -8,7 +8,8 @@ import click
 
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show, show_json, show_table
-from mlxgpt.config import GPT_FAMILIES, ModelConfig, TrainConfig, require
+from mlxgpt.config import ModelConfig, TrainConfig, require
+from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.messages import first_few, settings_in_words, size_in_words, time_in_words
 from mlxgpt.planning.forecast import least_memory, shape_in_words
 from mlxgpt.presets import PRESETS, find_preset, scaled_to_width

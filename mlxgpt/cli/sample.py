@@ -52,6 +52,8 @@ def command(
     prompt = read_text("-", encoding) if prompt == "-" else prompt
     texts = [prompt] if prompts is None else read_prompts(prompts, encoding)
     loaded = load(model, note=note, bits=bits)
+    if loaded.details.chat_template and not as_json:
+        note("This only continues the text. For a reply to it, use `mlxgpt chat`.")
     tokens = training_tokens(loaded) if copied else None
     started, live = time.perf_counter(), len(texts) == samples == 1 and not as_json
     rows = loaded.write_all(requests(texts, samples, config))

@@ -36,8 +36,8 @@ def run_command(
     from mlxgpt.backend.forms import as_written_flag
     from mlxgpt.distributed.world import RankFailed
     from mlxgpt.tools.dry_run import Forecast, forecast_run
+    from mlxgpt.trainer.advice import resume_command
     from mlxgpt.trainer.driver import run_training
-    from mlxgpt.trainer.session import resume_command
 
     if workers > 1:
         from mlxgpt.cli.workers import run_ranks

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import mlx.core as mx
 import numpy as np
 
-from mlxgpt.config import ROTARY_BASE, ModelConfig, ModelDetails
+from mlxgpt.config import ModelConfig, ModelDetails
 from mlxgpt.convert import hf_config
 from mlxgpt.convert.gguf_tokenizer import REMEDY, add_tokenizer, split_name
 from mlxgpt.convert.hf_architectures import ARCHITECTURES
@@ -17,6 +17,7 @@ from mlxgpt.convert.hf_weights import narrowed
 from mlxgpt.convert.layouts import GGUF_GPT2, GGUF_LLAMA, stand_ins
 from mlxgpt.errors import MlxgptError
 from mlxgpt.extras import needing
+from mlxgpt.families import ROTARY_BASE
 from mlxgpt.model.attention import rope_frequencies
 from mlxgpt.model.build import float_weights
 from mlxgpt.model.gpt import Model

@@ -5,15 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from mlxgpt.config import (
-    FAMILIES,
-    NORM_EPSILON,
-    QUANTIZED_BITS,
-    ROTARY_BASE,
-    ModelConfig,
-    ModelDetails,
-    RopeScaling,
-)
+from mlxgpt.config import QUANTIZED_BITS, ModelConfig, ModelDetails, RopeScaling
 from mlxgpt.convert.hf_architectures import ARCHITECTURES, GPT1, GPT2, LLAMA_SIZES, UNUSED
 from mlxgpt.convert.hf_json import (
     REMEDY,
@@ -27,6 +19,7 @@ from mlxgpt.convert.hf_json import (
 )
 from mlxgpt.convert.hf_tokenizer import read_chat_template
 from mlxgpt.errors import MlxgptError
+from mlxgpt.families import FAMILIES, NORM_EPSILON, ROTARY_BASE
 from mlxgpt.model.quantized import GROUP_SIZES
 from mlxgpt.records import Json, field_types, from_json, to_json
 from tokenizer import Tokenizer

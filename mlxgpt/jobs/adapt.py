@@ -43,17 +43,11 @@ def adapted(
     config = replace(base.config.plain(), vocab_size=size, classes=len(labels))
     if lora:
         weights, adapter = without_adapter(weights_of(base.gpt))
-        ids = [
-            *(base.config.lora_tokens or ()),
-            *map(tokenizer.special_tokens.__getitem__, specials),
-        ]
+        ids = [*(base.config.lora_tokens or ()), *(tokenizer.special_tokens[n] for n in specials)]
         config = replace(config, lora=lora, bits=bits, lora_tokens=(*dict.fromkeys(ids),) or None)
     else:
         weights, adapter = float_weights(base.gpt), {}
-    weights, fresh = (
-        with_rows(weights, size),
-        trainable_weights(new_model(config, seed * bool(lora))),
-    )
+    weights, fresh = with_rows(weights, size), trainable_weights(new_model(config, seed))
     if tuple(labels) != base.details.labels:
         weights = {name: array for name, array in weights.items() if LABEL_HEAD not in name}
         weights |= {name: array for name, array in fresh.items() if LABEL_HEAD in name}
@@ -63,7 +57,9 @@ def adapted(
         start_as(continuing(tokenizer).encode("\n")[0], new, config, weights, adapter)
     network = assemble(config, weights, adapter, dtype if lora else mx.float32)
     template, stop = base.details.chat_template, base.details.stop
-    details = ModelDetails(base.start, None, None, tuple(labels) or None, stop, template)
+    details = ModelDetails(
+        base.start, labels=tuple(labels) or None, stop=stop, chat_template=template
+    )
     return LanguageModel(network, tokenizer, details=details, base=base_of(base) if lora else None)
 
 

@@ -1,14 +1,13 @@
 """`mlxgpt finetune`: a trained model on new data, whose columns decide the kind of job."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
 import mlx.core as mx
 
-from mlxgpt.backend.device import on_gpu
-from mlxgpt.config import ModelConfig, require, require_choice
+from mlxgpt.config import ModelConfig, require
 from mlxgpt.errors import MlxgptError
 from mlxgpt.examples.batches import hold_out
 from mlxgpt.examples.columns import CONVERSATIONS, LABELS, PAIRS, PREFERENCES
@@ -19,15 +18,22 @@ from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.adapt import adapted
 from mlxgpt.jobs.chat import chat_job, ready_to_chat, tokens_to_learn
 from mlxgpt.jobs.completions import completion_job
-from mlxgpt.jobs.fitting import longest_row, require_room, typed_command
+from mlxgpt.jobs.finetune_settings import (
+    BETA,
+    KINDS,
+    TEXT_CONTEXT,
+    FinetuneSettings,
+    default_lr,
+    default_steps,
+)
+from mlxgpt.jobs.fitting import longest_row, require_fit
 from mlxgpt.jobs.labels import label_job
 from mlxgpt.jobs.preferences import preference_job
 from mlxgpt.jobs.text import text_job
-from mlxgpt.loading import Name, load, load_config, load_tokenizer, require_bits, with_bits
+from mlxgpt.loading import Name, load, load_config, load_tokenizer, loaded, with_bits
 from mlxgpt.messages import Notify, ignore
 from mlxgpt.model.build import new_model
 from mlxgpt.paths import model_name, path_of
-from mlxgpt.planning.auto import BYTES_PER_TOKEN, FEWEST_STEPS
 from mlxgpt.presets import FINETUNING
 from mlxgpt.text.duplicates import note_near_duplicates
 from mlxgpt.tokens.foreign import ForeignTokenizer
@@ -36,13 +42,6 @@ from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.settings import DataConfig, Options, Settings, given, sets_length, with_options
 from tokenizer import END_OF_TEXT, Tokenizer
 
-KINDS = {
-    "text": "plain text",
-    "pairs": "prompts and completions",
-    "labels": "labelled texts",
-    "chat": "conversations",
-    "preferences": "preferences, by DPO",
-}
 KIND_OF = {LABELS: "labels", PAIRS: "pairs", CONVERSATIONS: "chat", PREFERENCES: "preferences"}
 EXAMPLE_JOBS = {
     "pairs": completion_job,
@@ -50,52 +49,6 @@ EXAMPLE_JOBS = {
     "chat": chat_job,
     "preferences": preference_job,
 }
-LR_TIMES_WIDTH = 0.0768  # 0.0001 for GPT-2 small. A wider model needs smaller steps.
-LORA_LR_RATIO, DPO_LR_RATIO = 3, 0.05
-BETA = 0.1
-PASSES, MOST_STEPS = 3, 5000
-TEXT_CONTEXT = 256
-
-
-@dataclass(frozen=True)
-class FinetuneSettings(Settings):
-    model: str  # where it began: an absolute path, or a hub name
-    kind: str
-    context: int
-    labels: tuple[str, ...] = ()
-    lm_weight: float = 0.0
-    from_scratch: bool = False
-    lora: int | None = None
-    bits: int | None = None
-    beta: float | None = None  # DPO's
-
-    def __post_init__(self) -> None:
-        require_choice("kind", self.kind, tuple(KINDS))
-        require("context", self.context, 2)
-        require("lm_weight", self.lm_weight, 0, kind=float)
-        kind = KINDS.get(self.kind)
-        if self.lm_weight and self.kind not in ("labels", "preferences"):
-            raise MlxgptError(
-                f"--lm-weight is for labelled texts or DPO, not {kind}. Leave it out."
-            )
-        if self.beta is not None:
-            require("beta", self.beta, 1e-4, 100, kind=float)
-            if self.kind != "preferences":
-                raise MlxgptError(f"--beta is for preferences, not {kind}. Leave it out.")
-        require("lora", 1 if self.lora is None else self.lora, 1)
-        require_bits(self.bits)
-        if self.bits and not self.lora:
-            raise MlxgptError(
-                "Quantised weights cannot be trained. Add --lora 8 to train beside them."
-            )
-        if self.lora and self.from_scratch:
-            raise MlxgptError(
-                "--lora keeps the model's weights, and --from-scratch does not. Give one."
-            )
-
-    @property
-    def run_name(self) -> str:
-        return "finetuned"
 
 
 class Finetuning(Recipe[FinetuneSettings]):
@@ -133,8 +86,13 @@ class Finetuning(Recipe[FinetuneSettings]):
         }
         settings = with_options(settings, defaults | given(options))
         require("context", settings.context, 2, config.context)
-        self.require_fit(settings, config, longest_row(data, tokenizer), options, machine)
-        self.base = self.open(self.model, settings, note)  # last, as it may be a long download
+        name = self.model.source if isinstance(self.model, LanguageModel) else self.model
+        require_fit(
+            settings, config, longest_row(data, tokenizer), {"model": name, **options}, machine
+        )
+        self.base = loaded(
+            self.model, note, bits=settings.bits
+        )  # last, as it may be a long download
         if kind == "pairs" and self.base.details.chat_template is not None:
             note("This model has a chat template, so each row becomes a conversation of one turn.")
             settings = replace(settings, kind=(kind := "chat"))
@@ -155,38 +113,6 @@ class Finetuning(Recipe[FinetuneSettings]):
         if isinstance(self.model, LanguageModel):
             return self.model.config, self.model.tokenizer
         return load_config(self.model, note=ignore), load_tokenizer(self.model, note=ignore)
-
-    def open(
-        self, model: LanguageModel | Name, settings: FinetuneSettings, note: Notify
-    ) -> LanguageModel:
-        return (
-            model
-            if isinstance(model, LanguageModel)
-            else load(model, note=note, bits=settings.bits)
-        )
-
-    def require_fit(
-        self,
-        settings: FinetuneSettings,
-        base: ModelConfig,
-        longest: int,
-        options: Options,
-        machine: Machine,
-    ) -> None:
-        if settings.lora and base.lora not in (None, settings.lora):
-            raise MlxgptError(
-                f"This model has an adapter of rank {base.lora}. Give --lora {base.lora} to train "
-                "that further, or first merge it in with `mlxgpt export`."
-            )
-        context = min(settings.context, longest or settings.context)
-        config = replace(with_bits(base, settings.bits), lora=settings.lora, context=context)
-        training = settings.training
-        if on_gpu() and options.get("precision") is None:  # the least that it may turn out to be
-            training = replace(training, precision="bfloat16")
-        name = self.model.source if isinstance(self.model, LanguageModel) else self.model
-        memory = None if machine.budget == Machine().budget else f"{machine.budget / 1e9:g}"
-        command = typed_command(settings.source.files, {"model": name, **options, "memory": memory})
-        require_room(config, training, machine.budget, command)
 
     def repeating(self, settings: FinetuneSettings) -> None:
         if not settings.branch_from:
@@ -243,28 +169,13 @@ class Finetuning(Recipe[FinetuneSettings]):
             )
         if run.checkpoints():
             return load(run.folder, note=ignore)  # Restoring will report any damage.
-        return self.open(model or began_with, setup.settings, setup.note)
+        return loaded(model or began_with, setup.note, bits=setup.settings.bits)
 
 
 def split_examples(table: Table, settings: Settings) -> tuple[list[Row], list[Row]]:
     if last := settings.source.held_out_rows:
         return table.rows[:-last], table.rows[-last:]
     return hold_out(table, lambda texts: int(texts * Fraction(str(settings.source.held_out))))
-
-
-def default_lr(config: ModelConfig, kind: str) -> float:
-    ratio = (LORA_LR_RATIO if config.lora else 1) * (DPO_LR_RATIO if kind == "preferences" else 1)
-    return float(f"{ratio * LR_TIMES_WIDTH / max(config.width, 64):.2g}")
-
-
-def default_steps(data: Data, settings: FinetuneSettings) -> int:
-    """About three passes, as GPT-1 took."""
-    if isinstance(data, Table):
-        rows = len(data.rows)
-    else:
-        rows = data.byte_count // BYTES_PER_TOKEN // settings.context
-    steps = int(PASSES * rows * (1 - settings.source.held_out) / settings.training.batch_size)
-    return min(max(steps, FEWEST_STEPS), MOST_STEPS)
 
 
 def lasting_name(model: LanguageModel | Name) -> str:

@@ -4,17 +4,41 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mlxgpt.config import GPT_FAMILIES, ModelConfig, TrainConfig
+from mlxgpt.backend.device import memory_budget, on_gpu
+from mlxgpt.config import ModelConfig, TrainConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.examples.batches import padded_length
 from mlxgpt.examples.tables import Table
-from mlxgpt.planning.forecast import least_memory, shortage
+from mlxgpt.families import GPT_FAMILIES
+from mlxgpt.jobs.finetune_settings import FinetuneSettings
+from mlxgpt.loading import with_bits
+from mlxgpt.planning.forecast import GB, least_memory, shortage
 from mlxgpt.text.files import shown
 from mlxgpt.trainer.job import Data
+from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.settings import Options, given
 from tokenizer import Tokenizer
 
 USUAL_RANK = 8
+
+
+def require_fit(
+    settings: FinetuneSettings, base: ModelConfig, longest: int, options: Options, machine: Machine
+) -> None:
+    """`longest` is what `longest_row` gives, and `options` are those that were asked for."""
+    if settings.lora and base.lora not in (None, settings.lora):
+        raise MlxgptError(
+            f"This model has an adapter of rank {base.lora}. Give --lora {base.lora} to train "
+            "that further, or first merge it in with `mlxgpt export`."
+        )
+    context = min(settings.context, longest or settings.context)
+    config = replace(with_bits(base, settings.bits), lora=settings.lora, context=context)
+    training = settings.training
+    if on_gpu() and options.get("precision") is None:  # the least that it may turn out to be
+        training = replace(training, precision="bfloat16")
+    memory = None if machine.budget == memory_budget() else f"{machine.budget / GB:g}"
+    command = typed_command(settings.source.files, {**options, "memory": memory})
+    require_room(config, training, machine.budget, command)
 
 
 def require_room(

@@ -13,7 +13,8 @@ from mlx.nn.layers.base import Module
 
 from mlxgpt.backend import cpu, fused, one_token
 from mlxgpt.backend.forms import faster_forms
-from mlxgpt.config import ROTARY_BASE, ModelConfig
+from mlxgpt.config import ModelConfig
+from mlxgpt.families import ROTARY_BASE
 from mlxgpt.model.cache import Cache
 from mlxgpt.model.layers import Linear, RMSNorm
 from mlxgpt.model.tap import Tap, no_tap

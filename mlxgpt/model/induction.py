@@ -8,8 +8,9 @@ Framework for Transformer Circuits" (2021), is written into the first weights. I
 import mlx.core as mx
 import numpy as np
 
-from mlxgpt.config import ROTARY_BASE, ModelConfig
+from mlxgpt.config import ModelConfig
 from mlxgpt.errors import MlxgptError
+from mlxgpt.families import ROTARY_BASE
 from mlxgpt.model.build import model_from, weights_of
 from mlxgpt.model.gpt import Model
 from mlxgpt.model.layers import NEAR_ZERO

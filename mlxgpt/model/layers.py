@@ -11,7 +11,8 @@ from mlx.nn.layers.base import Module
 
 from mlxgpt.backend import cpu, fused, one_token
 from mlxgpt.backend.forms import faster_forms
-from mlxgpt.config import NORM_EPSILON, ModelConfig
+from mlxgpt.config import ModelConfig
+from mlxgpt.families import NORM_EPSILON
 
 # The first length of a table's rows. One that gives logits starts near zero, so that an untrained
 # model finds all tokens equally likely. One that only embeds has no such limit.

@@ -2,17 +2,14 @@
 
 import fcntl
 import itertools
-import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
-
-import numpy as np
+from typing import TypeVar
 
 from mlxgpt.disk import PARTIAL, is_open_as, path_of_open, remove_directory
 from mlxgpt.errors import MlxgptError
@@ -21,12 +18,13 @@ from mlxgpt.model.loss import Arrays
 from mlxgpt.paths import writing
 from mlxgpt.records import Damaged, Json, read_record, write_record
 from mlxgpt.store.checkpoint import Checkpoint, CheckpointManifest, save_checkpoint
+from mlxgpt.store.run_log import METRICS, RATES, RunLog
 from mlxgpt.text.in_memory import TEXTS_FILE
 from mlxgpt.tokens.folder import TokensManifest
 from tokenizer import Tokenizer
 
 RUNS = Path("runs")
-RECORD, METRICS, RATES = "run.json", "metrics.jsonl", "rates.bin"
+RECORD = "run.json"
 Loaded = TypeVar("Loaded")
 
 
@@ -39,7 +37,7 @@ class RunRecord:
     started: str | None = None  # the local date and time
 
 
-class Run:
+class Run(RunLog):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._lock: int | None = None  # the open folder, while this process trains in it
@@ -172,44 +170,6 @@ class Run:
     def write_record(self, record: RunRecord) -> None:
         with writing(self.folder / RECORD):
             write_record(self.folder / RECORD, vars(record))
-
-    def log(self, entry: dict[str, Any]) -> None:
-        """Add a line to the log. Nothing depends on it, so a failed write is ignored."""
-        with suppress(OSError), (self.folder / METRICS).open("a+b") as file:
-            torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-            file.write(b"\n" * torn + json.dumps(entry).encode() + b"\n")
-
-    def rates(self) -> np.ndarray:
-        """The learning rate of each step so far."""
-        path = self.folder / RATES
-        return np.fromfile(path, "<f8") if path.is_file() else np.zeros(0)
-
-    def log_rates(self, first_step: int, rates: Sequence[float]) -> None:
-        """Only an exact repeat depends on them, so a failed write is ignored."""
-        with suppress(OSError):
-            (self.folder / RATES).touch()
-            with (self.folder / RATES).open("r+b") as file:
-                file.seek(8 * first_step)
-                file.write(np.array(rates, "<f8").tobytes())
-
-    def log_resume(self, step: int) -> None:
-        """Mark what the log holds of later steps as undone."""
-        if (self.folder / METRICS).exists():
-            self.log({"step": step, "resumed": True})
-
-    def history(self) -> list[dict[str, Any]]:
-        """The log's entries, without any line that a crash tore or step that a resume redid."""
-        entries: list[dict[str, Any]] = []
-        with suppress(FileNotFoundError), (self.folder / METRICS).open("rb") as lines:
-            for line in lines:
-                with suppress(ValueError, RecursionError):
-                    entry = json.loads(line)
-                    if isinstance(entry, dict) and type(entry.get("step")) is int:
-                        while entries and entries[-1]["step"] > entry["step"]:
-                            entries.pop()
-                        if "resumed" not in entry:
-                            entries.append(entry)
-        return entries
 
     def checkpoint_folder(self, step: int) -> Path:
         return self.folder / "checkpoints" / f"step-{step}"

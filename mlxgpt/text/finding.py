@@ -205,10 +205,10 @@ def is_ignored(key: str, ignores: Ignores) -> bool:
         for line, spec in reversed(rules):
             anchored = "/" in line.rstrip("/")
             name = below if anchored else below[len(parent) :]
-            verdict = spec.check_file(name if line.endswith("/") else name.rstrip("/")).include
+            ignored = spec.check_file(name if line.endswith("/") else name.rstrip("/")).include
             inherited = anchored and "**" not in line[-3:] and parent
-            if verdict is not None and not (
-                inherited and spec.check_file(parent).include == verdict
+            if ignored is not None and not (
+                inherited and spec.check_file(parent).include == ignored
             ):
-                return verdict
+                return ignored
     return False

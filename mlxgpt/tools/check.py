@@ -9,7 +9,7 @@ import numpy as np
 
 from mlxgpt.backend.device import on_gpu
 from mlxgpt.backend.forms import FORMS, Equation, current_form
-from mlxgpt.config import GPT_FAMILIES
+from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.tools.trials import AdapterTrial, Trial, initial_loss_error
 
 

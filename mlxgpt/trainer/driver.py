@@ -17,7 +17,9 @@ from mlxgpt.examples.tables import Table
 from mlxgpt.messages import Notify, ignore
 from mlxgpt.paths import path_of, writing
 from mlxgpt.records import digest_of, to_json
-from mlxgpt.store.run import METRICS, Run, RunRecord
+from mlxgpt.store.run import Run, RunRecord
+from mlxgpt.store.run_log import METRICS
+from mlxgpt.trainer.advice import resume_command
 from mlxgpt.trainer.beginning import (
     MAY_CHANGE,
     Paths,
@@ -34,7 +36,7 @@ from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.origins import (
     copy_start,
 )
-from mlxgpt.trainer.session import fit, resume_command
+from mlxgpt.trainer.session import fit
 from mlxgpt.trainer.settings import (
     Options,
     S,

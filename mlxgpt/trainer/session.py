@@ -1,17 +1,14 @@
 """Train a job in its run's folder: step, pause to evaluate and save, and stop when asked."""
 
 import math
-import shlex
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 from statistics import fmean
 
 import mlx.core as mx
 
 from mlxgpt.backend.device import advice_for, peak_memory
-from mlxgpt.backend.forms import as_written_flag
 from mlxgpt.backend.lanes import sharing_cores
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import time_in_words
@@ -21,6 +18,7 @@ from mlxgpt.records import Json
 from mlxgpt.sizes import count_parameters, count_trainable
 from mlxgpt.store.checkpoint import CheckpointManifest
 from mlxgpt.store.run import Run
+from mlxgpt.trainer.advice import how_to_recover, how_to_resume
 from mlxgpt.trainer.clock import Clock
 from mlxgpt.trainer.events import Evaluated, OnEvent, Stepped, TrainResult, notes_to
 from mlxgpt.trainer.interrupts import Listener, stop_requests
@@ -38,10 +36,6 @@ UNTRAINED_MARGIN = 0.5  # a first loss this near ln V is that of a model that kn
 FORECAST_STEPS, FORECAST_SECONDS = 3, 5
 
 
-def resume_command(command: str, folder: Path) -> str:
-    return f"mlxgpt {command} --resume --out {shlex.quote(str(folder))}{as_written_flag()}"
-
-
 def fit(job: Job, run: Run, settings: Settings, machine: Machine, on_event: OnEvent) -> TrainResult:
     """Train from the run's last whole checkpoint, or from the start, until done or stopped."""
     session = Session(job, run, settings, machine, on_event)
@@ -53,14 +47,15 @@ def fit(job: Job, run: Run, settings: Settings, machine: Machine, on_event: OnEv
         try:
             session.train()
         except KeyboardInterrupt:
-            session.note(f"Stopped without saving.{session.how_to_resume()}")
+            session.note(f"Stopped without saving.{how_to_resume(session.command, run)}")
             raise
         except Diverged as error:
-            raise Diverged(f"{error} {session.how_to_recover()}") from None
+            lower = min(session.config.learning_rate / 3, job.default_lr)
+            raise Diverged(f"{error} {how_to_recover(session.command, run, lower)}") from None
         except (RuntimeError, MemoryError) as error:
             if (advice := advice_for(str(error))) is None:
                 raise
-            raise MlxgptError(advice + session.how_to_resume()) from error
+            raise MlxgptError(advice + how_to_resume(session.command, run)) from error
     if session.listener.failure:
         raise session.listener.failure
     return session.result()
@@ -99,7 +94,7 @@ class Session:
                 self.note_passes(math.inf)
         if clock.step == 0 and job.pretrained and job.evaluation_tokens:
             self.progress.initial_scores = self.evaluate()
-        elif clock.step == 0:
+        elif clock.step == 0 and not job.pretrained:
             self.evaluate() if config.eval_every else self.estimate()
         while not self.progress.finished and self.pause_for != "stop":
             with sharing_cores(self.update.lanes):
@@ -245,21 +240,7 @@ class Session:
                 manifest, model.tokenizer, weights, self.update.optimizer.saved(), self.config.keep
             )
         except MlxgptError as error:
-            raise MlxgptError(f"{error}{self.how_to_resume()}") from error
-
-    def how_to_resume(self) -> str:
-        resume = resume_command(self.command, self.run.folder)
-        return f" The last checkpoint is safe. Go on with: {resume}" * bool(self.run.checkpoints())
-
-    def how_to_recover(self) -> str:
-        """At the same learning rate, a resumed run would diverge at the same step."""
-        lower = f"--learning-rate {min(self.config.learning_rate / 3, self.job.default_lr):.2g}"
-        if not (folders := self.run.checkpoints()):
-            return f"Start again with a lower rate, such as {lower}."
-        return (
-            f"The last good checkpoint is {folders[0]}. Start again with a lower rate, or go on "
-            f"with one: {resume_command(self.command, self.run.folder)} {lower}"
-        )
+            raise MlxgptError(f"{error}{how_to_resume(self.command, self.run)}") from error
 
     def result(self) -> TrainResult:
         best, scored = next(iter(self.run.best_first()), None), self.run.scored()

@@ -8,7 +8,8 @@ import tiny
 
 from mlxgpt.backend.forms import FORMS, use_form
 from mlxgpt.backend.lanes import on_lane
-from mlxgpt.config import GPT_FAMILIES, SampleConfig, TrainConfig
+from mlxgpt.config import SampleConfig, TrainConfig
+from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.generation import sampler
 from mlxgpt.generation.compiled import generate
 from mlxgpt.model.build import checked_ids, new_model, weights_of

@@ -9,7 +9,7 @@ from looked_into import PROMPT, cosine, saved
 from small_runs import command, refusal, report
 
 from mlxgpt import reference
-from mlxgpt.config import GPT_FAMILIES
+from mlxgpt.families import GPT_FAMILIES
 from tokenizer import Tokenizer
 
 HOSTILE = "a\x1b[2J\x9b\r\x07\u202eb"

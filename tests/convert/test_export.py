@@ -16,7 +16,8 @@ from click.testing import CliRunner
 import mlxgpt
 from mlxgpt.api.export import export
 from mlxgpt.cli import main
-from mlxgpt.config import GPT_FAMILIES, ModelDetails
+from mlxgpt.config import ModelDetails
+from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.model.build import weights_of
 from tokenizer import END_OF_TEXT, Tokenizer
 

@@ -15,9 +15,9 @@ from peers import llama_greedy, llama_ids, llama_logits, our_greedy, their_greed
 import mlxgpt
 from mlxgpt.api.export import export, programs_for
 from mlxgpt.cli import main
-from mlxgpt.config import GPT_FAMILIES
 from mlxgpt.convert.hf_architectures import ARCHITECTURES
 from mlxgpt.convert.hf_config import accepted_settings
+from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.loading import load_config, load_tokenizer
 from tokenizer import END_OF_TEXT, Tokenizer
 

@@ -12,9 +12,9 @@ from small_runs import command, refusal
 
 import mlxgpt
 from mlxgpt import reference
-from mlxgpt.config import GPT_FAMILIES
 from mlxgpt.explorer.page import SCRIPTS, STATIC, STYLES
 from mlxgpt.explorer.source import CURVE_POINTS, Explored
+from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.store.run import Run
 
 

@@ -7,7 +7,8 @@ import pytest
 import tiny
 
 from mlxgpt import LanguageModel, MlxgptError, reference
-from mlxgpt.config import GPT_FAMILIES, SampleConfig
+from mlxgpt.config import SampleConfig
+from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.generation.batch import Continuation
 from mlxgpt.generation.compiled import generate
 from mlxgpt.generation.sampler import Sampler, penalise, probabilities

@@ -7,7 +7,7 @@ import pytest
 import tiny
 
 from mlxgpt import MlxgptError, reference
-from mlxgpt.config import GPT_FAMILIES
+from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.lens.geometry import Space, plane_facing, widest_plane
 from mlxgpt.lens.labels import TokenLabels
 from mlxgpt.lens.tokens import describe_token, position_of

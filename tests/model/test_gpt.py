@@ -11,7 +11,8 @@ from mlx.utils import tree_flatten
 
 from mlxgpt import MlxgptError, reference
 from mlxgpt.backend.forms import FORMS, use_form
-from mlxgpt.config import GPT_FAMILIES, ModelConfig
+from mlxgpt.config import ModelConfig
+from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.model.attention import attend
 from mlxgpt.model.build import checked_ids, model_from, new_model, weights_of
 from mlxgpt.model.loss import next_token_loss

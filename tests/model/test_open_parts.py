@@ -12,7 +12,8 @@ import tiny
 from mlxgpt import reference
 from mlxgpt.backend import forms
 from mlxgpt.backend.forms import FORMS, use_form
-from mlxgpt.config import GPT_FAMILIES, RopeScaling, SampleConfig, TrainConfig
+from mlxgpt.config import RopeScaling, SampleConfig, TrainConfig
+from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.generation import sampler
 from mlxgpt.generation.compiled import generate
 from mlxgpt.model.build import assemble, float_weights, new_model, trainable_weights, weights_of

@@ -14,7 +14,7 @@ import mlxgpt
 from mlxgpt.api.classify import classify
 from mlxgpt.api.training import finetune, train_translator
 from mlxgpt.api.translate import translate
-from mlxgpt.config import FAMILIES
+from mlxgpt.families import FAMILIES
 from mlxgpt.store.run import Run
 from tokenizer import Tokenizer
 

@@ -77,7 +77,7 @@ def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     text, options = write_text(folder), dict(steps=9, dropout=0.2)
     train(text, folder / "whole", **options)
-    train(text, folder / "stopped", on_event=Listener(stop_at=2), **options)
+    train(text, folder / "stopped", on_event=Listener(stop_at=3), **options)
     return SimpleNamespace(text=text, whole=folder / "whole", stopped=folder / "stopped")
 
 

@@ -7,8 +7,9 @@ import tiny
 from small_runs import refusal, report, write_text
 
 from mlxgpt.backend.forms import FORMS, use_form
-from mlxgpt.config import GPT_FAMILIES, TrainConfig
+from mlxgpt.config import TrainConfig
 from mlxgpt.distributed.world import World
+from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.model.build import weights_of
 from mlxgpt.model.loss import next_token_loss
 from mlxgpt.planning.forecast import GB, ROOM, best_plan, least_memory

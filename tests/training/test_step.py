@@ -7,8 +7,9 @@ import tiny
 from mlx.utils import tree_map
 
 from mlxgpt import reference
-from mlxgpt.config import GPT_FAMILIES, TrainConfig
+from mlxgpt.config import TrainConfig
 from mlxgpt.distributed.world import World
+from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.model.build import new_model, weights_of
 from mlxgpt.model.loss import next_token_loss
 from mlxgpt.tokens.windows import window_batches

@@ -1,0 +1,80 @@
+"""The settings of a fine-tuning run, and the defaults that follow from its model and data."""
+
+from dataclasses import dataclass
+
+from mlxgpt.config import ModelConfig, require, require_choice
+from mlxgpt.errors import MlxgptError
+from mlxgpt.examples.tables import Table
+from mlxgpt.loading import require_bits
+from mlxgpt.planning.auto import BYTES_PER_TOKEN, FEWEST_STEPS
+from mlxgpt.trainer.job import Data
+from mlxgpt.trainer.settings import Settings
+
+KINDS = {
+    "text": "plain text",
+    "pairs": "prompts and completions",
+    "labels": "labelled texts",
+    "chat": "conversations",
+    "preferences": "preferences, by DPO",
+}
+LR_TIMES_WIDTH = 0.0768  # 0.0001 for GPT-2 small. A wider model needs smaller steps.
+LORA_LR_RATIO, DPO_LR_RATIO = 3, 0.05
+BETA = 0.1
+PASSES, MOST_STEPS = 3, 5000
+TEXT_CONTEXT = 256
+
+
+@dataclass(frozen=True)
+class FinetuneSettings(Settings):
+    model: str  # where it began: an absolute path, or a hub name
+    kind: str
+    context: int
+    labels: tuple[str, ...] = ()
+    lm_weight: float = 0.0
+    from_scratch: bool = False
+    lora: int | None = None
+    bits: int | None = None
+    beta: float | None = None  # DPO's
+
+    def __post_init__(self) -> None:
+        require_choice("kind", self.kind, tuple(KINDS))
+        require("context", self.context, 2)
+        require("lm_weight", self.lm_weight, 0, kind=float)
+        kind = KINDS.get(self.kind)
+        if self.lm_weight and self.kind not in ("labels", "preferences"):
+            raise MlxgptError(
+                f"--lm-weight is for labelled texts or DPO, not {kind}. Leave it out."
+            )
+        if self.beta is not None:
+            require("beta", self.beta, 1e-4, 100, kind=float)
+            if self.kind != "preferences":
+                raise MlxgptError(f"--beta is for preferences, not {kind}. Leave it out.")
+        require("lora", 1 if self.lora is None else self.lora, 1)
+        require_bits(self.bits)
+        if self.bits and not self.lora:
+            raise MlxgptError(
+                "Quantised weights cannot be trained. Add --lora 8 to train beside them."
+            )
+        if self.lora and self.from_scratch:
+            raise MlxgptError(
+                "--lora keeps the model's weights, and --from-scratch does not. Give one."
+            )
+
+    @property
+    def run_name(self) -> str:
+        return "finetuned"
+
+
+def default_lr(config: ModelConfig, kind: str) -> float:
+    ratio = (LORA_LR_RATIO if config.lora else 1) * (DPO_LR_RATIO if kind == "preferences" else 1)
+    return float(f"{ratio * LR_TIMES_WIDTH / max(config.width, 64):.2g}")
+
+
+def default_steps(data: Data, settings: FinetuneSettings) -> int:
+    """About three passes, as GPT-1 took."""
+    if isinstance(data, Table):
+        rows = len(data.rows)
+    else:
+        rows = data.byte_count // BYTES_PER_TOKEN // settings.context
+    steps = int(PASSES * rows * (1 - settings.source.held_out) / settings.training.batch_size)
+    return min(max(steps, FEWEST_STEPS), MOST_STEPS)

@@ -1,0 +1,27 @@
+"""How to go on with a run that has stopped."""
+
+import shlex
+from pathlib import Path
+
+from mlxgpt.backend.forms import as_written_flag
+from mlxgpt.store.run import Run
+
+
+def resume_command(command: str, folder: Path) -> str:
+    return f"mlxgpt {command} --resume --out {shlex.quote(str(folder))}{as_written_flag()}"
+
+
+def how_to_resume(command: str, run: Run) -> str:
+    resume = resume_command(command, run.folder)
+    return f" The last checkpoint is safe. Go on with: {resume}" * bool(run.checkpoints())
+
+
+def how_to_recover(command: str, run: Run, lower_rate: float) -> str:
+    """At the same learning rate, a resumed run would diverge at the same step."""
+    lower = f"--learning-rate {lower_rate:.2g}"
+    if not (folders := run.checkpoints()):
+        return f"Start again with a lower rate, such as {lower}."
+    return (
+        f"The last good checkpoint is {folders[0]}. Start again with a lower rate, or go on "
+        f"with one: {resume_command(command, run.folder)} {lower}"
+    )
