@@ -102,9 +102,8 @@ def begin(
     start = begin_branch if options.get("branch_from") is not None else type(recipe).begin
     settings, data = start(recipe, names, checked_options(recipe, options), machine, note)
     if settings.branch_from and not names:  # The same data keeps its split.
-        options = given({"held_out_from": split_of(settings, isinstance(data, Table))}) | given(
-            options
-        )
+        split = split_of(settings, isinstance(data, Table))
+        options["held_out_from"] = options.get("held_out_from") or split
     settings = with_options(settings, data_settings(data, settings, options))
     event_writer(settings.training)
     machine.world.require_agreement({"text": settings.source.data})

@@ -30,7 +30,7 @@ from mlxgpt.trainer.settings import Settings
 from mlxgpt.training.loop import Diverged, StepResult, lr_schedule, require_finite, train_loop
 
 LOG_EVERY = 10  # steps
-OVERFIT_MARGIN = 1.01
+OVERFIT_MARGIN, LOSS_NOISE = 1.01, 0.005  # Near 0, a loss moves by more than 1% by chance.
 UNTRAINED_MARGIN = 0.5  # a first loss this near ln V is that of a model that knows nothing yet
 # The time is forecast after this many timed steps, and these seconds or a tenth of the run.
 FORECAST_STEPS, FORECAST_SECONDS = 3, 5
@@ -77,9 +77,8 @@ class Session:
         self.clock = Clock(self.config, step, self.progress, machine.started, job.evaluation_tokens)
         self.command = run.record().command
         self.log = Log(run, self.config, step)
-        self.replayed = machine.world.all_gather(
-            run.rates()[: settings.replayed_steps or 0].tolist()
-        )[0]
+        rates = run.rates()[: settings.replayed_steps or 0].tolist()
+        self.replayed = machine.world.all_gather(rates)[0]  # Only rank 0 has them on resuming.
         self.unlogged: list[StepResult] = []
         self.unsaved_rates: list[float] = []
         self.pause_for = ""  # why the last segment ended
@@ -95,7 +94,7 @@ class Session:
         if clock.step == 0 and job.pretrained and job.evaluation_tokens:
             self.progress.initial_scores = self.evaluate()
         elif clock.step == 0 and not job.pretrained:
-            self.evaluate() if config.eval_every else self.estimate()
+            (self.evaluate if config.eval_every else self.estimate)()
         while not self.progress.finished and self.pause_for != "stop":
             with sharing_cores(self.update.lanes):
                 for result in train_loop(self.update, job.batch_at, self.segment(), config.seed):
@@ -119,9 +118,8 @@ class Session:
                 self.listener.ask_to_stop()
             if self.pause_for:
                 return
-            lr = self.config.learning_rate * lr_schedule(
-                step - self.progress.warm_from, done, self.config
-            )
+            fraction = lr_schedule(step - self.progress.warm_from, done, self.config)
+            lr = self.config.learning_rate * fraction
             yield step, self.replayed[step] if step < len(self.replayed) else lr
             step += 1
 
@@ -140,12 +138,9 @@ class Session:
         self.unlogged.append(result)
         self.unsaved_rates.append(result.lr)
         if clock.step == 1 or clock.step % LOG_EVERY == 0:
-            losses, norms = zip(
-                *((each.loss, each.grad_norm) for each in self.unlogged), strict=True
-            )
-            self.record(
-                {"train_loss": fmean(losses), "learning_rate": result.lr, "grad_norm": fmean(norms)}
-            )
+            mean_loss = fmean(each.loss for each in self.unlogged)
+            norm = fmean(each.grad_norm for each in self.unlogged)
+            self.record({"train_loss": mean_loss, "learning_rate": result.lr, "grad_norm": norm})
             self.unlogged.clear()
         done, left = clock.fraction_done(clock.step), clock.seconds_left()
         if not self.forecast_given and left is not None and len(clock.recent) >= FORECAST_STEPS:
@@ -200,12 +195,8 @@ class Session:
         return bool(self.machine.world.all_gather(due and self.job.evaluation_tokens > 0)[0])
 
     def evaluate(self) -> dict[str, float]:
-        job, step, rows, thinning = (
-            self.job,
-            self.clock.step,
-            self.plan.micro_batch,
-            self.clock.thinning,
-        )
+        job, step = self.job, self.clock.step
+        rows, thinning = self.plan.micro_batch, self.clock.thinning
         scores = job.evaluate(rows, self.progress.finished, 1)
         require_finite(step, *scores.values())
         entry: Json = {"scores": scores} | ({"text": job.sample()} if job.sample else {})
@@ -259,7 +250,8 @@ class Session:
             initial_scores=self.progress.initial_scores or {},
             best_checkpoint=best,
             best_scores=scored[best].scores if best in scored else {},
-            overfitted=bool(losses) and losses[0] > OVERFIT_MARGIN * min(losses),
+            overfitted=bool(losses)
+            and losses[0] > max(OVERFIT_MARGIN * min(losses), min(losses) + LOSS_NOISE),
             peak_memory=peak_memory(),
             forecast_memory=int(self.plan.peak),
         )
