@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import tiny
+from small_runs import PATIENCE
 
 from mlxgpt import reference
 from mlxgpt.config import ModelConfig, ModelDetails
@@ -60,13 +61,41 @@ def saved(folder, family="mini", tokenizer=None, details=None, step=7, seed=0, *
     return Saved(folder, config, tokenizer, weights)
 
 
+def token_losses(weights, config, ids):
+    probs = reference.softmax(reference.logits(weights, config, ids[:-1]))
+    return -np.log(probs[range(len(ids) - 1), ids[1:]])
+
+
+def gradient_by_differences(weights, config, ids):
+    """Each weight is nudged by itself, so nothing here knows of backpropagation."""
+    return {
+        name: np.array(
+            [
+                reference.derivative(weights, config, ids, name, direction.reshape(weight.shape))
+                for direction in np.eye(weight.size)
+            ]
+        ).reshape(weight.shape)
+        for name, weight in weights.items()
+    }
+
+
+def descended(weights, grads, rate):
+    return {name: weight - rate * grads[name] for name, weight in weights.items()}
+
+
+def norm_of(grads, *pieces):
+    """Over the weights whose names have all of these pieces between their dots."""
+    chosen = (grad for name, grad in grads.items() if set(pieces) <= set(name.split(".")))
+    return sum((grad**2).sum() for grad in chosen) ** 0.5
+
+
 def cosine(a, b):
     return a @ b / ((a * a).sum(axis=-1) * (b @ b)) ** 0.5
 
 
 @contextmanager
-def serving(model, prompt=PROMPT, note=print):
-    with Server(Explored(model, prompt, note)) as server:
+def serving(model, prompt=PROMPT, note=print, port=0, bits=None):
+    with Server(Explored(model, prompt, note, bits), port) as server:
         thread = threading.Thread(target=server.serve_forever, args=[0.01])
         thread.start()
         try:
@@ -76,8 +105,19 @@ def serving(model, prompt=PROMPT, note=print):
             thread.join()
 
 
+@contextmanager
+def busy(server):
+    """Within this block, every question waits its turn."""
+    done = threading.Event()
+    server.worker.submit(done.wait)
+    try:
+        yield
+    finally:
+        done.set()
+
+
 def send(server, method, path, body=None, **headers):
-    connection = http.client.HTTPConnection(*server.server_address)
+    connection = http.client.HTTPConnection(*server.server_address, timeout=PATIENCE)
     named = {name.replace("_", "-"): value for name, value in headers.items()}
     connection.request(method, path, body, {"Content-Type": "application/json"} | named)
     with connection.getresponse() as response:

@@ -33,8 +33,8 @@ def command(
     no_browser: bool,
 ) -> None:
     """Follow a prompt through a model, in the browser."""
-    from mlxgpt.explorer.answers import checked_text
     from mlxgpt.explorer.page import require_replaceable, save_page
+    from mlxgpt.explorer.questions import checked_text
     from mlxgpt.explorer.server import Server
     from mlxgpt.explorer.source import Explored
 

@@ -1,52 +1,82 @@
-"""What the page is told: about the model, about one forward pass, and about the embeddings."""
+"""What the page is told: about the model, a forward pass, the embeddings and a learning step."""
 
 import base64
 import codecs
 import functools
+import hashlib
+import math
 from dataclasses import asdict
 from typing import Any
 
+import mlx.core as mx
 import numpy as np
 
+from mlxgpt.backend.device import memory_budget
 from mlxgpt.errors import MlxgptError
-from mlxgpt.explorer.source import Explored, Subject
+from mlxgpt.explorer.questions import (
+    LONGEST_TEXT,
+    Unanswerable,
+    checked_text,
+    requested_ids,
+    requested_text,
+    subject_for,
+)
+from mlxgpt.explorer.source import SMALL_MODEL, Explored, Subject
 from mlxgpt.lens.geometry import Space, analogy, plane_facing, widest_plane
 from mlxgpt.lens.labels import TokenLabels
+from mlxgpt.lens.learning import Gradient, bytes_for_step
 from mlxgpt.lens.tokens import describe_token
-from mlxgpt.lens.trace import Trace, depth, highest, log_probabilities, unit
+from mlxgpt.lens.trace import Trace, depth, highest, log_probabilities, position_table, unit
+from mlxgpt.messages import size_in_words
 from mlxgpt.records import Json
-from mlxgpt.sizes import parameters_by_part
-from tokenizer.errors import utf8
+from mlxgpt.sizes import count_parameters, parameters_by_part
 
-LONGEST_TEXT = 4000  # characters of a prompt or a word, and tokens added to a prompt
 MOST_TOKENS = 64  # more would not be legible, and attention grows with the square
 CANDIDATES = 10
 NEAREST = 10
 DOTS = 2048
+RATES = (1e-5, 3e-5, 1e-4, 3e-4, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
+LARGE_MODEL_RATES = (
+    1e-5,
+    1e-4,
+    0.001,
+    0.01,
+    0.1,
+    1,
+)  # fewer, since each is a pass over all weights
 
 
 def about_model(source: Explored, request: Json) -> Json:
     news, subject = source.news(), source.subject(trained=True)
     config = subject.network.config
     shape = asdict(config) | asdict(config.parts) | {"depth": depth(subject.network)}
-    return news | shape | {"parts": parameters_by_part(config), "dots": named_dots(subject.labels)}
+    limits = {"longest_text": LONGEST_TEXT, "small": count_parameters(config) <= SMALL_MODEL}
+    parts = {"parts": parameters_by_part(config)}
+    return news | shape | limits | parts | about_vocabulary(subject.labels)
 
 
 @functools.lru_cache(maxsize=1)  # The page asks every few seconds.
-def named_dots(labels: TokenLabels) -> list[tuple[int, str]]:
-    return [(token, labels.of(token)) for token in dots_of(labels.tokenizer.vocab_size)]
+def about_vocabulary(labels: TokenLabels) -> Json:
+    """`vocabulary` is the same for two models only if each id is the same token in both."""
+    size = labels.tokenizer.vocab_size
+    tokens = repr([labels.tokenizer.token_bytes(token) for token in range(size)])
+    return {
+        "vocabulary": hashlib.sha256(tokens.encode()).hexdigest(),
+        "dots": [(token, labels.of(token)) for token in dots_of(size)],
+    }
+
+
+def most_tokens(subject: Subject) -> int:
+    return min(subject.network.config.context, MOST_TOKENS)
 
 
 def forward_pass(source: Explored, request: Json) -> Json:
-    """`added` are the tokens picked so far. As text, they might be split in another way."""
     subject = subject_for(source, request)
     network, labels = subject.network, subject.labels
-    prompt, added = (
-        checked_text(request.get("prompt")),
-        requested_ids(request.get("added"), subject),
-    )
-    whole = subject.prompt_ids(prompt) + added
-    first = max(len(whole) - min(network.config.context, MOST_TOKENS), 0)
+    prompt, added = requested_text(request, subject)
+    opening = subject.prompt_ids(prompt)
+    whole = opening + added
+    first = max(len(whole) - most_tokens(subject), 0)
     ids = whole[first:]
     trace = Trace(network, ids, range(1, depth(network) + 1), labels.tokenizer.vocab_size)
 
@@ -65,6 +95,7 @@ def forward_pass(source: Explored, request: Json) -> Json:
         "text": prompt + decoder.decode(labels.bytes_of(added)),
         "unfinished": labels.label_bytes(decoder.getstate()[0]),  # a character that has only begun
         "unread": first,
+        "framed": labels.bytes_of(opening) != prompt.encode(),  # as by a begin-of-text token
         "tokens": [describe_token(labels, whole, at) for at in range(first, len(whole))],
         "embeddings": packed(trace.embeddings),
         "lens": lens,
@@ -79,6 +110,48 @@ def forward_pass(source: Explored, request: Json) -> Json:
     if trace.attention:
         answer["attention"] = packed(np.stack(list(trace.attention.values())))
         answer["cosines"] = trace.movement()[1].tolist()
+    return answer
+
+
+def positions(source: Explored, request: Json) -> Json:
+    """The vectors of the first positions, and the cosine of each pair of them."""
+    subject = subject_for(source, request)
+    if not depth(subject.network):
+        return {}  # In a fixed window, each place has weights of its own instead.
+    table = position_table(subject.network, most_tokens(subject))
+    return {"table": packed(table), "cosines": packed(unit(table) @ unit(table).T)}
+
+
+def learning_step(source: Explored, request: Json) -> Json:
+    """Every rate is tried at once, so that the page can draw the loss against the rate."""
+    subject = subject_for(source, request)
+    config, labels = subject.network.config, subject.labels
+    prompt, added = requested_text(request, subject)
+    whole = subject.prompt_ids(prompt) + added
+    ids = whole[-most_tokens(subject) :]
+    if len(ids) < 2:
+        raise Unanswerable("one_token", "One token has nothing to predict. Give two or more.")
+    if (needed := bytes_for_step(config)) > (budget := memory_budget()):
+        sizes = {"needed": size_in_words(needed), "budget": size_in_words(budget)}
+        reason = "A step on a copy of this model needs {needed} of memory, and {budget} can be had."
+        raise Unanswerable("too_large", f"{reason.format(**sizes)} Try a smaller model.", **sizes)
+
+    gradient, updates = Gradient(subject.network, ids, labels.tokenizer.vocab_size), []
+    for rate in RATES if count_parameters(config) <= SMALL_MODEL else LARGE_MODEL_RATES:
+        after = gradient.losses_after(rate)
+        updates.append(
+            {"rate": rate, "losses": after.tolist() if np.isfinite(after).all() else None}
+        )
+    answer = {
+        "labels": labels.in_context(whole)[-len(ids) :],
+        "losses": gradient.losses.tolist(),
+        "norm": math.hypot(*gradient.norms().values()),
+        "parts": gradient.norms(),
+        "layers": [gradient.norms(f"blocks.{layer}.") for layer in range(depth(subject.network))],
+        "updates": updates,
+    }
+    del gradient
+    mx.clear_cache()  # MLX would keep the copies' memory for reuse.
     return answer
 
 
@@ -140,25 +213,3 @@ def packed(array: np.ndarray) -> Json:
         "shape": array.shape,
         "float32": base64.b64encode(array.astype("<f4").tobytes()).decode(),
     }
-
-
-def subject_for(source: Explored, request: Json) -> Subject:
-    if not isinstance(trained := request.get("trained"), bool):
-        raise MlxgptError("`trained` must be true or false.")
-    return source.subject(trained)
-
-
-def checked_text(text: object) -> str:
-    if not isinstance(text, str) or len(text) > LONGEST_TEXT:
-        raise MlxgptError(f"Give a text of at most {LONGEST_TEXT:,} characters.")
-    utf8(text)  # which refuses a lone surrogate
-    return text
-
-
-def requested_ids(ids: object, subject: Subject) -> list[int]:
-    size = subject.labels.tokenizer.vocab_size
-    if not isinstance(ids, list) or len(ids) > LONGEST_TEXT:
-        raise MlxgptError(f"Give a list of at most {LONGEST_TEXT:,} token ids.")
-    if not all(type(token) is int and 0 <= token < size for token in ids):
-        raise MlxgptError(f"Token ids must be whole numbers from 0 to {size - 1}.")
-    return ids

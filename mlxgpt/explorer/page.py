@@ -8,28 +8,41 @@ from pathlib import Path
 from string import Template
 
 from mlxgpt.errors import MlxgptError
-from mlxgpt.explorer.answers import about_model, embedding_map, forward_pass
+from mlxgpt.explorer.answers import (
+    about_model,
+    embedding_map,
+    forward_pass,
+    learning_step,
+    positions,
+)
+from mlxgpt.explorer.questions import describe_error
 from mlxgpt.explorer.source import Explored
 from mlxgpt.paths import writing
 from mlxgpt.records import Json
 
 STATIC = files("mlxgpt.explorer") / "static"
-STYLES = ("page", "figures")
+STYLES = ("page", "figures", "learning")
 # In this order they become one module: a saved page has nowhere to import from.
 SCRIPTS = (
     "english",
     "japanese",
     "dom",
+    "state",
     "source",
+    "prompt",
+    "signs",
     "tokens",
     "map",
     "embeddings",
+    "positions",
     "attention",
     "lens",
     "next",
     "parameters",
+    "learning",
     "training",
     "redraw",
+    "frame",
     "main",
 )
 SIGNATURE = b'<meta name="generator" content="mlxgpt explore">'
@@ -58,18 +71,33 @@ def fingerprint(code: str) -> str:
 def save_page(source: Explored, path: Path) -> None:
     """A page with all that its one prompt leads to, before and after training."""
     model = about_model(source, {})
-    saved: Json = {"model": model}
-    for name, trained in (("trained", True), ("untrained", False)):
-        forward = forward_pass(source, {"prompt": model["prompt"], "added": [], "trained": trained})
-        questions = [[], *([token["id"]] for token in forward["tokens"])]
-        maps = {
-            ",".join(map(str, words)): embedding_map(source, {"words": words, "trained": trained})
-            for words in questions
-        }
-        saved[name] = {"forward": forward, "maps": maps}
+    question = {"prompt": model["prompt"], "added": []}
+    saved: Json = {
+        "model": model,
+        "trained": answers_to(source, question | {"trained": True}),
+        "untrained": answers_to(source, question | {"trained": False}),
+    }
+    labels = source.subject(trained=True).labels
+    ids = [token["id"] for token in saved["trained"]["forward"]["tokens"]]
+    # A draw may land on any token.
+    saved["labels"] = [labels.of(token, ids) for token in range(labels.tokenizer.vocab_size)]
     with writing(path, "choose another place with --save"):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(page(saved))
+
+
+def answers_to(source: Explored, question: Json) -> Json:
+    forward = forward_pass(source, question)
+    maps = {
+        ",".join(map(str, words)): embedding_map(source, question | {"words": words})
+        for words in [[], *([token["id"]] for token in forward["tokens"])]
+    }
+    try:
+        learning = learning_step(source, question)
+    except MlxgptError as error:  # The other steps can still be shown.
+        learning = describe_error(error)
+    table = positions(source, question)
+    return {"forward": forward, "maps": maps, "positions": table, "learning": learning}
 
 
 def require_replaceable(path: Path) -> None:

@@ -6,16 +6,30 @@ import socketserver
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 from mlxgpt.errors import MlxgptError
-from mlxgpt.explorer.answers import about_model, embedding_map, forward_pass
+from mlxgpt.explorer.answers import (
+    about_model,
+    embedding_map,
+    forward_pass,
+    learning_step,
+    positions,
+)
 from mlxgpt.explorer.page import page
+from mlxgpt.explorer.questions import describe_error
 from mlxgpt.explorer.source import Explored
 from mlxgpt.records import Json
 from tokenizer import TokenizerError
+
+
+def alive(source: Explored, request: Json) -> Json:
+    """Answered without waiting for the worker, so that the page can tell slow from suspended."""
+    return {}
+
 
 # All that is served. No part of a request ever names a file.
 ROUTES: dict[tuple[str, str], Callable[[Explored, Json], Json | bytes]] = {
@@ -23,6 +37,9 @@ ROUTES: dict[tuple[str, str], Callable[[Explored, Json], Json | bytes]] = {
     ("GET", "/api/model"): about_model,
     ("POST", "/api/forward"): forward_pass,
     ("POST", "/api/embeddings"): embedding_map,
+    ("GET", "/api/alive"): alive,
+    ("POST", "/api/positions"): positions,
+    ("POST", "/api/learning"): learning_step,
 }
 
 ADDRESS = "127.0.0.1"
@@ -74,11 +91,18 @@ class Handler(BaseHTTPRequestHandler):
             if route is None:
                 raise Refusal(HTTPStatus.NOT_FOUND, "There is nothing here. The page is at /.")
             request = self.read_request() if self.command == "POST" else {}
-            answer = self.server.worker.submit(route, self.server.source, request).result()
+            work = partial(route, self.server.source, request)
+            answer = work() if route is alive else self.server.worker.submit(work).result()
         except Refusal as refusal:
             self.send(refusal.status, {"error": str(refusal)})
         except (MlxgptError, TokenizerError) as error:
-            self.send(HTTPStatus.BAD_REQUEST, {"error": str(error)})
+            self.send(HTTPStatus.BAD_REQUEST, describe_error(error))
+        except (ConnectionError, TimeoutError):  # of the connection, which can take no answer
+            raise
+        except Exception:
+            reason = "The explorer failed. Its terminal says why."
+            self.send(HTTPStatus.INTERNAL_SERVER_ERROR, {"error": reason, "code": "failed"})
+            raise
         else:
             self.send(HTTPStatus.OK, answer)
 

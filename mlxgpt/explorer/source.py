@@ -2,10 +2,11 @@
 
 import functools
 import math
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import mlx.core as mx
 
@@ -19,15 +20,18 @@ from mlxgpt.loading import Name, load, run_of, training_tokens
 from mlxgpt.messages import Notify
 from mlxgpt.model.build import assemble, new_model, weights_of
 from mlxgpt.model.gpt import GPT
+from mlxgpt.model.induction import with_induction_head
 from mlxgpt.paths import path_of
-from mlxgpt.store.run import Run
+from mlxgpt.records import Json
+from mlxgpt.sizes import count_parameters
+from mlxgpt.store.run import Run, RunRecord
 from mlxgpt.tokens.folder import Tokens
 from mlxgpt.trainer.settings import ScratchSettings, Settings, stored_settings
-from tokenizer import Tokenizer
 
 USUAL_PROMPT = "The cat sat on the"
 OPENING_TOKENS = 10
 CURVE_POINTS = 500
+SMALL_MODEL = 15_000_000  # parameters, up to which a sample or a learning step takes only a moment
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +48,29 @@ class Subject:
 
 
 class Explored:
-    """A run is followed from checkpoint to checkpoint. Any other model stays as it is."""
+    """A run's folder is followed, even into a new run. Any other model stays as it is."""
 
     def __init__(
         self, name: Name, prompt: str | None, note: Notify, bits: int | None = None
     ) -> None:
+        self.open = functools.partial(Opened, prompt=prompt, note=note, bits=bits)
+        self.opened = self.open(name)
+
+    def subject(self, trained: bool) -> Subject:
+        return self.opened.trained if trained else self.opened.untrained
+
+    def news(self) -> Json:
+        run = self.opened.run
+        if run and self.opened.follows and self.opened.is_gone() and run.exists():
+            with suppress(MlxgptError, OSError):  # until the new run has something to show
+                self.opened = self.open(run.folder)
+        return self.opened.news()
+
+
+class Opened:
+    """One model, or one run from checkpoint to checkpoint. Nothing in it comes from another."""
+
+    def __init__(self, name: Name, prompt: str | None, note: Notify, bits: int | None) -> None:
         named = Run.newest() if name is None else Run(path_of(name))
         self.follows, self.note, self.bits = named.exists(), note, bits
         if self.follows and not named.checkpoints() and named.record().command == "train":
@@ -60,36 +82,62 @@ class Explored:
         labels = TokenLabels(self.model.tokenizer)
         self.trained = Subject(self.model.gpt, labels, self.model.prompt_ids)
         self.tried = self.model.source
+        self.record = self.run.record() if self.run else None
         self.seed = stored_settings(self.run, Settings).training.seed if self.run else 0
+        self.history = self.run.history() if self.run else []
         self.prompt = opening(self.model) if prompt is None else prompt
         # The folder's name alone, because a saved page is passed around.
         self.name = (self.run.folder if self.run else named.folder).resolve().name
-
-    def subject(self, trained: bool) -> Subject:
-        return self.trained if trained else self.untrained
+        self.instance = uuid.uuid4().hex  # With the step, it names the weights in a question.
 
     @functools.cached_property
     def untrained(self) -> Subject:
-        untrained = fresh(
-            self.model.config, self.seed, self.model.tokenizer, self.model.network.precision
-        )
-        return replace(self.trained, network=untrained.gpt)
+        network = fresh(self.model.config, self.seed, self.record, self.model.network.precision)
+        return replace(self.trained, network=network)
 
-    def news(self) -> dict[str, Any]:
+    @functools.cached_property
+    def untrained_sample(self) -> str:
+        """Drawn as training draws its samples."""
+        return replace(self.model, network=self.untrained.network).generate(max_tokens=40, seed=0)
+
+    def is_gone(self) -> bool:
+        """Whether the run has been deleted, or another has taken its folder."""
+        try:
+            return bool(self.run and self.record and self.run.record().id != self.record.id)
+        except MlxgptError:
+            return True
+
+    def news(self) -> Json:
         history = self.run.history() if self.run else []
-        if self.run and self.follows:
-            self.catch_up(self.run)
+        gone = self.is_gone()  # asked after reading, so that what was read is this run's
+        if self.run and not gone:
+            self.history = history
+            if self.follows:
+                self.catch_up(self.run)
         scored = [
-            entry | entry["scores"] for entry in history if isinstance(entry.get("scores"), dict)
+            entry | entry["scores"]
+            for entry in self.history
+            if isinstance(entry.get("scores"), dict)
         ]
+        samples = [[entry["step"], str(entry["text"])] for entry in scored if "text" in entry]
+        if self.lacks_first_sample(samples):
+            samples.insert(0, [0, self.untrained_sample])
         return {
             "name": self.name,
+            "instance": self.instance,
             "step": self.model.step,
+            "gone": gone,
             "prompt": self.prompt,
-            "training": curve(history, "train_loss"),
+            "training": curve(self.history, "train_loss"),
             "held_out": curve(scored, "loss"),
-            "samples": [[entry["step"], str(entry["text"])] for entry in scored if "text" in entry],
+            "samples": samples,
         }
+
+    def lacks_first_sample(self, samples: list[list[Any]]) -> bool:
+        """An older run logged none. It can be made up for if the run began untrained."""
+        from_scratch = self.record is not None and self.record.command == "train"
+        missing = bool(self.history) and not any(step == 0 for step, _ in samples)
+        return from_scratch and missing and count_parameters(self.model.config) <= SMALL_MODEL
 
     def catch_up(self, run: Run) -> None:
         """If the trainer prunes a checkpoint as it is being read, there is a newer one to try."""
@@ -99,8 +147,9 @@ class Explored:
                 return
             self.tried = best  # so that a damaged one is tried, and reported, only once
             model = load(best, bits=self.bits)
-            if (model.config, model.tokenizer) != (self.model.config, self.model.tokenizer):
-                raise MlxgptError(f"{run.folder} is now another run. Start the explorer again.")
+            same_shape = model.config.plain() == self.model.config.plain()
+            if self.is_gone() or not same_shape or model.tokenizer != self.model.tokenizer:
+                raise MlxgptError(f"{best} belongs to another run.")
             self.model, self.trained = model, replace(self.trained, network=model.gpt)
         except (MlxgptError, OSError) as error:
             self.note(f"Staying at step {self.model.step}. {error}")
@@ -115,17 +164,19 @@ def before_first_checkpoint(run: Run) -> LanguageModel:
         ) from None
     settings = stored_settings(run, ScratchSettings)
     config = replace(settings.model, vocab_size=tokenizer.vocab_size)
-    model = fresh(config, settings.training.seed, tokenizer)
-    return replace(model, source=run.checkpoint_folder(0))
+    network = fresh(config, settings.training.seed, run.record())
+    return LanguageModel(network, tokenizer, run.checkpoint_folder(0), step=0)
 
 
 def fresh(
-    config: ModelConfig, seed: int, tokenizer: Tokenizer, dtype: mx.Dtype = mx.float32
-) -> LanguageModel:
-    """With a run's seed, these are the weights that it began with."""
+    config: ModelConfig, seed: int, record: RunRecord | None, dtype: mx.Dtype = mx.float32
+) -> GPT:
+    """With a run's seed and record, these are the weights that it began with."""
     plain = replace(config.plain(), bits=config.bits)
-    network = assemble(plain, weights_of(new_model(plain, seed)), dtype=dtype)
-    return LanguageModel(network, tokenizer, step=0)
+    weights = weights_of(new_model(plain, seed))
+    if record and record.settings.get("induction_head"):
+        weights = weights_of(with_induction_head(new_model(config.plain(), seed)))
+    return cast(GPT, assemble(plain, weights, dtype=dtype))
 
 
 def opening(model: LanguageModel) -> str:

@@ -8,10 +8,15 @@ import numpy as np
 
 from mlxgpt.backend.forms import as_written
 from mlxgpt.errors import MlxgptError
+from mlxgpt.model.attention import rope_frequencies
 from mlxgpt.model.build import checked_ids
 from mlxgpt.model.gpt import GPT, Model
 
 ROWS_AT_ONCE = 256  # of logits; with GPT-2's vocabulary, 51 MB
+
+
+class Overflow(MlxgptError):
+    """A model's activations are NaN or infinite."""
 
 
 class Trace:
@@ -85,6 +90,14 @@ def embedding_table(network: Model, vocab_size: int) -> np.ndarray:  # (V, C)
     return to_numpy(network.tokens(mx.arange(vocab_size)))
 
 
+def position_table(network: GPT, count: int) -> np.ndarray:  # (count, C), or (count, D) if rotary
+    """A vector for each position: its embedding, or the cosines and sines that rotate by it."""
+    if "positions" in network:
+        return to_numpy(network.positions(mx.arange(count)))
+    angles = np.outer(np.arange(count), rope_frequencies(network.config))
+    return np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
+
+
 def depth(network: GPT) -> int:
     """The layers with attention. A fixed-window model has none."""
     return len(network.get("blocks", ()))
@@ -93,7 +106,7 @@ def depth(network: GPT) -> int:
 def to_numpy(array: mx.array) -> np.ndarray:
     values = np.asarray(array.astype(mx.float32))
     if not np.isfinite(values).all():
-        raise MlxgptError("This model's numbers overflow. Try an earlier checkpoint.")
+        raise Overflow("This model's numbers overflow. Try an earlier checkpoint.")
     return values
 
 

@@ -2,12 +2,14 @@
 
 import json
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import small_runs
-from looked_into import MARKUP, PROMPT, ask, cosine, saved, serving, unpack
+from looked_into import MARKUP, PROMPT, QUESTION, ask, cosine, saved, send, serving, unpack
 from small_runs import command, refusal
 
 import mlxgpt
@@ -15,16 +17,12 @@ from mlxgpt import reference
 from mlxgpt.explorer.page import SCRIPTS, STATIC, STYLES
 from mlxgpt.explorer.source import CURVE_POINTS, Explored
 from mlxgpt.families import GPT_FAMILIES
+from mlxgpt.model.build import weights_of
 from mlxgpt.store.run import Run
 
 
 def near(expected):
     return pytest.approx(expected, abs=2e-4)
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return saved(tmp_path_factory.mktemp("explorer") / "model")
 
 
 @pytest.fixture(scope="module")
@@ -137,7 +135,7 @@ def test_a_run_is_followed_as_it_trains_from_the_weights_that_the_page_calls_unt
     options = dict(steps=12, seed=5, learning_rate=1e-12, on_event=watch)
     small_runs.train(small_runs.write_text(tmp_path), folder, **options)
     explored, first = seen["explored"], seen["first"]
-    assert first["step"] == 0 and not first["samples"]
+    assert first["step"] == 0 and all(step == 0 for step, _ in first["samples"])
     assert small_runs.TEXT.startswith(first["prompt"]) and len(first["prompt"]) >= 10
 
     last, trained = explored.news(), mlxgpt.load(folder)
@@ -161,6 +159,77 @@ def test_a_new_checkpoint_is_taken_up_and_a_damaged_one_is_not(run, tmp_path):
         found = ask(server, "forward", prompt="a")["logits"]
     assert found == near(later.logits([97])[-1])
     assert len(notes) == 1 and notes[0].startswith("Staying at step 20.")
+
+
+def test_the_untrained_model_has_the_induction_head_that_its_run_began_with(tmp_path):
+    sizes = dict(preset="modern", width=128, layers=2, heads=2, induction_head=True)
+    small_runs.train(
+        small_runs.write_text(tmp_path), tmp_path / "run", steps=1, learning_rate=1e-12, **sizes
+    )
+    explored = Explored(tmp_path / "run", None, print)
+    began, ended = (weights_of(explored.subject(trained).network) for trained in (False, True))
+    assert all(np.allclose(began[name], ended[name], atol=1e-6) for name in ended)
+
+
+@pytest.mark.parametrize("logged", [None, "as logged"])
+def test_samples_begin_at_step_0_whether_or_not_the_run_logged_one(tmp_path, logged):
+    folder = tmp_path / "run"  # At this rate the last sample is also the untrained model's.
+    small_runs.train(small_runs.write_text(tmp_path), folder, steps=2, learning_rate=1e-12)
+    first = [{"step": 0, "scores": {}, "text": logged}] if logged else []
+    entries = first + [entry for entry in Run(folder).history() if entry["step"]]
+    (folder / "metrics.jsonl").write_text("\n".join(map(json.dumps, entries)))
+    samples = Explored(folder, None, print).news()["samples"]
+    assert samples[0] == [0, logged or entries[-1]["text"]] and samples[1][0] > 0
+
+
+def test_a_deleted_run_is_shown_as_it_was_until_another_is_ready_in_its_folder(run, tmp_path):
+    folder = small_runs.copy(run, tmp_path)
+    with serving(folder) as server:
+        old, pinned = ask(server, "model"), Explored(Run(folder).checkpoints()[0], None, print)
+        shutil.rmtree(folder)
+        assert ask(server, "model") == old | {"gone": True}
+        small_runs.train(small_runs.write_text(tmp_path, small_runs.TEXT.upper()), folder, steps=3)
+        new = ask(server, "model")
+        assert (new["step"], new["gone"], new["held_out"][-1][0]) == (3, False, 3)
+        assert new["vocabulary"] != old["vocabulary"] and new["instance"] != old["instance"]
+        assert pinned.news()["training"] == old["training"]
+        for name in ("instance", "step"):
+            question = json.dumps(QUESTION | {name: old[name]})
+            status, answer = send(server, "POST", "/api/forward", question)
+            assert (status, json.loads(answer)["code"]) == (400, "changed")
+            assert ask(server, "forward", **{name: new[name]})["tokens"]
+
+
+def test_a_learning_step_changes_neither_the_model_nor_its_files(run):
+    files = small_runs.contents(run)
+    with serving(run) as server:
+        before, step = ask(server, "forward"), ask(server, "learning")
+        assert np.array_equal(ask(server, "forward")["logits"], before["logits"])
+    assert step["labels"] == [token["label"] for token in before["tokens"]] and before["unread"]
+    assert step["losses"] == near(before["losses"])
+    assert min(np.mean(each["losses"]) for each in step["updates"]) < np.mean(step["losses"]) - 0.1
+    assert small_runs.contents(run) == files
+
+
+def test_an_update_that_overflows_has_no_losses(server, monkeypatch):
+    monkeypatch.setattr("mlxgpt.explorer.answers.RATES", (0.01, 1e38))
+    fair, overflowed = ask(server, "learning")["updates"]
+    assert fair["losses"] and overflowed["losses"] is None
+
+
+def test_learned_positions_are_the_rows_of_their_table(server, model):
+    found, table = ask(server, "positions"), model.weights["positions.weight"]
+    assert found["table"] == near(table)
+    assert found["cosines"][5] == near(cosine(table, table[5]))
+
+
+def test_rotary_positions_are_what_the_reference_turns_a_vector_to(tmp_path):
+    model = saved(tmp_path / "model", "llama", rope_base=50.0)
+    with serving(model.folder) as server:
+        found = ask(server, "positions")
+    turned = reference.rope(np.tile([1.0] * 4 + [0.0] * 4, (19, 1, 1)), model.config)[:, 0]
+    assert found["table"] == near(turned)
+    assert found["cosines"][5] == near(cosine(turned, turned[5]))
 
 
 def test_a_long_log_is_thinned_and_its_nonsense_left_out(run, tmp_path):
@@ -207,7 +276,14 @@ def test_every_static_file_is_part_of_the_page():
 
 def test_both_languages_say_everything():
     english, japanese = (
-        re.findall(r"^  (\w+):", (STATIC / f"{name}.js").read_text("utf-8"), re.MULTILINE)
+        re.findall(r"^ +(\w+): [\"`({[]", (STATIC / f"{name}.js").read_text("utf-8"), re.MULTILINE)
         for name in ("english", "japanese")
     )
-    assert english == japanese and len(english) > 50
+    assert english == [key for key in japanese if key != "attention"] and len(english) > 50
+
+
+def test_every_refusal_with_a_code_has_words_on_the_page():
+    source = "".join(path.read_text("utf-8") for path in Path(str(STATIC)).parent.glob("*.py"))
+    codes = set(re.findall(r'(?:Unanswerable\(|"code": )"(\w+)"', source)) - {"changed"}
+    worded = re.findall(r"^    (\w+): \(", (STATIC / "english.js").read_text("utf-8"), re.MULTILINE)
+    assert codes == set(worded) - {"stopped", "silent", "other"}

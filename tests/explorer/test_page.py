@@ -1,78 +1,27 @@
 """The explorer's page in headless Chromium: what it shows, against the NumPy reference."""
 
-from contextlib import contextmanager
-
-import needs
 import numpy as np
 import pytest
 import small_runs
-from looked_into import MARKUP, PROMPT, cosine, saved, serving
+from looked_into import (
+    MARKUP,
+    PROMPT,
+    cosine,
+    descended,
+    gradient_by_differences,
+    norm_of,
+    saved,
+    serving,
+    token_losses,
+)
 
 from mlxgpt import reference
 from mlxgpt.store.run import Run
 from tokenizer import Tokenizer
 
+from .browsing import assert_softmax_shown, numbers, opened, press, settled, texts
+
 pytestmark = pytest.mark.oracle
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = needs.program("chromium")
-    with needs.module("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return saved(tmp_path_factory.mktemp("page") / "model")
-
-
-@pytest.fixture
-def page(browser, model):
-    with serving(model.folder) as server, opened(browser, server.url) as page:
-        yield page
-
-
-@contextmanager
-def opened(browser, url, **settings):
-    """Whatever a test does, the page must raise nothing and ask for nothing from elsewhere."""
-    faults = []
-    with browser.new_context(**{"reduced_motion": "reduce", "locale": "en"} | settings) as context:
-        page = context.new_page()
-        page.set_default_timeout(1000 * small_runs.PATIENCE)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: faults.append(dialog) or dialog.dismiss())
-        page.on("console", lambda said: "Policy" in said.text and faults.append(said.text))
-        page.on("request", lambda sent: sent.url.startswith(url) or faults.append(sent.url))
-        page.goto(url)
-        yield settled(page)
-    assert not faults
-
-
-def settled(page):
-    page.wait_for_selector("main[aria-busy=false]:not(:has([aria-busy=true]))")
-    return page
-
-
-def texts(page, selector):
-    return page.locator(selector).all_text_contents()
-
-
-def numbers(page, selector):
-    shown = (text.replace("−", "-").replace(",", "").strip("<%") for text in texts(page, selector))
-    return [float(text) for text in shown if text]
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-        settled(page)
-
-
-def assert_softmax_shown(page, logits, temperature):
-    probs = 100 * np.sort(reference.softmax(logits / temperature))[::-1]
-    shown = numbers(page, "#candidates button .figure:nth-child(4), #candidates .others .figure")
-    assert shown == pytest.approx([*probs[:10], probs[10:].sum()], abs=0.06)
 
 
 def test_each_step_shows_what_numpy_finds(page, model):
@@ -86,8 +35,10 @@ def test_each_step_shows_what_numpy_finds(page, model):
         f"[3 × {count} × 24]",
         f"[{model.config.vocab_size}]",
     ]
-    vector = page.text_content("#vector-numbers").replace("−", "-").strip("[], …").split(",")
-    assert list(map(float, vector)) == pytest.approx(model.embedding(" day")[:3], abs=6e-4)
+    token, place = model.embedding(" day"), model.weights["positions.weight"][count - 1]
+    for name, vector in {"vector": token, "position": place, "input": token + place}.items():
+        shown = page.text_content(f"#{name}-numbers").replace("−", "-").strip("[], …").split(",")
+        assert list(map(float, shown)) == pytest.approx(vector[:3], abs=6e-4)
 
     page.check("#head-1-2")
     triangle = expected["blocks.1.attention"][2][np.tril_indices(count)]
@@ -104,6 +55,56 @@ def test_each_step_shows_what_numpy_finds(page, model):
         page.fill("#temperature", str(temperature))
         assert_softmax_shown(page, expected["logits"][-1], temperature)
     assert numbers(page, "#parts .total .figure") == [sum(map(np.size, model.weights.values()))]
+
+
+def test_a_learning_step_shows_what_finite_differences_find(browser, tmp_path):
+    model = saved(tmp_path / "model", "gpt2", Tokenizer.train("aa", 256), width=6, mlp_width=5)
+    prompt, weights, config = "the cat", model.weights, model.config
+    ids = model.tokenizer.encode(prompt)
+    grads, before = (
+        gradient_by_differences(weights, config, ids),
+        token_losses(weights, config, ids),
+    )
+    with serving(model.folder, prompt) as server, opened(browser, server.url) as page:
+        press(page, "7")
+        page.wait_for_selector("#odds .row")
+        assert numbers(page, "#token-losses .tinted small") == pytest.approx(before, abs=0.006)
+        parts = [norm_of(grads, piece) for piece in ("tokens", "positions", "attention", "mlp")]
+        shown = numbers(page, "#gradient-parts .figure")
+        assert [*shown[:4], shown[-1]] == pytest.approx([*parts, norm_of(grads)], rel=0.006)
+        assert "more likely" in page.text_content("#update-outcome")
+
+        for notch, outcome in (0, "hardly changes"), (8, "more likely"), (12, "too high"):
+            page.fill("#rate", str(notch))
+            [rate] = numbers(settled(page), "#rate-value")
+            after = token_losses(descended(weights, grads, rate), config, ids)
+            odds = 100 * np.exp(-np.stack([before, after], axis=1)).ravel()
+            assert numbers(page, "#odds .row:not(.heading) .figure") == pytest.approx(
+                odds, abs=0.06
+            )
+            assert f"{before.mean():.2f} → {after.mean():.2f}" in page.text_content(
+                "#update-outcome"
+            )
+            assert outcome in page.text_content("#update-outcome")
+
+        page.fill("#prompt", "a")
+        assert "two tokens or more" in settled(page).text_content("#learning-note")
+        assert page.get_attribute("#step", "data-freshness") == "stale"
+
+
+def test_a_large_model_takes_a_step_only_when_asked_and_if_it_fits(browser, model, monkeypatch):
+    monkeypatch.setattr("mlxgpt.explorer.answers.SMALL_MODEL", 1000)
+    with serving(model.folder) as server, opened(browser, server.url) as page:
+        press(page, "7")
+        assert page.is_hidden("#step")
+        page.click("#take-step")
+        assert settled(page).is_visible("#odds") and page.is_hidden("#take-step")
+
+        monkeypatch.setattr("mlxgpt.explorer.answers.memory_budget", lambda: 50_000)
+        page.fill("#prompt", "the queen")
+        assert settled(page).get_attribute("#step", "data-freshness") == "stale"
+        page.click("#take-step")
+        assert "only 50.0 kB can be used" in settled(page).text_content("#learning-note")
 
 
 def test_picking_and_drawing_go_round_again(page, model):
@@ -203,7 +204,9 @@ def test_a_saved_page_works_alone_and_markup_stays_text(browser, tmp_path):
                 page.locator("#nearest button").last.click()
                 assert numbers(settled(page), "#nearest button .figure")[0] == 1
                 page.click("#draw")
-                settled(page).check("#untrained")
+                press(settled(page), "7")
+                page.wait_for_selector("#odds .token")
+                page.check("#untrained")
                 assert "step 0" in settled(page).text_content("#model-name")
                 assert page.locator("img, i, main b").count() == 0
                 assert page.is_hidden("#problem")
@@ -224,18 +227,8 @@ def test_the_page_follows_a_run_as_it_trains(browser, tmp_path):
         small_runs.train(text, folder, resume=True)
         page.wait_for_selector("#model-name:has-text('step 40')")
         last = Run(folder).history()[-1]
+        settled(page)
         assert f"{last['scores']['loss']:.2f}" in page.text_content("#curves .held-out text")
         assert page.text_content("#samples label:has(:checked) .written") == last["text"].strip()
         assert texts(settled(page), "#candidates .figure") != before
-
-
-def test_a_problem_is_shown_and_goes_away(browser, model):
-    with serving(model.folder) as server, opened(browser, server.url) as page:
-        for prompt, remedy in ("a" * 4001, "4,000 characters"), ("a" * 200_000, "Shorten"):
-            page.fill("#prompt", prompt)
-            assert remedy in settled(page).text_content("#problem")
-        page.fill("#prompt", "")
-        assert settled(page).is_hidden("#problem")
-        server.shutdown()
-        server.server_close()
-        page.wait_for_selector("#problem:has-text('no longer running')")
+        assert numbers(page, "#samples .figure")[0] == 0

@@ -6,15 +6,10 @@ from urllib.request import urlopen
 
 import pytest
 import small_runs
-from looked_into import QUESTION, ask, saved, send, serving
+from looked_into import QUESTION, ask, busy, send, serving
 from small_runs import refusal
 
 from mlxgpt.explorer.server import LARGEST_REQUEST, ROUTES
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return saved(tmp_path_factory.mktemp("explorer") / "model")
 
 
 @pytest.fixture(scope="module")
@@ -74,13 +69,25 @@ def test_a_malformed_request_is_refused(server, body, headers, status):
         *(("forward", {"prompt": prompt}) for prompt in (None, 3, "a" * 4001, "\ud800")),
         *(("forward", {"added": ids}) for ids in (None, [-1], [10**9], [1.0], [True], [0] * 4001)),
         *(("embeddings", {"words": words}) for words in ("a", [""], [None], [-1], ["a", "b"])),
-        ("embeddings", {"trained": 1}),
+        *((route, {"trained": 1}) for route in ("embeddings", "positions", "learning")),
+        *(("learning", change) for change in ({"prompt": ""}, {"added": [-1]}, {"step": 8})),
     ],
 )
 def test_a_bad_question_gets_a_reason_and_the_server_goes_on(server, route, change):
     status, answer = send(server, "POST", f"/api/{route}", json.dumps(QUESTION | change))
     assert status == 400 and json.loads(answer)["error"].endswith(".")
     assert ask(server, route)
+
+
+def test_a_busy_server_still_says_that_it_is_alive(server):
+    with busy(server):
+        assert send(server, "GET", "/api/alive")[0] == 200
+
+
+def test_a_failure_is_answered_so_that_it_is_not_taken_for_a_stopped_server(server, monkeypatch):
+    monkeypatch.setitem(ROUTES, ("GET", "/api/model"), lambda source, request: 1 / 0)
+    status, answer = send(server, "GET", "/api/model")
+    assert (status, json.loads(answer)["code"]) == (500, "failed")
 
 
 def test_a_port_that_is_taken_is_reported(server, model):

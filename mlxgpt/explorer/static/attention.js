@@ -1,6 +1,6 @@
 // Step 3: every head's attention in small, and the chosen one in large.
 
-const HEAT_SIDE = 400; // of the square of cells, in the drawing's own units
+const SMALLEST_FONT = 12; // pixels. Where labels this size do not fit every row, some rows go without.
 const SHADES = 40;
 
 /** (tokens × tokens) weights, row by row. */
@@ -13,75 +13,101 @@ function weightsOf(layer, head) {
 /** The grid stays from prompt to prompt, because canvases are slow to make. */
 function layOutHeads() {
   const { model: { depth: layers, heads }, say } = state;
+  const layout = [layers, heads, say.head].join();
+  if (byId("heads").dataset.layout === layout) return;
+  byId("heads").dataset.layout = layout;
   const thumbnail = (layer, head) => html("label", {},
-    radio("head", `${layer}-${head}`, layer === state.layer && head === state.head, say.layerAndHead(layer + 1, head + 1), () => {
-      Object.assign(state, { layer, head });
-      drawAttention();
-    }),
+    radio("head", `${layer}-${head}`, false, say.layerAndHead(layer + 1, head + 1), () => choose({ layer, head })),
     html("canvas"));
-  const size = Math.min(26 / heads, 19.5 / layers, 4.5);
+  const size = Math.min(26 / heads, Math.max(22 / layers, 1.7), 4.5);
   dress(byId("heads"), { css: { "--heads": heads, "--size": `minmax(1.2rem, ${size}rem)` } }, []);
   fill("heads",
-    html("span", {}, say.head),
-    range(heads).map((head) => html("span", {}, head + 1)),
+    [say.head, ...range(heads).map((head) => head + 1)].map((name) => html("span", { class: "top" }, name)),
     range(layers).map((layer) => [html("span", {}, say.layer(layer + 1)), range(heads).map((head) => thumbnail(layer, head))]));
 }
 
 function drawHeads() {
   if (!state.pass.attention) return;
   const [, heads, count] = state.pass.attention.shape;
+  layOutHeads();
   byId("heads").querySelectorAll("canvas").forEach((canvas, index) =>
     paint(canvas, count, weightsOf(Math.floor(index / heads), index % heads).map(strength)));
 }
 
 function drawAttention() {
   if (!state.pass.attention) return;
-  const { pass: { tokens }, position, layer, head, say } = state;
-  const weights = weightsOf(layer, head);
-  const rowOf = (at) => weights.subarray(at * tokens.length, (at + 1) * tokens.length);
-  drawHeat(tokens.map((token) => token.label), rowOf);
+  const { pass: { tokens }, model, position, layer, head, say } = state;
+  const weights = { shape: [tokens.length, tokens.length], values: weightsOf(layer, head) };
+  const row = rowOf(weights, position);
+  byId(`head-${layer}-${head}`).checked = true;
+  drawHeat(labelsOf(tokens), weights);
 
+  fill("heads-caption", model.kv_heads && model.kv_heads < model.heads ? say.sharedKeys(model.heads, model.kv_heads) : "");
   fill("reading-caption", say.reading(say.layerAndHead(layer + 1, head + 1), tokens[position].label));
   fill("reading", tokens.map(({ label }, at) =>
-    html("label", { class: at > position ? "chip future" : "chip tinted", css: tint(rowOf(position)[at]) },
+    html("label", { class: at > position ? "chip future" : "chip tinted", css: tint(row[at]) },
       radio("reader", at, at === position, label, () => follow(at)),
       tokenName(label),
-      tokens.length <= 24 && html("small", {}, `${Math.round(100 * rowOf(position)[at])}%`))));
+      html("small", {}, row[at] < 0.0095 && row[at] >= 0.0005 ? `${(100 * row[at]).toFixed(1)}%` : `${Math.round(100 * row[at])}%`))));
+  explainSigns("attention", labelsOf(tokens));
 }
 
-function drawHeat(labels, rowOf) {
-  const count = labels.length;
-  const cell = HEAT_SIDE / count;
-  const font = Math.min(0.85 * cell, 15);
-  const [left, top] = [6.5 * font + 8, 5 * font + 8];
-  const middle = (at) => (at + 0.5) * cell;
-  const write = (text, settings) => svg("text", { "dominant-baseline": "central", ...settings }, text);
+/** In pixels, so that text keeps its size: the labels' font, their margins, and the side of a cell. */
+function measureHeat(labels) {
+  const rem = parseFloat(styles["font-size"]);
+  const width = byId("heat").parentElement.clientWidth;
+  const font = Math.max(Math.min(0.5 * width / labels.length, 0.95 * rem), SMALLEST_FONT);
+  const names = labels.map((label) => fitted(label, font, Math.min(9 * font, 0.3 * width)));
+  const longest = Math.max(...names.map((name) => name.width));
+  const left = longest + 12;
+  // Slanted labels read more easily, but need room between them and at the right.
+  const overhang = 0.71 * Math.max(...names.slice(-4).map((name) => name.width)) + 4;
+  const slants = (width - left - overhang) / labels.length >= 1.7 * font;
+  const side = Math.min(width - left - (slants ? overhang : font), 24 * rem);
+  return { width, font, names, left, slants, side, top: (slants ? 0.71 * (longest + font) : longest) + 14 };
+}
 
-  const rows = labels.map((label, at) => svg("g", { on: { click: () => follow(at) } },
-    write(shorten(label, 10), { x: -8, y: middle(at), "text-anchor": "end", class: at === state.position && "chosen-label" }),
-    svg("rect", { class: "row-area", y: at * cell, width: (at + 1) * cell, height: cell }),
-    cell >= 22 && range(at + 1).map((key) =>
-      write(`${Math.round(100 * rowOf(at)[key])}`, { x: middle(key), y: middle(at), "text-anchor": "middle", "font-size": Math.min(0.45 * cell, 15) }))));
+function drawHeat(labels, weights) {
+  const { width, font, names, left, slants, side, top } = measureHeat(labels);
+  const { position, say } = state;
+  const count = labels.length;
+  const cell = side / count;
+  const middle = (at) => (at + 0.5) * cell;
+  const text = (words, settings) => svg("text", { "dominant-baseline": "central", ...settings }, words);
+  const every = Math.ceil(1.1 * font / cell);
+  const isLabelled = (at) => (at - position) % every === 0;
+  const point = (at) => ({ clientX, target }) => {
+    const key = Math.min(Math.max(Math.floor((clientX - target.getBoundingClientRect().left) / cell), 0), at);
+    fill("heat-caption", say.weight(labels[at], labels[key], percent(rowOf(weights, at)[key])));
+  };
+
+  const rows = range(count).map((at) => svg("g", { on: { click: () => follow(at) } },
+    text(isLabelled(at) && names[at].text, { x: -8, y: middle(at), "text-anchor": "end", class: at === position && "chosen-label" }),
+    cell >= 1.9 * SMALLEST_FONT && range(at + 1).map((key) =>
+      text(`${Math.round(100 * rowOf(weights, at)[key])}`, { x: middle(key), y: middle(at), "text-anchor": "middle", "font-size": Math.max(Math.min(0.45 * cell, font), SMALLEST_FONT) })),
+    svg("rect", { class: "row-area", y: at * cell, width: (at + 1) * cell, height: cell, on: { pointermove: point(at) } })));
+  const labelled = range(count).filter(isLabelled);
   // One path for all the cells of a shade: thousands of rectangles would be slow.
   const outlines = range(SHADES + 1).map(() => "");
   for (const at of range(count)) {
     for (const key of range(at + 1)) {
-      outlines[Math.round(SHADES * strength(rowOf(at)[key]))] += `M${key} ${at}h1v1h-1z`;
+      outlines[Math.round(SHADES * strength(rowOf(weights, at)[key]))] += `M${key} ${at}h1v1h-1z`;
     }
   }
   const cells = outlines.map((d, shade) =>
     d && svg("path", { class: "cells", d, transform: `scale(${cell})`, css: { "--share": shade / SHADES } }));
   const stairs = range(count).map((at) => `H${(at + 1) * cell} V${(at + 1) * cell}`).join(" ");
 
-  dress(byId("heat"), { viewBox: `${-left} ${-top} ${left + HEAT_SIDE + 45} ${top + HEAT_SIDE + 2}`, "font-size": font }, []);
+  dress(byId("heat"), { viewBox: `${-left} ${-top} ${width} ${top + side + font}`, "font-size": font }, []);
   fill("heat",
     svg("path", { class: "masked", d: `M${cell} 0 ${stairs} V0 Z` }),
-    count > 2 && write(state.say.masked, { class: "aside", x: HEAT_SIDE - 14, y: 24, "text-anchor": "end", "font-size": 15 }),
-    labels.map((label, at) => write(shorten(label, 10), { transform: `translate(${middle(at)} -10) rotate(-45)` })),
+    count > 3 && text(say.masked, { class: "aside", x: side - 8, y: 16, "text-anchor": "end" }),
+    labelled.map((at) => text(names[at].text, { transform: `translate(${middle(at)} -9) rotate(${slants ? -45 : -90})` })),
     cells,
-    svg("path", { class: "outline", d: `M0 0 ${stairs} H0 Z` }),
+    svg("path", { class: "outline", d: `M0 0 ${stairs} H0 Z ${labelled.map((at) => `M0 ${middle(at)}h-4M${middle(at)} 0v-4`).join("")}` }),
     rows,
-    svg("rect", { class: "chosen", x: 0, y: state.position * cell, width: (state.position + 1) * cell, height: cell }));
+    svg("rect", { class: "chosen", x: 0, y: position * cell, width: (position + 1) * cell, height: cell }));
+  fill("heat-caption", every > 1 && `${say.someLabels(every)} `, say.pointAtCell);
 }
 
 /** Left and right come with radio buttons. Up and down should change the layer. */

@@ -25,6 +25,11 @@ function fill(id, ...children) {
   if (focused) byId(focused)?.focus({ preventScroll: true });
 }
 
+/** Leaves the same words alone, or a screen reader would announce an alert over and over. */
+function write(id, text) {
+  if (byId(id).textContent !== text) byId(id).textContent = text;
+}
+
 /** The signs for a space, a line end and a part of a character are fainter than the text. */
 function tokenName(label) {
   const pieces = label.split(/(\\[\\nrt]|[␣□¼⅓½⅔¾]+)/);
@@ -66,6 +71,18 @@ const tint = (share) => ({ "--share": strength(share).toFixed(2) });
 function shorten(label, most) {
   const characters = [...label];
   return characters.length > most ? `${characters.slice(0, most - 1).join("")}…` : label;
+}
+
+const ruler = document.createElement("canvas").getContext("2d");
+
+/** A label cut to fit `room` pixels, and its width. A Japanese character is as wide as two letters. */
+function fitted(label, size, room) {
+  ruler.font = `700 ${size}px ${styles["--mono"]}`;
+  for (let most = Math.min([...label].length, 24); ; most--) {
+    const text = shorten(label, most);
+    const { width } = ruler.measureText(text);
+    if (width <= room || most <= 2) return { text, width };
+  }
 }
 
 /** One pixel for each number, row by row: blue up to 1, and amber down to −1. */

@@ -1,24 +1,31 @@
-// Step 2: the chosen token's vector, and the search for neighbours and analogies.
+// Step 2: the map of the embeddings, and the search for neighbours and analogies.
 
 const WORD_FIELDS = ["word", "minus", "plus"].map(byId);
 const MOST_MARKS = 16; // of the prompt's tokens on the map: the chosen one, then the latest
 
-function embeddingOf(position) {
-  const { shape: [, width], values } = state.pass.embeddings;
-  return values.subarray(position * width, (position + 1) * width);
+const embeddingOf = (position) => rowOf(state.pass.embeddings, position);
+
+/** One word, or three for an analogy. A token that was clicked is asked for by its id. */
+function askedWords() {
+  const words = state.words.map((word) => word.id ?? word);
+  return (words.includes("") ? words.slice(0, 1) : words).filter((word) => word !== "");
 }
 
-function drawVector() {
-  const vector = embeddingOf(state.position);
-  const largest = Math.max(...vector.map(Math.abs));
-  fill("vector-name", state.pass.tokens[state.position].label);
-  fill("vector-numbers", `[${[...vector.subarray(0, 3)].map((value) => signed(value, 3)).join(", ")}, …]`);
-  paint(byId("vector"), vector.length, vector.map((value) => value / largest));
+const isAnalogyBegun = () => state.words.includes("") && state.words.slice(1).some(Boolean);
+
+function drawWordBoxes() {
+  WORD_FIELDS.forEach((field, index) => {
+    const word = state.words[index];
+    if (field.value !== (word.label ?? word)) field.value = word.label ?? word;
+  });
+  write("unfinished-analogy", isAnalogyBegun() ? state.say.unfinishedAnalogy : "");
 }
 
 function drawEmbeddings() {
-  if (state.map?.words) drawAnswer(state.map);
-  else if (state.map) drawOverview(state.map);
+  const hasFocus = () => byId("embeddings").contains(document.activeElement);
+  const hadFocus = hasFocus();
+  (state.map.words ? drawAnswer : drawOverview)(state.map);
+  if (hadFocus && !hasFocus()) byId("nearest").querySelector("button:enabled").focus({ preventScroll: true });
 }
 
 /** The server gives the plane, so the prompt's tokens can be placed without asking it again. */
@@ -37,6 +44,7 @@ function drawOverview({ dots, plane }) {
     html("p", { class: "caption" }, saved ? say.savedSearchHint : say.searchHint),
     html("div", { class: "chips" }, distinct(pass.tokens).map(tokenButton)));
   fill("containing");
+  explainSigns("embeddings", labelsOf(pass.tokens));
 }
 
 function drawAnswer({ dots, words, sum: landing, nearest, containing }) {
@@ -51,6 +59,7 @@ function drawAnswer({ dots, words, sum: landing, nearest, containing }) {
   drawMap({ dots: dots.values, marks, arrows, ring: isAnalogy && landing, evenly: isAnalogy });
   fill("map-caption", isAnalogy ? say.analogyMap : say.facingMap);
 
+  const names = words.map(({ name }) => name);
   const rows = nearest.map((near, rank) =>
     html("button", { id: `near-${rank}`, class: near.input ? "row input" : "row", disabled: Boolean(saved), on: { click: () => lookUp(near) } },
       tokenName(near.label),
@@ -59,11 +68,12 @@ function drawAnswer({ dots, words, sum: landing, nearest, containing }) {
   fill("nearest",
     words.filter(({ ids }) => ids.length > 1).map(({ name, labels }) =>
       html("p", { class: "caption" }, say.severalTokens(name, labels.length, shorten(labels.join(" | "), 60)))),
-    html("div", { class: "row heading" }, html("span", {}, say.nearest), html("span"), figure(say.cosine)),
+    html("div", { class: "row heading" }, html("span", {}, say.nearest(isAnalogy ? `${names[0]} − ${names[1]} + ${names[2]}` : names[0])), figure(say.cosine)),
     rows,
     html("p", {}, html("button", { id: "whole-map", on: { click: () => lookUp(null) } }, say.wholeMapAgain)));
   const others = containing.filter((token) => !isWord(token));
   fill("containing", others.length > 0 && html("span", { class: "caption" }, say.containing), others.map(tokenButton));
+  explainSigns("embeddings", [...names, ...labelsOf([...nearest, ...others])]);
 }
 
 function tokenButton(token) {
@@ -71,25 +81,17 @@ function tokenButton(token) {
 }
 
 /** Ask by id, because a token's text may be split in another way, or be no text at all. */
-async function lookUp(token) {
-  const hasFocus = () => byId("embeddings").contains(document.activeElement);
-  const hadFocus = hasFocus();
-  WORD_FIELDS.forEach((field, index) => (field.value = (index === 0 && token?.label) || ""));
-  state.words = token ? [token.id] : [];
-  await updateMap();
-  if (hadFocus && !hasFocus()) byId("nearest").querySelector("button:enabled").focus({ preventScroll: true });
+function lookUp(token) {
+  choose({ words: [token ? { id: token.id, label: token.label } : "", "", ""] });
 }
 
 function listenToEmbeddings() {
   if (saved) byId("search").hidden = true;
-  WORD_FIELDS.forEach((field) => field.addEventListener("input", () => {
-    const words = WORD_FIELDS.map(({ value }) => value);
-    state.words = words.every(Boolean) ? words : words.slice(0, 1).filter(Boolean);
-    updateMap();
-  }));
+  WORD_FIELDS.forEach((field, index) => field.addEventListener("input", () =>
+    choose({ words: state.words.map((word, at) => (at === index ? field.value : word)) })));
   byId("map").addEventListener("mousemove", (event) => (event.target.title = targetNear(event)?.label ?? ""));
   byId("map").addEventListener("click", (event) => {
     const target = targetNear(event);
-    if (target && (!saved || savedHalf().maps[target.id])) lookUp(target);
+    if (target && state.map && (!saved || savedHalf(state.trained).maps[target.id])) lookUp(target);
   });
 }

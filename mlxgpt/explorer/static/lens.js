@@ -1,7 +1,7 @@
 // Step 4: what each layer would predict after each token, beside what really came next.
 
 function drawLens() {
-  const { pass: { tokens, lens, losses, cosines }, model, position, say } = state;
+  const { pass: { tokens, lens, losses, cosines, logits }, model, position, say } = state;
   const edge = (tag, text) => html(tag, { class: "edge" }, text);
   const row = (name, cells, last) => html("tr", {}, edge("th", name), cells, cosines && edge("td", last));
   const nameOf = (layer) => (!cosines ? say.guess : layer ? say.layer(layer) : say.embedding);
@@ -25,11 +25,13 @@ function drawLens() {
   const frame = byId("lens-frame");
   frame.scrollLeft = inputs[position].offsetLeft - frame.clientWidth / 2;
 
-  const even = Math.log(model.vocab_size).toFixed(2);
+  const even = Math.log(logits.values.length).toFixed(2);
   fill("lens-caption", present([
-    losses.length > 0 && say.meanLoss((sum(losses) / losses.length).toFixed(2), whole(model.vocab_size), even),
+    losses.length > 0 && say.meanLoss((sum(losses) / losses.length).toFixed(2), whole(logits.values.length), even),
+    say.unknownTarget,
     cosines && say.moved(tokens[position].label),
     cosines && model.tied_head && say.tiedLens,
     cosines && (!state.trained || model.step === 0) && say.untrainedLens,
   ]).join(" "));
+  explainSigns("lens", labelsOf([...tokens, ...lens.flat()]));
 }

@@ -2,7 +2,7 @@
 
 /** softmax(logits / temperature), over the whole vocabulary. At 0, all goes to the likeliest. */
 function probabilities() {
-  const temperature = byId("temperature").valueAsNumber;
+  const { temperature } = state;
   const logits = Float64Array.from(state.pass.logits.values);
   const best = state.pass.candidates[0].id;
   if (temperature === 0) return logits.map((_, id) => (id === best ? 1 : 0));
@@ -11,13 +11,12 @@ function probabilities() {
   return weights.map((weight) => weight / total);
 }
 
-/** `drawn` is the id that chance picked, which a saved page can only point out. */
-function drawNext(drawn) {
-  const { pass: { candidates, logits, text, unfinished }, say } = state;
+function drawNext() {
+  const { pass: { candidates, logits, text, unfinished }, temperature, drawn, say } = state;
+  const { prompt } = currentText();
   const shares = probabilities();
   const listed = new Set(candidates.map(({ id }) => id));
   const rest = sum(shares.filter((_, id) => !listed.has(id)));
-  const temperature = byId("temperature").valueAsNumber;
   const marked = (isDrawn) => (isDrawn ? "row drawn" : "row");
   const others = say.others(whole(shares.length - listed.size));
   const piece = (share, name) => html("span", { css: { "--share": share } }, share > 0.04 && name);
@@ -34,43 +33,42 @@ function drawNext(drawn) {
         figure(temperature ? signed(logits.values[id] / temperature) : "–"),
         figure(percent(shares[id])),
         bar(shares[id] / shares[candidates[0].id]))),
-    html("div", { class: `others ${marked(drawn !== undefined && !listed.has(drawn))}` },
+    html("div", { class: `others ${marked(drawn !== null && !listed.has(drawn))}` },
       html("span", {}, others), figure(percent(rest))));
 
   const choices = Math.exp(sum(shares.map((share) => (share ? -share * Math.log(share) : 0))));
-  fill("temperature-value", temperature.toFixed(2));
   fill("temperature-caption", temperature ? say.spread(choices < 10 ? choices.toFixed(1) : whole(Math.round(choices))) : say.greedy);
-  fill("so-far", html("span", {}, text.slice(0, state.prompt.length), html("mark", {}, text.slice(state.prompt.length), unfinished)));
-  fill("unsettled", candidates.some(({ label }) => label.includes("…)")) && say.unsettled);
+  // A saved page cannot go on from a token, so it only names the one that chance picked.
+  const last = drawn === null ? unfinished : saved.labels[drawn];
+  fill("so-far", html("span", {}, prompt, html("mark", {}, text.slice(prompt.length), last)));
+  fill("drawn", drawn !== null && say.drawn(last, percent(shares[drawn])));
+  explainSigns("next", [...labelsOf(candidates), text, last]);
+}
+
+function drawNextControls() {
+  byId("temperature").value = state.temperature;
+  write("temperature-value", state.temperature.toFixed(2));
+  byId("draw").disabled = !state.model || Boolean(state.refusals.pass);
+  byId("undo").disabled = !state.draws && !currentText().added.length;
 }
 
 /** Lay the probabilities end to end, and see where a uniform random number lands. */
 function drawByChance() {
   let left = Math.random();
   const landed = probabilities().findIndex((share) => (left -= share) < 0);
-  const id = landed < 0 ? state.pass.candidates[0].id : landed;
-  if (saved) drawNext(id);
-  else addToken(id);
+  return landed < 0 ? state.pass.candidates[0].id : landed;
 }
 
-/** A token may only follow the text that its probability was worked out for. */
-function addToken(id) {
-  if (state.pass.added === state.added) setAdded([...state.added, id]);
-}
-
-function setAdded(ids) {
-  state.added = ids;
-  updatePass();
-}
+const takeTemperature = () => choose({ temperature: byId("temperature").valueAsNumber, drawn: null });
 
 function nudgeTemperature(steps) {
   byId("temperature").stepUp(steps);
-  if (state.pass) drawNext();
+  takeTemperature();
 }
 
 function listenToNext() {
   byId("undo").hidden = Boolean(saved);
-  byId("temperature").addEventListener("input", () => state.pass && drawNext());
-  byId("draw").addEventListener("click", () => state.pass && drawByChance());
-  byId("undo").addEventListener("click", () => setAdded(state.added.slice(0, -1)));
+  byId("temperature").addEventListener("input", takeTemperature);
+  byId("draw").addEventListener("click", () => choose(saved ? { drawn: drawByChance() } : { draws: state.draws + 1 }));
+  byId("undo").addEventListener("click", removeToken);
 }

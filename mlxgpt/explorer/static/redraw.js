@@ -1,43 +1,67 @@
-// When each step is drawn: those in view at once, and the rest when typing pauses.
+// When each figure is drawn: if what it shows has changed, at once in view and later out of view.
 
 const PAUSE = 200; // milliseconds
 const sections = [...document.querySelectorAll("section")];
-const DRAWINGS = {
-  tokens: [drawTokens],
-  embeddings: [drawVector, drawEmbeddings],
-  attention: [drawHeads, drawAttention],
-  lens: [drawLens],
-  next: [drawNext],
-};
+// Each has its step, the answers that it cannot do without, and the choices that it reads.
+const DRAWINGS = [
+  ["tokens", drawTokens, ["pass"], ["position"]],
+  ["embeddings", drawVectors, ["pass", "positions"], ["position"]],
+  ["embeddings", drawEmbeddings, ["pass", "map"], ["position"]],
+  ["embeddings", drawPositions, ["pass", "positions"], ["position"]],
+  ["attention", drawHeads, ["pass"], []],
+  ["attention", drawAttention, ["pass"], ["position", "layer", "head"]],
+  ["lens", drawLens, ["pass"], ["position"]],
+  ["next", drawNext, ["pass"], ["temperature", "drawn"]],
+  ["parameters", drawParameters, ["model"], []],
+  ["learning", drawGradient, ["learning"], []],
+  ["learning", drawUpdate, ["learning"], ["rate"]],
+  ["training", drawTraining, ["model"], ["trained"]],
+].map(([step, draw, answers, choices]) => ({ section: byId(step), draw, answers, choices, drawn: [] }));
 let pause = 0;
 
-function redraw() {
-  for (const id of Object.keys(DRAWINGS)) byId(id).ariaBusy = true;
-  drawStaleInView();
-  clearTimeout(pause);
-  pause = setTimeout(drawStale, PAUSE, sections);
+function inputsOf({ answers, choices }) {
+  const look = [state.say, document.documentElement.dataset.theme, innerWidth];
+  return [...[...answers, ...choices].map((name) => state[name]), ...look];
 }
 
-function drawStaleInView() {
-  drawStale(sections.filter((section) => {
+function isDue(drawing) {
+  return drawing.answers.every((name) => state[name]) && inputsOf(drawing).some((input, at) => input !== drawing.drawn[at]);
+}
+
+function redraw() {
+  drawDueInView();
+  clearTimeout(pause);
+  pause = setTimeout(drawDue, PAUSE, sections);
+}
+
+function drawDueInView() {
+  drawDue(sections.filter((section) => {
     const { top, bottom } = section.getBoundingClientRect();
     return top < innerHeight && bottom > document.querySelector("header").offsetHeight;
   }));
 }
 
-/** A step above may change its height, and the one that is being read must not move for that. */
-function drawStale(candidates) {
-  const stale = candidates.filter((section) => section.ariaBusy === "true");
-  if (!stale.length) return;
-  const anchor = currentSection();
-  const before = anchor.getBoundingClientRect().top;
-  for (const section of stale) {
-    for (const draw of DRAWINGS[section.id]) draw();
-    section.ariaBusy = false;
-  }
-  scrollBy(0, anchor.getBoundingClientRect().top - before);
+function drawDue(candidates) {
+  keepingPlace(() => {
+    for (const drawing of DRAWINGS.filter((each) => candidates.includes(each.section) && isDue(each))) {
+      drawing.drawn = inputsOf(drawing);
+      drawing.draw();
+    }
+  });
+  for (const section of sections) section.ariaBusy = DRAWINGS.some((each) => each.section === section && isDue(each));
 }
 
+/** A step above may change its height, and the one that is being read must not move for that. */
+function keepingPlace(change) {
+  const anchor = scrollY > 0 && currentSection();
+  const before = anchor && anchor.getBoundingClientRect().top;
+  change();
+  const moved = anchor && anchor.getBoundingClientRect().top - before;
+  if (moved) scrollBy(0, moved);
+}
+
+/** The step that lies just under the header. */
 function currentSection() {
-  return sections.findLast((section) => section.getBoundingClientRect().top < innerHeight / 3) ?? sections[0];
+  const line = document.querySelector("header").offsetHeight + Math.min(innerHeight / 5, scrollY, 100);
+  return sections.findLast((section) => section.getBoundingClientRect().top < line) ?? sections[0];
 }

@@ -1,4 +1,10 @@
-// The page's state, and where its numbers come from: the server, or the saved page itself.
+// Where the numbers come from: the server, or the saved page itself.
+//
+// Each answer is kept with its question, which names the model, the weights and the text. So an
+// answer is either to the question that the state asks now, or it is not drawn.
+
+const NEWS_INTERVAL = 2000; // milliseconds
+const LONGEST_SILENCE = 4000;
 
 /** Arrays travel as base64. They become {shape, values}. */
 function unpack(key, value) {
@@ -10,69 +16,95 @@ function unpack(key, value) {
 }
 
 const saved = JSON.parse(byId("saved").textContent, unpack);
+const savedHalf = (trained) => saved[trained ? "trained" : "untrained"];
 
-const state = {
-  say: navigator.language.startsWith("ja") ? japanese : english,
-  trained: true,
-  prompt: "",
-  added: [], // the ids picked or drawn since the prompt was typed
-  words: [], // what the map is asked about: text, or token ids
-  position: 0, // the token that is followed down the page
-  layer: 0,
-  head: 0,
-  sample: null, // the step whose sample is open, or else the latest
-  model: null, // the three answers
-  pass: null,
-  map: null,
+const aboutText = () => ({ prompt: currentText().prompt, added: currentText().added });
+const QUESTIONS = {
+  pass: { route: "forward", about: aboutText },
+  map: { route: "embeddings", about: () => ({ words: askedWords() }) },
+  positions: { route: "positions", about: () => ({}) },
+  learning: { route: "learning", about: aboutText, isWanted: () => state.learningInView && !awaitsButton() },
 };
+const held = {}; // by name: the last {question, instance, answer}
+const underWay = new Set(); // However fast someone types, each name has one request at a time.
 
-async function request(route, question) {
-  const post = { method: "POST", headers: { "Content-Type": "application/json" } };
-  let answer;
+function questionOf(name) {
+  const { model: { instance, step }, trained } = state;
+  return JSON.stringify({ instance, step, trained, ...QUESTIONS[name].about() });
+}
+
+const isBlocked = () => Boolean(state.outage || state.refusals.model);
+const isAwaited = (name) => !state[name] && !state.refusals[name] && !isBlocked() && (QUESTIONS[name].isWanted?.() ?? true);
+
+function matchAnswers() {
+  for (const name of Object.keys(QUESTIONS)) {
+    const question = questionOf(name);
+    const answer = held[name]?.question === question ? held[name].answer : null;
+    [state[name], state.refusals[name]] = answer?.error ? [null, answer] : [answer, null];
+    if (isAwaited(name) && !underWay.has(name)) ask(name, question);
+  }
+}
+
+/** A panel is "current", "waiting" for an answer that is on its way, or else "stale". */
+function freshnessOf(name) {
+  if (state[name]) return "current";
+  const sameModel = held[name] && held[name].instance === state.model?.instance;
+  return sameModel && isAwaited(name) ? "waiting" : "stale";
+}
+
+async function ask(name, question) {
+  const { instance } = state.model;
+  underWay.add(name);
+  const answer = await answerTo(QUESTIONS[name].route, question);
+  if (answer?.code === "changed") await refreshModel();
+  else if (answer) held[name] = { question, instance, answer };
+  underWay.delete(name);
+  update();
+}
+
+function answerTo(route, question) {
+  const { trained, words, prompt = "" } = JSON.parse(question);
+  if (saved) return route === "embeddings" ? savedHalf(trained).maps[words.join()] : savedHalf(trained)[route];
+  const most = state.model.longest_text;
+  // The server hangs up on a very large request, which would look as if it had stopped.
+  if ([...prompt].length > most) return { error: true, code: "too_long", most };
+  return request(route, { method: "POST", headers: { "Content-Type": "application/json" }, body: question });
+}
+
+/** The server's answer, or null if it cannot be reached. */
+async function request(route, settings = {}) {
   try {
-    const response = await fetch(route, question && { ...post, body: JSON.stringify(question) });
-    answer = JSON.parse(await response.text(), unpack);
+    const response = await fetch(`/api/${route}`, settings);
+    return JSON.parse(await response.text(), unpack);
   } catch {
-    throw new Error(state.say.noServer);
+    state.outage = { code: settings.signal?.aborted ? "silent" : "stopped" };
+    return null;
   }
-  if (answer.error) throw new Error(answer.error);
-  return answer;
 }
 
-const savedHalf = () => saved[state.trained ? "trained" : "untrained"];
-const fetchModel = () => saved?.model ?? request("/api/model");
+let modelRequest = null;
 
-function fetchPass({ prompt, added, trained } = state) {
-  return saved ? savedHalf().forward : request("/api/forward", { prompt, added, trained });
+function refreshModel() {
+  modelRequest ??= request("model").then((model) => {
+    modelRequest = null;
+    if (model) state.refusals.model = model.error ? model : null;
+    if (model && !model.error && JSON.stringify(model) !== JSON.stringify(state.model)) takeUpModel(model);
+    update();
+  });
+  return modelRequest;
 }
 
-function fetchMap({ words, trained } = state) {
-  return saved ? savedHalf().maps[words.join()] : request("/api/embeddings", { words, trained });
-}
-
-const problems = new Map(); // by task, so that one's success does not hide another's failure
-let running = 0;
-
-/** However fast someone types, one request is under way, and the latest state is asked next. */
-function oneAtATime(task, { quietly = false } = {}) {
-  let wanted = false;
-  let current = null;
-  const setBusy = (change) => document.querySelector("main").setAttribute("aria-busy", (running += change) > 0);
-
-  async function work() {
-    if (!quietly) setBusy(+1);
-    while (wanted) {
-      wanted = false;
-      await task().then(() => problems.delete(task), (error) => problems.set(task, error.message));
-    }
-    byId("problem").hidden = problems.size === 0;
-    fill("problem", [...new Set(problems.values())].join(" "));
-    if (!quietly) setBusy(-1);
-    current = null;
+/** Whatever went unanswered in an outage is still the question afterwards, and is asked again. */
+async function watchServer() {
+  if (await request("alive", { signal: AbortSignal.timeout(LONGEST_SILENCE) })) {
+    state.outage = null;
+    refreshModel();
   }
+  update();
+  setTimeout(watchServer, NEWS_INTERVAL);
+}
 
-  return () => {
-    wanted = true;
-    return (current ??= work());
-  };
+function inWords(problem) {
+  const { problems } = state.say;
+  return (problems[problem.code] ?? problems.other)(problem);
 }

@@ -9,11 +9,12 @@ function drawTokens() {
       html("small", {}, token.id))));
 
   const bytes = sum(pass.tokens.map((token) => token.bytes.length));
-  fill("token-count", [
+  const supplied = currentText().prompt ? say.framed : say.emptyPrompt(pass.tokens[0].label);
+  fill("token-count", present([
     say.tokenCount(bytes, pass.tokens.length),
-    pass.tokens.some((token) => /[¼⅓½⅔¾]/.test(token.label)) ? say.fractions : "",
-    pass.unread ? say.unread(whole(pass.unread)) : "",
-  ].join(" "));
+    pass.unread ? say.unread(whole(pass.unread)) : pass.framed && supplied,
+  ]).join(" "));
+  explainSigns("tokens", labelsOf([...pass.tokens, ...pass.tokens[position].merges]));
   drawMerges(pass.tokens[position]);
 }
 
