@@ -21,7 +21,9 @@ TIMED = """async ([id, value]) => {
   const began = performance.now();
   field.value = value;
   field.dispatchEvent(new Event("input"));
-  if (main.ariaBusy === "true") {
+  const step = document.getElementById("take-step"); // A large model waits to be asked.
+  if (location.hash === "#learning" && !step.hidden) step.click();
+  while (main.ariaBusy === "true") {
     await new Promise((done) => new MutationObserver(done).observe(main, { attributes: true }));
   }
   await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
@@ -55,6 +57,7 @@ def main() -> None:
     ]
     cases += [
         ("the temperature", "next", "temperature", [0.5 + turn % 20 / 10 for turn in turns]),
+        ("a prompt of 10 tokens", "learning", "prompt", prompts[10]),
         ("a word's neighbours", "embeddings", "word", text.split()[: len(turns)]),
     ]
 
@@ -74,7 +77,7 @@ def main() -> None:
                 viewport={"width": 1280, "height": 720}, reduced_motion="reduce"
             )
             page.goto(server.stdout.readline().decode())
-            page.wait_for_selector("main[aria-busy=false]")
+            page.wait_for_selector("main[aria-busy=false]", timeout=0)
             for name, step, field, values in cases:
                 page.click(f"#{step}-link")
                 _warm_up, *times = (page.evaluate(TIMED, [field, value]) for value in values)

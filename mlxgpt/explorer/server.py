@@ -100,9 +100,9 @@ class Handler(BaseHTTPRequestHandler):
         except (ConnectionError, TimeoutError):  # of the connection, which can take no answer
             raise
         except Exception:
+            self.server.handle_error(self.request, self.client_address)
             reason = "The explorer failed. Its terminal says why."
             self.send(HTTPStatus.INTERNAL_SERVER_ERROR, {"error": reason, "code": "failed"})
-            raise
         else:
             self.send(HTTPStatus.OK, answer)
 

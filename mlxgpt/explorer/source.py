@@ -60,11 +60,12 @@ class Explored:
         return self.opened.trained if trained else self.opened.untrained
 
     def news(self) -> Json:
-        run = self.opened.run
-        if run and self.opened.follows and self.opened.is_gone() and run.exists():
+        news, run = self.opened.news(), self.opened.run
+        if news["gone"] and self.opened.follows and run and run.exists():
             with suppress(MlxgptError, OSError):  # until the new run has something to show
                 self.opened = self.open(run.folder)
-        return self.opened.news()
+                return self.opened.news()
+        return news
 
 
 class Opened:
@@ -82,6 +83,7 @@ class Opened:
         labels = TokenLabels(self.model.tokenizer)
         self.trained = Subject(self.model.gpt, labels, self.model.prompt_ids)
         self.tried = self.model.source
+        self.replaced = False  # whether a checkpoint of another model has turned up in the run
         self.record = self.run.record() if self.run else None
         self.seed = stored_settings(self.run, Settings).training.seed if self.run else 0
         self.history = self.run.history() if self.run else []
@@ -103,17 +105,18 @@ class Opened:
     def is_gone(self) -> bool:
         """Whether the run has been deleted, or another has taken its folder."""
         try:
-            return bool(self.run and self.record and self.run.record().id != self.record.id)
+            other = bool(self.run and self.record and self.run.record().id != self.record.id)
         except MlxgptError:
             return True
+        return other or self.replaced
 
     def news(self) -> Json:
         history = self.run.history() if self.run else []
+        if self.run and self.follows and not self.is_gone():
+            self.catch_up(self.run)
         gone = self.is_gone()  # asked after reading, so that what was read is this run's
-        if self.run and not gone:
+        if not gone:
             self.history = history
-            if self.follows:
-                self.catch_up(self.run)
         scored = [
             entry | entry["scores"]
             for entry in self.history
@@ -148,9 +151,9 @@ class Opened:
             self.tried = best  # so that a damaged one is tried, and reported, only once
             model = load(best, bits=self.bits)
             same_shape = model.config.plain() == self.model.config.plain()
-            if self.is_gone() or not same_shape or model.tokenizer != self.model.tokenizer:
-                raise MlxgptError(f"{best} belongs to another run.")
-            self.model, self.trained = model, replace(self.trained, network=model.gpt)
+            self.replaced = not same_shape or model.tokenizer != self.model.tokenizer
+            if not self.is_gone():
+                self.model, self.trained = model, replace(self.trained, network=model.gpt)
         except (MlxgptError, OSError) as error:
             self.note(f"Staying at step {self.model.step}. {error}")
 

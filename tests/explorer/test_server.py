@@ -84,10 +84,11 @@ def test_a_busy_server_still_says_that_it_is_alive(server):
         assert send(server, "GET", "/api/alive")[0] == 200
 
 
-def test_a_failure_is_answered_so_that_it_is_not_taken_for_a_stopped_server(server, monkeypatch):
+def test_a_failure_is_answered_and_its_cause_is_printed(server, monkeypatch, capsys):
     monkeypatch.setitem(ROUTES, ("GET", "/api/model"), lambda source, request: 1 / 0)
     status, answer = send(server, "GET", "/api/model")
     assert (status, json.loads(answer)["code"]) == (500, "failed")
+    assert "ZeroDivisionError" in capsys.readouterr().err
 
 
 def test_a_port_that_is_taken_is_reported(server, model):

@@ -42,7 +42,10 @@ function drawAttention() {
   byId(`head-${layer}-${head}`).checked = true;
   drawHeat(labelsOf(tokens), weights);
 
-  fill("heads-caption", model.kv_heads && model.kv_heads < model.heads ? say.sharedKeys(model.heads, model.kv_heads) : "");
+  fill("heads-caption", present([
+    overflows("heads-frame") && say.scrollLayers(model.depth),
+    (model.kv_heads ?? model.heads) < model.heads && say.sharedKeys(model.heads, model.kv_heads),
+  ]).join(" "));
   fill("reading-caption", say.reading(say.layerAndHead(layer + 1, head + 1), tokens[position].label));
   fill("reading", tokens.map(({ label }, at) =>
     html("label", { class: at > position ? "chip future" : "chip tinted", css: tint(row[at]) },
@@ -74,7 +77,7 @@ function drawHeat(labels, weights) {
   const cell = side / count;
   const middle = (at) => (at + 0.5) * cell;
   const text = (words, settings) => svg("text", { "dominant-baseline": "central", ...settings }, words);
-  const every = Math.ceil(1.1 * font / cell);
+  const every = Math.ceil(font / cell);
   const isLabelled = (at) => (at - position) % every === 0;
   const point = (at) => ({ clientX, target }) => {
     const key = Math.min(Math.max(Math.floor((clientX - target.getBoundingClientRect().left) / cell), 0), at);

@@ -30,6 +30,9 @@ function write(id, text) {
   if (byId(id).textContent !== text) byId(id).textContent = text;
 }
 
+/** A Mac hides its scroll bars, so a caption has to say that there is more. */
+const overflows = (id) => byId(id).scrollHeight > byId(id).clientHeight + 1;
+
 /** The signs for a space, a line end and a part of a character are fainter than the text. */
 function tokenName(label) {
   const pieces = label.split(/(\\[\\nrt]|[␣□¼⅓½⅔¾]+)/);

@@ -72,7 +72,7 @@ function drawUpdate() {
 /** The mean loss after the update, against the rate. A loss that is off the chart is an arrow. */
 function drawRates(before, chosen) {
   const { learning: { updates }, say } = state;
-  const [width, height] = [byId("rates").clientWidth, 170];
+  const [width, height] = [byId("rates").clientWidth, 140];
   const highest = 2 * before || 1;
   const x = (update) => 8 + (width - 16) * updates.indexOf(update) / (updates.length - 1);
   const y = (loss) => 8 + (height - 34) * (1 - Math.min(loss / highest, 1));

@@ -15,6 +15,8 @@ function drawLens() {
         tokenName(label), html("small", {}, probability < 0.01 ? percent(probability) : `${Math.round(100 * probability)}%`))),
     cosines && signed(cosines[layer][position])));
 
+  const frame = byId("lens-frame");
+  const [top, sameDepth] = [frame.scrollTop, frame.querySelectorAll("tbody tr").length === lens.length];
   byId("lens-table").classList.toggle("deep", lens.length > 7);
   fill("lens-table",
     html("thead", {}, row(say.after, inputs, say.cosine)),
@@ -22,11 +24,12 @@ function drawLens() {
     html("tfoot", {},
       row(say.target, tokens.map((_, at) => html("td", {}, tokenName(tokens[at + 1]?.label ?? "?")))),
       row(say.loss, tokens.map((_, at) => html("td", {}, losses[at]?.toFixed(2))))));
-  const frame = byId("lens-frame");
+  frame.scrollTop = sameDepth ? top : frame.scrollHeight; // The last layer is the model's own guess.
   frame.scrollLeft = inputs[position].offsetLeft - frame.clientWidth / 2;
 
   const even = Math.log(logits.values.length).toFixed(2);
   fill("lens-caption", present([
+    overflows("lens-frame") && say.scrollLayers(model.depth),
     losses.length > 0 && say.meanLoss((sum(losses) / losses.length).toFixed(2), whole(logits.values.length), even),
     say.unknownTarget,
     cosines && say.moved(tokens[position].label),
