@@ -51,13 +51,13 @@ function drawDue(candidates) {
   for (const section of sections) section.ariaBusy = DRAWINGS.some((each) => each.section === section && isDue(each));
 }
 
-/** A step above may change its height, and the one that is being read must not move for that. */
+/** The header or a step above may change its height. What is being read keeps its place under it. */
 function keepingPlace(change) {
   const anchor = scrollY > 0 && currentSection();
-  const before = anchor && anchor.getBoundingClientRect().top;
+  const place = () => (anchor ? anchor.getBoundingClientRect().top - document.querySelector("header").offsetHeight : 0);
+  const before = place();
   change();
-  const moved = anchor && anchor.getBoundingClientRect().top - before;
-  if (moved) scrollBy(0, moved);
+  if (place() !== before) scrollBy(0, place() - before);
 }
 
 /** The step that lies just under the header. */
