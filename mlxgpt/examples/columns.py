@@ -114,7 +114,9 @@ def preference_cells(row: dict[str, object]) -> Cells:
             *before, last = messages_in(reply)
             reply, openings = last["content"], [*openings, before]
         replies.append((name, reply))
-    if replies[0][1] == replies[1][1] or openings[1:] not in ([], openings[:1]):
+    (_, chosen), (_, rejected) = replies
+    same = chosen == rejected and chosen not in (None, "")  # Blank cells are named later.
+    if same or openings[1:] not in ([], openings[:1]):
         raise MlxgptError("`chosen` and `rejected` must be two different replies to one prompt.")
     if any(openings) or isinstance(prompt, list):
         messages = openings[0] if any(openings) else messages_in(prompt)

@@ -46,8 +46,7 @@ def look_into(path: str | Path, encoding: str, given: bool = True) -> tuple[bool
     # Whatever is wrong with the file is reported when it is read.
     with suppress(MlxgptError), open_rows(path, encoding) as source:
         if not isinstance(source, delimited.Sheet):
-            keys = [key for _, row in islice(source, ROWS_LOOKED_AT) for key in row]
-            keys = list(dict.fromkeys(keys))
+            keys = first_keys(source)
         elif header := find_header(source, (*EXAMPLES, TEXTS), Naming.parse("")):
             keys = header.cells if is_sheet or len(header.cells) > 1 else []
         else:
@@ -63,6 +62,15 @@ def look_into(path: str | Path, encoding: str, given: bool = True) -> tuple[bool
         unused = repr(others)[1:-1][:200]
         return False, f", without {unused}. To learn labels, add --columns {option}"
     return is_sheet and given, ""
+
+
+def first_keys(source: rows.Objects) -> list[str]:
+    """Those of the rows before a broken one, which still tell what kind of file it is."""
+    keys: dict[str, object] = {}
+    with suppress(MlxgptError):
+        for _, row in islice(source, ROWS_LOOKED_AT):
+            keys |= row
+    return list(keys)
 
 
 def labelled_columns(sheet: delimited.Sheet) -> str:

@@ -86,6 +86,8 @@ def messages_in(value: object) -> list[Message]:
             raise MlxgptError(
                 f"message {number} has the role {role!r:.40}. Give system, user or assistant."
             )
+        if content is None and not turn.get("tool_calls"):
+            raise MlxgptError(f"message {number} has no `content`.")
         if isinstance(content, list) and all(isinstance(part, dict) for part in content):
             parts = [part.get("text") for part in content]
             content = "".join(parts) if all(isinstance(part, str) for part in parts) else None

@@ -61,6 +61,10 @@ def fit(job: Job, run: Run, settings: Settings, machine: Machine, on_event: OnEv
     return session.result()
 
 
+def has_risen(loss: float, lowest: float) -> bool:
+    return loss > max(OVERFIT_MARGIN * lowest, lowest + LOSS_NOISE)
+
+
 class Session:
     """One process's part of a run: segments of steps, with a pause after each."""
 
@@ -250,8 +254,7 @@ class Session:
             initial_scores=self.progress.initial_scores or {},
             best_checkpoint=best,
             best_scores=scored[best].scores if best in scored else {},
-            overfitted=bool(losses)
-            and losses[0] > max(OVERFIT_MARGIN * min(losses), min(losses) + LOSS_NOISE),
+            overfitted=bool(losses) and has_risen(losses[0], min(losses)),
             peak_memory=peak_memory(),
             forecast_memory=int(self.plan.peak),
         )

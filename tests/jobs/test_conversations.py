@@ -120,8 +120,13 @@ def test_every_form_of_a_preference_gives_the_same_rows():
         ),
         (
             {"messages": [*turns("a"), dict(role="assistant", content=None)]},
+            "message 2 has no `content`",
+        ),
+        (
+            {"messages": [*turns("a"), dict(role="assistant", content=None, tool_calls=[{}])]},
             "message 2 is not text",
         ),
+        (dict(prompt="q", chosen=None, rejected=None), "`chosen` is missing"),
         (dict(prompt="q", chosen="same", rejected="same"), "two different replies"),
         (dict(prompt="q", chosen="yes", rejected=""), "`rejected` is missing"),
     ],
@@ -287,3 +292,10 @@ def test_the_generated_test_questions_are_right_and_unseen():
         assert question not in seen and (
             right[verb] if word else int(answer) == sum(map(int, verb.split("+")))
         )
+
+
+def test_a_broken_line_after_preferences_is_named():
+    path = Path(write_rows("a.jsonl", [dict(prompt="q", chosen="yes", rejected="no")]))
+    path.write_text(path.read_text() + '{"prompt": "r", "chosen": "a", "rejected": "b",}\n')
+    message = refusal("finetune", path, "--model=none")
+    assert "line 2" in message and "'text'" not in message
