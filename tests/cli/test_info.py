@@ -54,7 +54,7 @@ def test_a_preset_needs_no_mlx():
 
 
 def test_without_a_speed_this_machines_is_estimated(monkeypatch):
-    monkeypatch.setattr("mlxgpt.tools.bench.matmul_peak", lambda: 1e11)
+    monkeypatch.setattr("mlxgpt.planning.speed.matmul_peak", lambda: 1e11)
     found = report("info", "--preset=gpt2", "--tokens=1e9")
     assert 1e10 < found["tokens_per_second"] * found["flops_per_token"] < 1e11
     assert found["seconds"] == pytest.approx(1e9 / found["tokens_per_second"])

@@ -140,7 +140,9 @@ def test_the_command_exports_the_newest_run():
     assert report["bytes"] == sum(path.stat().st_size for path in Path("猫 model").iterdir())
     assert (report["step"], report["vocab_size"], report["format"]) == (2, 280, "hf")
     assert_same(mlxgpt.load("猫 model"), mlxgpt.load())
-    commands = "sample --seed=1|info|tokenizer encode cat|eval text.txt|inspect next --prompt=my"
+    described, _ = run("info").stdout.split("\nSettings:")  # which only a run has
+    assert run("info", "--model", "猫 model").stdout == described
+    commands = "sample --seed=1|tokenizer encode cat|eval text.txt|inspect next --prompt=my"
     for command in map(str.split, commands.split("|")):
         assert run(*command, "--model", "猫 model").stdout == run(*command).stdout != ""
     again = run("export", "--out", "猫 model")

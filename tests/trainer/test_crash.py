@@ -49,7 +49,7 @@ from mlxgpt.cli import main
 
 def watch(event, details):
     global pattern
-    if pattern and event.startswith(("open", "os.")) and pattern.search(f"{event} {details}"):
+    if pattern and event.startswith(("open", "os.")) and pattern.match(f"{event} {details}"):
         pattern = None
         os.kill(os.getpid(), number)
 
@@ -77,7 +77,8 @@ def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     text, options = write_text(folder), dict(steps=9, dropout=0.2)
     train(text, folder / "whole", **options)
-    train(text, folder / "stopped", on_event=Listener(stop_at=3), **options)
+    train(text, folder / "stopped", on_event=Listener(stop_at=3), save_every=3, **options)
+    assert steps_saved(folder / "stopped") == [3]
     return SimpleNamespace(text=text, whole=folder / "whole", stopped=folder / "stopped")
 
 
