@@ -70,12 +70,17 @@ def disk_bytes(config: ModelConfig, training: TrainConfig) -> int:
     return (training.keep + MORE_CHECKPOINTS) * checkpoint_bytes(config, training)
 
 
+def passes_per_step(config: ModelConfig, recompute: bool) -> int:
+    """A step's work, in forward passes. Frozen weights halve that of the backward pass."""
+    return (2 if config.lora else 3) + recompute
+
+
 def step_flops(config: ModelConfig, training: TrainConfig, rows: int, recompute: bool) -> float:
     """Of the matrix products in a step on this many rows."""
     # Muon multiplies by each matrix four times, at 2 × width for each weight, since the width is
     # every matrix's shorter side. Its 14 products of the small squares add about as much again.
     update = 16 * (config.lora or config.width) * muon_parameters(config, training)
-    passes = 1 + recompute / (2 if config.lora else 3)
+    passes = passes_per_step(config, recompute) / passes_per_step(config, False)
     return rows * config.context * training_flops_per_token(config) * passes + update
 
 

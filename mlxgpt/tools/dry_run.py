@@ -18,7 +18,7 @@ from mlxgpt.errors import MlxgptError
 from mlxgpt.examples.reading import write_rows
 from mlxgpt.examples.tables import Table
 from mlxgpt.messages import Notify, ignore
-from mlxgpt.planning.forecast import MemoryPlan, disk_bytes, step_flops
+from mlxgpt.planning.forecast import MemoryPlan, disk_bytes, passes_per_step, step_flops
 from mlxgpt.planning.speed import LARGE_MODEL_FRACTION, matmul_peak, usable_flops
 from mlxgpt.sizes import count_parameters, count_trainable, training_flops_per_token
 from mlxgpt.store.checkpoint import Progress
@@ -29,7 +29,7 @@ from mlxgpt.tokens.prepare import BYTES_PER_PROCESS, TokenizerPlan, learn_tokeni
 from mlxgpt.tokens.split import size_of
 from mlxgpt.tokens.workers import core_count
 from mlxgpt.trainer.beginning import Paths, begin
-from mlxgpt.trainer.clock import FORWARD_FRACTION, Clock
+from mlxgpt.trainer.clock import Clock
 from mlxgpt.trainer.events import OnEvent, notes_to
 from mlxgpt.trainer.job import Job, Recipe, Setup
 from mlxgpt.trainer.machine import Machine, seconds_each
@@ -118,8 +118,10 @@ def forecast_run(
             setup.note(line)
         tokens, each = average_step(job, training, plan, machine, setup.note)
 
-    preparing += FORWARD_FRACTION * job.preparation_tokens * each / tokens
-    clock = Clock(training, 0, Progress(), time.monotonic() - preparing, job.evaluation_tokens)
+    passes = passes_per_step(config, plan.recompute)
+    preparing += job.preparation_tokens * each / (passes * tokens)
+    started = time.monotonic() - preparing
+    clock = Clock(training, 0, Progress(), started, job.evaluation_tokens, passes)
     clock.count([(tokens, each)])
     left = clock.seconds_left() or 0
     # With --minutes, fewer steps than were asked for may fit, and their pauses take time too.

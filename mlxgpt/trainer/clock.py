@@ -17,7 +17,6 @@ EVALUATION_SPACING = 8
 # At the other tenths of a run, the curve gets a point from a fixed sample of about so many tokens.
 ESTIMATE_TOKENS = 4096
 LAST_EVALUATION = 0.93  # Later in a run, one would say little that the closing one does not.
-FORWARD_FRACTION = 1 / 3  # of a step's work, which is all that an evaluation does
 
 Lap = tuple[int, float]  # a step's tokens and seconds
 
@@ -38,9 +37,10 @@ class Clock:
         progress: Progress,
         started: float,
         evaluation_tokens: int,
+        passes: int,  # a step's work, in forward passes
     ) -> None:
         """`started` is when the command began: --minutes covers reading the text too."""
-        self.config, self.step, self.progress = config, step, progress
+        self.config, self.step, self.progress, self.passes = config, step, progress, passes
         self.origin, self.evaluation_tokens = started - progress.seconds, evaluation_tokens
         self.recent: deque[Lap] = deque(maxlen=200)
         self.ends: list[Lap] = []  # this segment's first step, and then its last
@@ -144,7 +144,7 @@ class Clock:
     def evaluation_seconds(self) -> float:
         """With the save that follows it. The first is left out, because it had to compile."""
         speed = self.tokens_per_second()
-        expected = FORWARD_FRACTION * self.evaluation_tokens / speed if speed else 0.0
+        expected = self.evaluation_tokens / (self.passes * speed) if speed else 0.0
         return min(self.evaluations[1:], default=expected) + (self.saving or 0)
 
     def closing_seconds(self) -> float:

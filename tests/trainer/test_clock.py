@@ -35,6 +35,7 @@ def session(tmp_path, monkeypatch):
     monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=lambda: now.seconds))
 
     def run_once(each=1.0, scored=9000, loss=1.0, classes=0, stop_at=None, resume=False, **options):
+        lora = options.pop("lora", None)
         facts = SimpleNamespace(rates=[], saves=[], evaluating=0.0, heard=Listener(stop_at))
         now.seconds += 10_000  # The time between sessions does not count.
         machine = Machine(started=now.seconds)
@@ -46,7 +47,9 @@ def session(tmp_path, monkeypatch):
             return mx.array(loss), mx.array(1.0)
 
         def evaluate(rows, last, every):
-            seconds = scored / every / STEP_TOKENS * each / 3 * (1.4 if last else 1)
+            seconds = (
+                scored / every / STEP_TOKENS * each / (2 if lora else 3) * (1.4 if last else 1)
+            )
             now.seconds += seconds + 2 * (not facts.evaluating and not last)  # compiling
             facts.evaluating += seconds
             return {"loss": 1 / (1 + len(facts.rates))}
@@ -58,7 +61,7 @@ def session(tmp_path, monkeypatch):
 
         monkeypatch.setattr(CompiledStep, "__call__", update)
         monkeypatch.setattr(Run, "prune", after_saving)
-        model = new_model(tiny.config("mini", vocab_size=256, layers=1, classes=classes))
+        model = new_model(tiny.config("mini", vocab_size=256, layers=1, classes=classes, lora=lora))
         batch = {"inputs": np.zeros((1, STEP_TOKENS))}
         model = LanguageModel(model, TOKENIZER)
         job = Job(model, next_token_loss, lambda step: batch, evaluate, scored, model.context)
@@ -88,6 +91,12 @@ def test_minutes_end_on_time_with_the_schedule_complete(session, minutes, each, 
     facts = session(each, scored, minutes=minutes)
     assert facts.result.finished and facts.seconds == pytest.approx(60 * minutes, rel=0.02)
     require_whole_schedule(facts.rates)
+
+
+@pytest.mark.parametrize("lora", [None, 2])
+def test_minutes_leave_time_for_a_long_last_evaluation(session, lora):
+    facts = session(each=4, scored=36_000, minutes=15, lora=lora)
+    assert facts.seconds == pytest.approx(900, rel=0.02)
 
 
 def test_minutes_span_sessions_and_can_be_extended(session):
