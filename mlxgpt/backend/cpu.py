@@ -16,6 +16,7 @@ from mlxgpt.backend import fused
 
 ArrayTuple = tuple[mx.array, ...]
 MASKED = -1e30  # added to a score, it leaves no weight, and it stays finite
+UNPACKED_AT_ONCE = 1 << 22  # quantised weights
 
 
 def row_sum(x: mx.array) -> mx.array:
@@ -178,20 +179,35 @@ def cross_entropy(logits: mx.array, targets: mx.array) -> mx.array:
 
 @functools.cache
 def unpacked_product(group_size: int, bits: int) -> Callable[..., Any]:
-    """Unpacks the matrix for each pass. Kept for the second, all layers' would fill the memory."""
+    """Unpacks the matrix for each pass. Kept for the second, all layers' would fill the memory.
 
-    def unpacked(weights: ArrayTuple, after: mx.array) -> mx.array:
+    A large one goes in slices, since an output head alone can take a gigabyte as floats.
+    """
+
+    def slices(x: mx.array, weights: ArrayTuple) -> list[slice]:
+        rows = max(UNPACKED_AT_ONCE // x.shape[-1], 1)
+        return [slice(start, start + rows) for start in range(0, len(weights[0]), rows)]
+
+    def unpacked(weights: ArrayTuple, rows: slice, after: mx.array) -> mx.array:
         # The dependency keeps MLX from unpacking early, or from merging the two unpackings.
-        packed, scales, biases = mx.depends(list(weights), [mx.stop_gradient(after)])
+        packed, scales, biases = mx.depends([w[rows] for w in weights], [mx.stop_gradient(after)])
         return mx.dequantize(packed, scales, biases, group_size, bits).astype(after.dtype)
 
     @mx.custom_function
     def product(x: mx.array, *weights: mx.array) -> mx.array:
-        return x @ unpacked(weights, x).T
+        pieces = [x]
+        for rows in slices(x, weights):
+            pieces.append(x @ unpacked(weights, rows, after=pieces[-1]).T)
+        return mx.concatenate(pieces[1:], axis=-1)
 
     @product.vjp
     def gradient(inputs: ArrayTuple, grad: mx.array, output: mx.array) -> ArrayTuple:
-        return grad @ unpacked(inputs[1:], grad), *map(mx.zeros_like, inputs[1:])
+        x, weights = inputs[0], inputs[1:]
+        first, *rest = slices(x, weights)
+        total = grad[..., first] @ unpacked(weights, first, after=grad)
+        for rows in rest:
+            total = total + grad[..., rows] @ unpacked(weights, rows, after=total)
+        return total, *map(mx.zeros_like, weights)
 
     return product
 
