@@ -91,4 +91,5 @@ def text_job(
         sample=lambda: model.generate(max_tokens=40, seed=0),
         finish=finish,
         passes=passes,
+        closing_tokens=min(len(tokens.train), TRAIN_LIMIT),
     )

@@ -118,10 +118,8 @@ def forecast_run(
             setup.note(line)
         tokens, each = average_step(job, training, plan, machine, setup.note)
 
-    passes = passes_per_step(config, plan.recompute)
-    preparing += job.preparation_tokens * each / (passes * tokens)
-    started = time.monotonic() - preparing
-    clock = Clock(training, 0, Progress(), started, job.evaluation_tokens, passes)
+    preparing += job.preparation_tokens * each / (passes_per_step(config, plan.recompute) * tokens)
+    clock = Clock(training, 0, Progress(), time.monotonic() - preparing, job, plan)
     clock.count([(tokens, each)])
     left = clock.seconds_left() or 0
     # With --minutes, fewer steps than were asked for may fit, and their pauses take time too.

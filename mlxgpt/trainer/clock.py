@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from mlxgpt.config import TrainConfig
+from mlxgpt.planning.forecast import MemoryPlan, passes_per_step
 from mlxgpt.store.checkpoint import Progress
+from mlxgpt.trainer.job import Job
 from mlxgpt.training.loop import StepResult
 
 PAUSES_PER_RUN = 10
@@ -36,12 +38,14 @@ class Clock:
         step: int,
         progress: Progress,
         started: float,
-        evaluation_tokens: int,
-        passes: int,  # a step's work, in forward passes
+        job: Job,
+        plan: MemoryPlan,
     ) -> None:
         """`started` is when the command began: --minutes covers reading the text too."""
-        self.config, self.step, self.progress, self.passes = config, step, progress, passes
-        self.origin, self.evaluation_tokens = started - progress.seconds, evaluation_tokens
+        self.config, self.step, self.progress = config, step, progress
+        self.origin = started - progress.seconds
+        self.passes = passes_per_step(job.model.config, plan.recompute)
+        self.evaluation_tokens, self.closing_tokens = job.evaluation_tokens, job.closing_tokens
         self.recent: deque[Lap] = deque(maxlen=200)
         self.ends: list[Lap] = []  # this segment's first step, and then its last
         self.timed_tokens, self.timed_seconds = 0, 0.0  # of all this session's steps
@@ -50,7 +54,7 @@ class Clock:
         self.saving: float | None = None  # seconds that the last save took
         self.evaluated = self.estimated = self.saved = self.moment()
         self.first_step = self.paused_at = step
-        self.thinning = max(round(evaluation_tokens / ESTIMATE_TOKENS), 1)  # of the sample
+        self.thinning = max(round(job.evaluation_tokens / ESTIMATE_TOKENS), 1)  # of the sample
 
     def seconds(self) -> float:
         return time.monotonic() - self.origin
@@ -141,15 +145,19 @@ class Clock:
         """Over the whole session, without compiling and pauses."""
         return self.timed_tokens / self.timed_seconds if self.timed_seconds else None
 
+    def forward_seconds(self, tokens: int) -> float:
+        speed = self.tokens_per_second()
+        return tokens / (self.passes * speed) if speed else 0.0
+
     def evaluation_seconds(self) -> float:
         """With the save that follows it. The first is left out, because it had to compile."""
-        speed = self.tokens_per_second()
-        expected = self.evaluation_tokens / (self.passes * speed) if speed else 0.0
+        expected = self.forward_seconds(self.evaluation_tokens)
         return min(self.evaluations[1:], default=expected) + (self.saving or 0)
 
     def closing_seconds(self) -> float:
         """Seconds from the last step to the end. The last evaluation is the longest."""
-        return 1.5 * self.evaluation_seconds() + 1
+        usual = self.evaluation_seconds()
+        return usual + max(usual / 2, self.forward_seconds(self.closing_tokens)) + 1
 
     def seconds_left(self) -> float | None:
         limits = []

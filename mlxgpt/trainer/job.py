@@ -49,6 +49,7 @@ class Job:
     # Work on the untrained model, so many rows at a time, that a dry run only allows time for.
     prepare: Callable[[int], None] = lambda rows: None
     preparation_tokens: int = 0
+    closing_tokens: int = 0  # of the training data, which the last evaluation reads as well
 
 
 @dataclass

@@ -14,7 +14,6 @@ from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import time_in_words
 from mlxgpt.model.build import trainable_weights
 from mlxgpt.model.loss import Arrays
-from mlxgpt.planning.forecast import passes_per_step
 from mlxgpt.records import Json
 from mlxgpt.sizes import count_parameters, count_trainable
 from mlxgpt.store.checkpoint import CheckpointManifest
@@ -79,10 +78,7 @@ class Session:
         self.update = machine.step_for(job.model.network, job.loss_fn, self.config, self.plan)
         job.prepare(self.plan.micro_batch)
         step, self.progress, self.scores = restore(run, settings, self.update, self.note)
-        passes = passes_per_step(job.model.config, self.plan.recompute)
-        self.clock = Clock(
-            self.config, step, self.progress, machine.started, job.evaluation_tokens, passes
-        )
+        self.clock = Clock(self.config, step, self.progress, machine.started, job, self.plan)
         self.command = run.record().command
         self.log = Log(run, self.config, step)
         rates = run.rates()[: settings.replayed_steps or 0].tolist()

@@ -89,6 +89,11 @@ def now(monkeypatch):
         now.seconds += 0.1 * len(batch["inputs"]) + fixed
         return mx.array(1.0), mx.array(1.0)
 
+    def score(batches):
+        now.seconds += 0.1 / 3 * sum(len(batch["inputs"]) for batch in batches)
+        return 1.0, 1.0
+
+    monkeypatch.setattr("mlxgpt.jobs.text.scorer", lambda *_: score)
     monkeypatch.setattr(CompiledStep, "__call__", lambda self, batch, rate: work(batch, 0.5))
     monkeypatch.setattr(CompiledStep, "sums", lambda self, batch: work(batch, 0))
     return now

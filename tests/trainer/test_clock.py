@@ -1,5 +1,6 @@
 """A run's length, pauses and forecast, on a clock that moves only as the work says."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import mlx.core as mx
@@ -35,7 +36,7 @@ def session(tmp_path, monkeypatch):
     monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=lambda: now.seconds))
 
     def run_once(each=1.0, scored=9000, loss=1.0, classes=0, stop_at=None, resume=False, **options):
-        lora = options.pop("lora", None)
+        lora, closing = options.pop("lora", None), options.pop("closing", 0)
         facts = SimpleNamespace(rates=[], saves=[], evaluating=0.0, heard=Listener(stop_at))
         now.seconds += 10_000  # The time between sessions does not count.
         machine = Machine(started=now.seconds)
@@ -47,9 +48,8 @@ def session(tmp_path, monkeypatch):
             return mx.array(loss), mx.array(1.0)
 
         def evaluate(rows, last, every):
-            seconds = (
-                scored / every / STEP_TOKENS * each / (2 if lora else 3) * (1.4 if last else 1)
-            )
+            tokens = scored / every + (closing or 0.4 * scored) * last
+            seconds = tokens / STEP_TOKENS * each / (2 if lora else 3)
             now.seconds += seconds + 2 * (not facts.evaluating and not last)  # compiling
             facts.evaluating += seconds
             return {"loss": 1 / (1 + len(facts.rates))}
@@ -65,6 +65,7 @@ def session(tmp_path, monkeypatch):
         batch = {"inputs": np.zeros((1, STEP_TOKENS))}
         model = LanguageModel(model, TOKENIZER)
         job = Job(model, next_token_loss, lambda step: batch, evaluate, scored, model.context)
+        job = replace(job, closing_tokens=closing)
         if resume:
             recipe = SimpleNamespace(command="fake", settings_type=Settings, not_options=())
             with resumed_run(recipe, tmp_path, options, World(), print) as (run, settings):
@@ -94,8 +95,9 @@ def test_minutes_end_on_time_with_the_schedule_complete(session, minutes, each, 
 
 
 @pytest.mark.parametrize("lora", [None, 2])
-def test_minutes_leave_time_for_a_long_last_evaluation(session, lora):
-    facts = session(each=4, scored=36_000, minutes=15, lora=lora)
+@pytest.mark.parametrize("scored", [0, 3000, 36_000])
+def test_minutes_leave_time_for_a_long_last_evaluation(session, lora, scored):
+    facts = session(each=4, scored=scored, closing=16_000, minutes=15, lora=lora)
     assert facts.seconds == pytest.approx(900, rel=0.02)
 
 
