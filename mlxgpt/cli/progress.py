@@ -25,6 +25,7 @@ class Display:
 
     def __enter__(self) -> Self:
         self.bar: Any = None
+        self.scored_in_full = False
         self.next_line = time.monotonic() + 2
         if sys.stderr.isatty():
             from rich.console import Console
@@ -47,7 +48,10 @@ class Display:
         match event:
             case Note(text):
                 self.line(text)
+            case Evaluated(sampled=True) if self.scored_in_full:
+                pass  # A sample is easier or harder than the whole, so the two would zigzag.
             case Evaluated(step, scores, sampled) if "loss" in scores:
+                self.scored_in_full = step > 0 and not sampled
                 self.line(
                     f"step {step:,}: held-out {scores_in_words(scores)}{', on a sample' * sampled}"
                 )
