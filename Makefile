@@ -16,7 +16,7 @@ train: .venv/installed
 	.venv/bin/python scripts/train.py $(ARGS)
 
 test: .venv/installed
-	.venv/bin/python -m pytest $(ARGS)
+	.venv/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv/installed-dev
 	.venv/bin/ruff check .

@@ -55,3 +55,8 @@ def corpus_of(tmp_path):
         return scan([path])
 
     return make
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Workers must agree on the tests' names, and an archive's bytes hold the time of day."""
+    return argname if isinstance(val, bytes) else None
