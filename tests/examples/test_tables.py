@@ -46,7 +46,7 @@ def cells(table):
         ("a.csv", "good, 猫;1\nbad;0\n"),
         ("a.tsv", "sentence\tlabel\ngood, 猫\t1\nbad\t0\n"),
         ("a.txt", "good, 猫\t1\n\nbad\t0\t\n"),
-        ("a.tsv.gz", gzip.compress("good, 猫\t1\nbad\t0\n".encode())),
+        ("a.tsv.gz", gzip.compress("good, 猫\t1\nbad\t0\n".encode(), mtime=0)),
         ("a.jsonl", '{"Text": "good, 猫", "label": 1.0}\n\n{"label": "0", "text": "bad", "x": {}}'),
     ],
     ids=lambda value: repr(value)[:30],
