@@ -1,10 +1,12 @@
 """A missing extra gives a command that installs it, however mlxgpt itself was installed."""
 
 import json
+import re
 import shlex
 import sys
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import exported
 import pytest
@@ -13,6 +15,8 @@ from packaging.requirements import Requirement
 import mlxgpt
 from mlxgpt import extras
 from mlxgpt.api.export import export
+from mlxgpt.errors import MlxgptError
+from mlxgpt.tokens.foreign import ForeignTokenizer
 
 PROJECT = Path(__file__).resolve().parents[1]
 
@@ -49,7 +53,8 @@ def test_an_installed_copy_names_its_source_while_that_exists(extra, tmp_path, m
     (source / "pyproject.toml").unlink()
     packages = asked_of_pip(extra, tmp_path, monkeypatch)
     project = tomllib.loads((PROJECT / "pyproject.toml").read_text("utf-8"))["project"]
-    assert [need.partition(">=")[0] for need in project["optional-dependencies"][extra]] == packages
+    needs = project["optional-dependencies"][extra]
+    assert [re.sub(r">=[\d.]+,?", "", need) for need in needs] == packages
 
 
 def test_the_documents_extra_is_named_in_full():
@@ -57,3 +62,11 @@ def test_the_documents_extra_is_named_in_full():
     needs = map(Requirement, project["optional-dependencies"]["documents"])
     wanted = [need.name for need in needs if not need.marker or need.marker.evaluate()]
     assert extras.PACKAGES["documents"].split() == wanted
+
+
+def test_tokenizers_is_held_below_the_version_with_another_interface(monkeypatch):
+    project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
+    assert "tokenizers>=0.21,<1" in project["optional-dependencies"]["hub"]
+    monkeypatch.setitem(sys.modules, "tokenizers", SimpleNamespace(__version__="1.0.1"))
+    with pytest.raises(MlxgptError, match=r"below 1\.0, and 1\.0\.1 is installed\. Run: .*hub"):
+        ForeignTokenizer({}, {})

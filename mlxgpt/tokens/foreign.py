@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from mlxgpt.errors import MlxgptError
-from mlxgpt.extras import needing
+from mlxgpt.extras import install_line, needing
 from mlxgpt.records import Json, digest_of
 from tokenizer import END_OF_TEXT, Tokenizer, TokenizerError
 from tokenizer.errors import utf8
@@ -26,7 +26,13 @@ CUT_MARGIN, CUT_SEARCH = 64, 4096  # characters
 
 
 def library() -> ModuleType:
-    return needing("tokenizers", "hub", "This model's tokenizer")
+    module = needing("tokenizers", "hub", "This model's tokenizer")
+    if not module.__version__.startswith("0."):
+        raise MlxgptError(
+            "This model's tokenizer needs a tokenizers package below 1.0, and "
+            f"{module.__version__} is installed. Run: {install_line('hub')}"
+        )
+    return module
 
 
 class ForeignTokenizer(Tokenizer):
