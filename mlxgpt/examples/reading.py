@@ -17,7 +17,7 @@ from mlxgpt.examples.table_files import find_header, open_rows, read_table
 from mlxgpt.examples.tables import Columns, Row, Table
 from mlxgpt.messages import Notify, first_few, ignore
 from mlxgpt.paths import writing
-from mlxgpt.text import delimited, files, rows
+from mlxgpt.text import delimited, files, prose, rows
 from mlxgpt.text.corpus import Corpus
 from mlxgpt.text.documents import USUAL, scan
 from mlxgpt.text.fields import column_names, pair_fields, plain_name
@@ -31,6 +31,8 @@ TELLING_COLUMNS = {
     "rejected",
     *PAIRS,
 }  # a file with any of these is not meant as plain text
+# A table in one of these is a part of its prose.
+DOCUMENT_SUFFIXES = (".md", ".markdown", ".mdx", ".rst", ".org", ".adoc", *prose.FROM_TEXT)
 ROWS_LOOKED_AT = 100
 FILES_LOOKED_AT = 100  # for tables that are about to be learned as plain text
 ABOUT_THE_FOLDER = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
@@ -42,6 +44,8 @@ def look_into(path: str | Path, encoding: str, given: bool = True) -> tuple[bool
     A CSV file with no header that we know is taken for examples if the user named it, or if it
     has labels.
     """
+    if files.suffix_of(path) in DOCUMENT_SUFFIXES:
+        return False, ""
     is_sheet = files.suffix_of(path) in delimited.SUFFIXES
     # Whatever is wrong with the file is reported when it is read.
     with suppress(MlxgptError), open_rows(path, encoding) as source:

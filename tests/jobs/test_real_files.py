@@ -131,6 +131,15 @@ def test_examples_are_never_learned_as_plain_text_in_silence(tune, tmp_path):
         assert said in tune(path, "--context=8")["notes"]
 
 
+@pytest.mark.parametrize("header", ["Text | Size", "Text | Label", "Prompt | Response"])
+@pytest.mark.parametrize("name", ["notes.md", "NOTES.MD", "notes.rst"])
+def test_a_table_in_a_document_is_a_part_of_its_text(tune, tmp_path, header, name):
+    rows = "".join(f"| cat {n} | {n % 2} |\n" for n in range(40))
+    path = write(tmp_path / name, f"# Notes\n\n| {header} |\n|---|---|\n{rows}\nThe end.\n")
+    notes = tune(path, "--context=8")["notes"]
+    assert "on plain text" in notes and "--columns" not in notes
+
+
 def test_a_folders_valid_file_is_what_is_scored_ever_after(tune):
     result = tune(CASES / "pairs_folder")
     for files in ([], [CASES / "pairs_folder" / "valid.jsonl"]):
