@@ -34,7 +34,7 @@ def command(folders: tuple[str, ...], plot: str | None, against: str, as_json: b
         scores = [name for name in FORMS if any(name in group.means for group in groups)]
         rows = [
             (
-                settings_in_words(group.settings) or "-",
+                first_few([run.name for run in group.runs]),
                 ",".join(map(str, group.seeds)),
                 *(
                     " ± ".join(
@@ -44,11 +44,11 @@ def command(folders: tuple[str, ...], plot: str | None, against: str, as_json: b
                     )
                     for name in scores
                 ),
-                first_few([run.name for run in group.runs]),
+                settings_in_words(group.settings) or "-",  # last, as it can be long
             )
             for group in groups
         ]
-        header = ("settings", "seeds", *(name.replace("_", " ") for name in scores), "runs")
+        header = ("runs", "seeds", *(name.replace("_", " ") for name in scores), "settings")
         show_table(header, rows, "<" * len(header))
     if plot:
         note(f"Drew the curves in {plot}.")
