@@ -73,7 +73,7 @@ def with_random_adapter(family, bits):
     ("family", "bits"), [("mini", None), ("gpt2", 8), ("qwen2", 4), ("modern", 5)]
 )
 def test_an_adapter_and_its_gradients_are_the_references(family, bits, form, monkeypatch):
-    monkeypatch.setattr("mlxgpt.backend.cpu.UNPACKED_AT_ONCE", 3500)  # several uneven slices
+    monkeypatch.setattr("mlxgpt.backend.cpu.UNPACKED_AT_ONCE", 700)  # several uneven slices
     model = with_random_adapter(family, bits)
     config, held = model.config, reference.unpacked(in_float64(weights_of(model)), bits)
     expected = reference.with_lora(held, config)

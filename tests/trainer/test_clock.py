@@ -1,6 +1,5 @@
 """A run's length, pauses and forecast, on a clock that moves only as the work says."""
 
-from dataclasses import replace
 from types import SimpleNamespace
 
 import mlx.core as mx
@@ -35,8 +34,17 @@ def session(tmp_path, monkeypatch):
     now, prune = SimpleNamespace(seconds=0.0), Run.prune
     monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=lambda: now.seconds))
 
-    def run_once(each=1.0, scored=9000, loss=1.0, classes=0, stop_at=None, resume=False, **options):
-        lora, closing = options.pop("lora", None), options.pop("closing", 0)
+    def run_once(
+        each=1.0,
+        scored=9000,
+        closing=0,
+        loss=1.0,
+        classes=0,
+        lora=None,
+        stop_at=None,
+        resume=False,
+        **options,
+    ):
         facts = SimpleNamespace(rates=[], saves=[], evaluating=0.0, heard=Listener(stop_at))
         now.seconds += 10_000  # The time between sessions does not count.
         machine = Machine(started=now.seconds)
@@ -64,8 +72,15 @@ def session(tmp_path, monkeypatch):
         model = new_model(tiny.config("mini", vocab_size=256, layers=1, classes=classes, lora=lora))
         batch = {"inputs": np.zeros((1, STEP_TOKENS))}
         model = LanguageModel(model, TOKENIZER)
-        job = Job(model, next_token_loss, lambda step: batch, evaluate, scored, model.context)
-        job = replace(job, closing_tokens=closing)
+        job = Job(
+            model,
+            next_token_loss,
+            lambda step: batch,
+            evaluate,
+            scored,
+            model.context,
+            closing_tokens=closing,
+        )
         if resume:
             recipe = SimpleNamespace(command="fake", settings_type=Settings, not_options=())
             with resumed_run(recipe, tmp_path, options, World(), print) as (run, settings):
