@@ -17,8 +17,8 @@ PACKAGES = {
     "plot": "matplotlib",
     "tensorboard": "tensorboardX",
     "serve": "starlette uvicorn",
-    "documents": "beautifulsoup4 pyarrow pypdfium2 pysubs2 python-docx striprtf webvtt-py"
-    + " backports.zstd" * (sys.version_info < (3, 14)),
+    "documents": "lxml pyarrow pypdfium2 pysubs2 python-calamine striprtf trafilatura webvtt-py"
+    + (" backports.zstd" if sys.version_info < (3, 14) else ""),
 }
 BESIDE_THE_PACKAGE = Path(__file__).resolve().parents[1]
 
