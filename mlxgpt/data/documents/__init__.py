@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import IO
 
-from mlxgpt.data.documents import epub, mail, notebook, pdf, rtf, subtitles, web, word
+from mlxgpt.data.documents import epub, mail, notebook, pdf, subtitles, web, word
 from mlxgpt.data.documents.document import Document, without_base64
 
 __all__ = ["FROM_BYTES", "FROM_TEXT", "Document", "without_base64"]
@@ -12,7 +12,7 @@ FROM_TEXT: dict[str, Callable[[str, str], Iterable[Document]]] = {
     **dict.fromkeys((".html", ".htm", ".xhtml"), web.read_page),
     **dict.fromkeys((".srt", ".ass", ".ssa"), subtitles.read_subtitles),
     ".vtt": subtitles.read_webvtt,
-    ".rtf": rtf.read_rtf,
+    ".rtf": word.read_rtf,
     ".ipynb": notebook.read_notebook,
 }
 FROM_BYTES: dict[str, Callable[[IO[bytes], str], Iterable[Document]]] = {

@@ -1,14 +1,14 @@
-"""What every reader returns."""
+"""What the readers share."""
 
 import re
 from typing import NamedTuple
 
-# A data: URI, or lines of 60 or more characters with small and capital letters and digits.
+UNSPACED = "[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]"  # Chinese and Japanese
+# A data: URI, or a long run or block that mixes small letters, capitals and digits.
 BASE64 = re.compile(
-    r"data:[\w/+.;=-]{0,80};base64,[A-Za-z0-9+/=]*"
+    r"(?am)data:[\w/+.;=-]{0,80};base64,[A-Za-z0-9+/=]*"
     r"|(?<![\w+/])(?=[\w+/]{0,60}[a-z])(?=[\w+/]{0,60}[A-Z])(?=[\w+/]{0,60}\d)"
-    r"(?:[A-Za-z0-9+/]{200,}=*|(?:[A-Za-z0-9+/]{60,}\n){2,}(?:[A-Za-z0-9+/]+=*$)?)",
-    re.ASCII | re.MULTILINE,
+    r"(?:[A-Za-z0-9+/]{200,}=*|(?:[A-Za-z0-9+/]{60,}\n){2,}(?:[A-Za-z0-9+/]+=*$)?)"
 )
 
 

@@ -12,8 +12,7 @@ from mlxgpt.data.libraries import parsing
 
 
 def read_epub(binary: IO[bytes], name: str) -> list[Document]:
-    archive = open_zip(binary, name)
-    with parsing(name):
+    with parsing(name), open_zip(binary, name) as archive:
         container = ElementTree.fromstring(archive.read("META-INF/container.xml"))
         path = container.findall(".//{*}rootfile")[0].attrib["full-path"]
         package = ElementTree.fromstring(archive.read(path))

@@ -2,44 +2,44 @@
 
 import re
 import unicodedata
-from typing import Any
+import warnings
 
 from mlxgpt.data.documents.document import Document
 from mlxgpt.data.documents.markup import html_text, paragraphs, visible_page
 from mlxgpt.data.libraries import library, parsing
 
-SHORTEST_ARTICLE, SHORTEST_SENTENCE = 250, 40  # in letters
+SHORTEST_ARTICLE, SENTENCE = 250, 40  # in letters
+LISTS_OF_LINKS = "//*[self::div or self::ol or self::p or self::ul][count(.//a[@href]) > 2]"
 
 
 def read_page(markup: str, name: str) -> list[Document]:
-    with parsing(name):
+    with parsing(name), warnings.catch_warnings(action="ignore"):  # about proxies, on import
+        trafilatura = library("trafilatura", name)
         page = visible_page(markup, name)
-        for menu in filter(is_menu, list(page.iter("div", "ol", "p", "ul"))):
-            menu.clear(keep_tail=True)
+        for menu in page.xpath(LISTS_OF_LINKS):
+            if not letters(
+                "".join(menu.xpath(".//text()[not(ancestor::a/@href|ancestor::label)]"))
+            ):
+                menu.clear(keep_tail=True)
         main = page.xpath("(//main | //*[@role='main'])[normalize-space()]")
         shown = paragraphs(main[0] if len(main) == 1 else page)
         titles = [title for heading in page.iter("h1") for title in paragraphs(heading)]
-        article = library("trafilatura", name).extract(page, include_comments=False) or ""
+        article = trafilatura.extract(page, include_comments=False, favor_recall=True) or ""
         text = "\n\n".join(in_article(shown, article, titles)) or html_text(markup, name)
-    if 2 * len(text) < sum(map(len, shown)):
-        return [Document(text, warning=f"Over half of {name} is outside its article, and unread.")]
-    return [Document(text)]
-
-
-def is_menu(element: Any) -> bool:
-    """Three or more links, with no words between them but a label."""
-    others = element.xpath(".//text()[not(ancestor::a[@href] | ancestor::label)]")
-    return len(element.findall(".//a[@href]")) >= 3 and not letters("".join(others))
+    warning = f"Over half of {name} was left out, because it does not look like its article."
+    return [Document(text, warning=warning if 2 * len(text) < sum(map(len, shown)) else "")]
 
 
 def in_article(shown: list[str], article: str, titles: list[str]) -> list[str]:
     """The titles, and all from the article's start to its end. Without an article, everything."""
     whole, lines = letters(article), set(map(letters, [*article.split("\n"), *titles]))
-    keys = [letters(paragraph) for paragraph in shown]
-    found = [n for n, key in enumerate(keys) if len(key) >= SHORTEST_SENTENCE and key in whole]
-    if len(whole) < SHORTEST_ARTICLE or not found:
+    long = [(n, key[:SENTENCE]) for n, key in enumerate(map(letters, shown)) if key[SENTENCE:]]
+    first = next((n for n, start in long if start in whole), None)
+    if first is None or len(whole) < SHORTEST_ARTICLE:
         return shown
-    return [text for n, text in enumerate(shown) if found[0] <= n <= found[-1] or keys[n] in lines]
+    last = next(n for n, start in reversed(long) if start in whole)
+    named = (letters(text.partition("\n")[0]) in lines for text in shown)
+    return [shown[n] for n, is_named in enumerate(named) if is_named or first <= n <= last]
 
 
 def letters(text: str) -> str:
