@@ -17,9 +17,7 @@ def read_page(markup: str, name: str) -> list[Document]:
         trafilatura = library("trafilatura", name)
         page = visible_page(markup, name)
         for menu in page.xpath(LISTS_OF_LINKS):
-            if not letters(
-                "".join(menu.xpath(".//text()[not(ancestor::a/@href|ancestor::label)]"))
-            ):
+            if not any(map(letters, menu.xpath(".//text()[not(ancestor::*[@href|self::label])]"))):
                 menu.clear(keep_tail=True)
         main = page.xpath("(//main | //*[@role='main'])[normalize-space()]")
         shown = paragraphs(main[0] if len(main) == 1 else page)
