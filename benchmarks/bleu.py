@@ -11,7 +11,9 @@ import time
 from sacrebleu.metrics import BLEU
 
 import mlxgpt
-from mlxgpt.examples.pairs import read_pairs
+from mlxgpt.data.dataset import read_table
+from mlxgpt.data.options import Reading
+from mlxgpt.jobs.translation import TRANSLATIONS
 
 
 def main() -> None:
@@ -22,7 +24,8 @@ def main() -> None:
     arguments = parser.parse_args()
 
     model = mlxgpt.load(arguments.model)
-    sources, references = zip(*read_pairs([arguments.pairs], "utf-8", print), strict=True)
+    rows = read_table([arguments.pairs], Reading(), TRANSLATIONS, print).rows
+    sources, references = ([row[side] for row in rows] for side in ("source", "target"))
     # `force` only silences a warning about references that are already split into words.
     bleu = BLEU(force=True)
     print(f"{model.source} on {len(sources):,} pairs")

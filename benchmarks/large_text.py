@@ -19,9 +19,10 @@ from pathlib import Path
 
 import numpy as np
 
+from mlxgpt.data.dataset import read_corpus
+from mlxgpt.data.split import split_dataset
 from mlxgpt.evaluation.baseline import xz_bits_per_byte
 from mlxgpt.evaluation.copying import longest_copy
-from mlxgpt.text.documents import scan
 from mlxgpt.tokens.prepare import TokenizerPlan, prepare_tokens
 
 # Letters, what stands between words, what ends a sentence, and the share of paragraphs.
@@ -68,11 +69,15 @@ def measure(path: Path, plan: TokenizerPlan) -> dict[str, float]:
         if not done:
             lap("learn")
 
-    corpus = scan([path])
-    lap("scan")
-    tokens = prepare_tokens(corpus, path.with_name("first"), plan, progress=progress)
+    corpus = read_corpus([path])
+    lap("read")
+    split = [split_dataset(corpus, 0.1, spread=len(corpus) > 1)]
+    lap("split")
+    tokens = prepare_tokens(corpus, path.with_name("first"), plan, split=split, progress=progress)
     lap("encode")
-    prepare_tokens(corpus, path.with_name("second"), plan, reuse=[path.with_name("first")])
+    prepare_tokens(
+        corpus, path.with_name("second"), plan, split=split, reuse=[path.with_name("first")]
+    )
     lap("reuse")
     xz_bits_per_byte(tokens)
     lap("xz")

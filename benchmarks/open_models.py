@@ -26,10 +26,10 @@ import numpy as np
 
 from mlxgpt.backend.device import peak_memory
 from mlxgpt.config import ModelConfig, SampleConfig
+from mlxgpt.data.default import default_text
 from mlxgpt.generation.compiled import generate
 from mlxgpt.loading import load_tokenizer, training_tokens
 from mlxgpt.model.build import assemble, new_model, weights_of
-from mlxgpt.text.default import default_text
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 ROUNDS = 3

@@ -4,6 +4,8 @@ The names in `__all__` are the public API (docs/api.md). Submodules are internal
 """
 
 import importlib
+import sys
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from mlxgpt.backend.linux import tune
@@ -99,4 +101,12 @@ def __dir__() -> list[str]:
     return __all__
 
 
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        """`mlxgpt.data` is a function, and importing the folder of that name must not hide it."""
+        if not (name in __all__ and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package
 tune()  # OpenBLAS has to be loaded before anything imports MLX.

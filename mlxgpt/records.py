@@ -16,7 +16,7 @@ from mlxgpt.config import MOST_DIGITS
 from mlxgpt.disk import new_file
 from mlxgpt.errors import MlxgptError
 
-FORMAT = 1
+FORMAT = 2  # the newest. A record is written in the oldest format whose readers understand it.
 RECORD_LIMIT = 16 << 20  # bytes
 Json = dict[str, Any]
 field_types: Callable[[Any], dict[str, Any]] = cache(get_type_hints)
@@ -65,18 +65,27 @@ def usual_checksum(record: Json) -> Json:
 
 
 def write_record(
-    path: Path, content: Json, checksum: Callable[[Json], Json] = usual_checksum
+    path: Path,
+    content: Json,
+    checksum: Callable[[Json], Json] = usual_checksum,
+    format: int = 1,
+    limit: int = RECORD_LIMIT,
 ) -> None:
     """Replace a JSON file in one step."""
-    record = json.loads(json.dumps({"format": FORMAT, **content}))  # as it will be read back
+    record = json.loads(json.dumps({"format": format, **content}))  # as it will be read back
     text = json.dumps(record | checksum(record), indent=2) + "\n"
-    if len(text) > RECORD_LIMIT:
+    if len(text) > limit:
         raise MlxgptError(f"{path.name} would be too long. Name folders instead of their files.")
     with new_file(path) as staging:
         staging.write_text(text)
 
 
-def read_record(path: Path, kind: Any, checksum: Callable[[Json], Json] = usual_checksum) -> Any:
+def read_record(
+    path: Path,
+    kind: Any,
+    checksum: Callable[[Json], Json] = usual_checksum,
+    limit: int = RECORD_LIMIT,
+) -> Any:
     """What `write_record` wrote, as this type."""
 
     def whole_number(digits: str) -> int:
@@ -86,7 +95,8 @@ def read_record(path: Path, kind: Any, checksum: Callable[[Json], Json] = usual_
 
     try:
         with reading(path) as file:
-            record = from_json(Json, json.loads(file.read(RECORD_LIMIT), parse_int=whole_number))
+            content = file.read(min(path.stat().st_size, limit))
+        record = from_json(Json, json.loads(content, parse_int=whole_number))
         if from_json(int, record.get("format")) > FORMAT:
             raise MlxgptError(f"{path} was written by a newer mlxgpt. Upgrade mlxgpt to open it.")
         stated = {key: record.pop(key, None) for key in checksum({})}

@@ -14,7 +14,7 @@ from pathlib import Path
 import click
 
 from mlxgpt.cli import plain_messages
-from mlxgpt.text.default import default_text
+from mlxgpt.data.default import default_text
 
 POLITE, CURT = "Good day, {}.", "Go away, {}."  # The conversations are curt twice as often.
 SYSTEM = {"role": "system", "content": "Be brief."}

@@ -9,7 +9,7 @@ import needs
 import pytest
 
 import mlxgpt  # noqa: F401  (it has to come before MLX)
-from mlxgpt.text.documents import scan
+from mlxgpt.data.dataset import read_corpus
 
 # An M5 or an NVIDIA GPU would otherwise round its float32 products to about 11 bits.
 os.environ["MLX_ENABLE_TF32"] = "0"
@@ -52,7 +52,7 @@ def corpus_of(tmp_path):
     def make(*texts):
         path = tmp_path / "text.jsonl"
         path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
-        return scan([path])
+        return read_corpus([path])
 
     return make
 

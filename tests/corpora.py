@@ -2,7 +2,8 @@
 
 import random
 
-from mlxgpt.tokens.prepare import TokenizerPlan
+from mlxgpt.data.split import split_dataset
+from mlxgpt.tokens.prepare import TokenizerPlan, prepare_tokens
 from tokenizer import Tokenizer
 
 PLAN, BYTES = TokenizerPlan(300, "gpt2", True), Tokenizer([])
@@ -15,3 +16,9 @@ def prose(seed, words=600):
 
 def texts_of(tokens):
     return [tokens.tokenizer.decode(ids.tolist()) for ids in (tokens.train, tokens.held_out)]
+
+
+def prepared(corpus, folder, tokenizer, held_out=0.1, **options):
+    """Its tokens, with the end held out."""
+    split = split_dataset(corpus, held_out, spread=False)
+    return prepare_tokens(corpus, folder, tokenizer, split=[split], **options)

@@ -24,9 +24,9 @@ LAYERS = [
     "jobs",
     "trainer loading",
     "training distributed generation evaluation planning store convert lens",
-    "model reference examples",
-    "tokens",
-    "text",
+    "model reference",
+    "tokens cleaning",
+    "data",
     "backend",
     "records presets sizes",
     "arguments config disk paths messages extras",
@@ -80,7 +80,7 @@ def test_only_the_commands_use_the_terminal():
 
 def test_the_reference_and_the_data_do_without_mlx():
     assert "model" in importers_of("mlx")
-    assert not importers_of("mlx") & {"reference", "text", "tokens", "examples", "config"}
+    assert not importers_of("mlx") & {"reference", "data", "cleaning", "tokens", "config"}
 
 
 def test_help_does_not_import_mlx():

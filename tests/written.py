@@ -1,7 +1,8 @@
 """Write files for a test, and read them back as training would."""
 
-from mlxgpt.text.documents import scan
-from mlxgpt.text.options import Reading
+from mlxgpt.data.collector import Wanted
+from mlxgpt.data.dataset import read_corpus, read_table
+from mlxgpt.data.options import Reading
 
 
 def write(path, content):
@@ -18,9 +19,13 @@ def write_all(folder, contents):
 
 def read(*paths, **options):
     """The documents, and the notes as one text."""
-    corpus = scan(paths, Reading.of(**options), (notes := []).append)
+    corpus = read_corpus(paths, Reading.of(**options), (notes := []).append)
     return ["".join(corpus.blocks(n)) for n in range(len(corpus))], "\n".join(notes)
 
 
 def documents(*paths, **options):
     return read(*paths, **options)[0]
+
+
+def table_of(path, *kinds, headerless=None, note=print, **options):
+    return read_table([path], Reading.of(**options), Wanted(kinds, headerless), note)

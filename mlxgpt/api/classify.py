@@ -7,18 +7,17 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from mlxgpt.arguments import checked
+from mlxgpt.data.collector import Wanted
+from mlxgpt.data.dataset import read_table
+from mlxgpt.data.examples import Kind, Row, Table
+from mlxgpt.data.options import Reading
 from mlxgpt.errors import MlxgptError
 from mlxgpt.evaluation.labels import Labeller, label_scores
-from mlxgpt.examples.columns import LABELS, TEXTS
-from mlxgpt.examples.labels import EncodedTexts, label_numbers
-from mlxgpt.examples.reading import holds_rows
-from mlxgpt.examples.table_files import is_table, read_table
-from mlxgpt.examples.tables import Row, Table
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.loading import Name, loaded
 from mlxgpt.messages import Notify, ignore
 from mlxgpt.model.classifier import Classifier
-from mlxgpt.text import files
+from mlxgpt.tokens.labels import EncodedTexts, label_numbers
 
 
 class Prediction(NamedTuple):
@@ -66,20 +65,7 @@ def labels_of(model: LanguageModel) -> list[str]:
     return list(model.details.labels or ())
 
 
-@files.rereading_pipes()
 def read_texts(path: str, encoding: str, note: Notify, columns: str = "") -> Table:
     """A table with `text` and perhaps `label`, or else a text on each line."""
-    if columns or is_table(path) or holds_rows(path, encoding):
-        kinds = (LABELS, TEXTS)
-        return read_table(
-            path, kinds, headerless=LABELS, encoding=encoding, columns=columns, note=note
-        )
-    name = files.shown(path)
-    with files.open_text(path, encoding) as text:
-        lines = enumerate(map(str.strip, files.lines_of(text, name)), 1)
-        rows = [Row(name, number, {"text": line}) for number, line in lines if line]
-    if not rows:
-        raise MlxgptError(f"{name} is empty. Give it one text on each line.")
-    if all("\t" in row["text"] or row["text"].startswith('{"') for row in rows):
-        raise MlxgptError(f"{name} looks like a table. Save it as a .tsv or .jsonl file.")
-    return Table(TEXTS, rows)
+    wanted = Wanted((Kind.LABEL, Kind.TEXT), Kind.LABEL, lines=True)
+    return read_table([path], Reading(encoding, columns=columns), wanted, note)

@@ -7,15 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from mlxgpt.arguments import checked
+from mlxgpt.cleaning import filters, survey
 from mlxgpt.config import require
+from mlxgpt.data.collector import Wanted
+from mlxgpt.data.corpus import Corpus
+from mlxgpt.data.dataset import TO_FINETUNE, read, read_corpus
+from mlxgpt.data.duplicates import SIMILARITY
+from mlxgpt.data.examples import Table
+from mlxgpt.data.markers import Piece
+from mlxgpt.data.options import EVERY_FIELD, USUAL_FIELD, Reading
+from mlxgpt.data.split import size_of, split_dataset
 from mlxgpt.errors import MlxgptError
+from mlxgpt.loading import Name
 from mlxgpt.messages import Notify, ignore
 from mlxgpt.paths import path_of
-from mlxgpt.text import cleaning, survey
-from mlxgpt.text.corpus import Corpus
-from mlxgpt.text.documents import scan
-from mlxgpt.text.duplicates import SIMILARITY
-from mlxgpt.text.options import EVERY_FIELD, Reading
+from mlxgpt.tools.preview import previews
+from mlxgpt.trainer.settings import DataConfig
 
 Named = str | Path | Sequence[str | Path]  # one file or folder, or several
 
@@ -29,16 +36,20 @@ def data(
     without: Named = (),
     seed: int = 0,
     encoding: str = "utf-8",
-    text_field: str = "text",
+    text_field: str | None = USUAL_FIELD,
     include: str | Sequence[str] = (),
     exclude: str | Sequence[str] = (),
     encoding_of: str | Sequence[str] = (),
     verbatim: bool = False,
     note: Notify = ignore,
     progress: Callable[[str, float], None] = lambda work, fraction: None,
+    columns: str | None = None,
+    label_folders: bool = False,
+    model: Name = None,
 ) -> dict[str, Any]:
-    """What `train` would read from these files, and what cleaning drops.
+    """What training would read from these files, and what cleaning drops.
 
+    Of examples it also gives the split, and a few rows as `model` would see them.
     With `out`, the documents that are kept go there, and an account of the rest beside it.
     """
     require("similarity", similarity, 0.5, 1, kind=float)
@@ -54,40 +65,55 @@ def data(
         include=include,
         exclude=exclude,
         verbatim=verbatim,
+        columns=columns,
+        label_folders=label_folders,
     )
     if out is not None:
-        cleaning.require_vacant(out := path_of(out))
+        filters.require_vacant(out := path_of(out))
 
     def read_for(option: str, named: Named, field: str) -> Corpus | None:
-        def tell(line: str) -> None:
-            if not line.startswith(("--exclude", "--encoding-of", "--text-field")):
-                note(f"{option}: {line}")
-
         paths = [named] if isinstance(named, str | Path) else named
-        return scan(paths, replace(reading, text_field=field, include=()), tell) if paths else None
+        how = replace(reading, text_field=field, include=(), columns="", label_folders=False)
+        wanted = Wanted(options_must_apply=False)
+        return (
+            read_corpus(paths, how, lambda line: note(f"{option}: {line}"), wanted)
+            if paths
+            else None
+        )
 
     tests = read_for("--without", without, EVERY_FIELD)
-    good = read_for("--like", like, text_field)
-    corpus = scan(files, reading, note, to_train=True)
-    dropped = cleaning.choose_drops(corpus, similarity, good, tests, seed, note, progress)
+    good = read_for("--like", like, reading.text_field)
+    dataset = read(files, reading, replace(TO_FINETUNE, or_text=True), note)
+    table, corpus = (dataset, corpus_of(dataset)) if isinstance(dataset, Table) else (None, dataset)
+    if model is not None and not table:
+        raise MlxgptError(
+            "--model shows how a model sees examples, and this is plain text. Leave it out."
+        )
+    about: dict[str, Any] = {"kind": table.kind.name.lower() if table else "text"}
+    if table:
+        split = split_dataset(table, DataConfig.held_out, note=note)
+        about["split"] = {side: size_of(spans) for side, spans in vars(split).items()}
+        about["examples"] = previews(table.rows_in(split.train), model, note)
+    dropped = filters.choose_drops(corpus, similarity, good, tests, seed, note, progress)
     if out is not None:
         if len(dropped) == len(corpus):
             raise MlxgptError("Every document would be dropped. Leave out --out to see why.")
-        cleaning.write_cleaned(corpus, dropped, Path(out))
+        filters.write_cleaned(corpus, table, dropped, Path(out))
     reasons = Counter(reason for reason, _ in dropped.values())
     by_file = survey.parts_by_file(corpus)
     lost = sum(stop - start for start, stop in map(corpus.span, dropped))
     return {
+        **about,
         "documents": len(corpus),
         "kept": len(corpus) - len(dropped),
-        "near_duplicates": reasons[cleaning.NEAR_DUPLICATE],
-        "filtered": reasons[cleaning.FILTERED],
-        "contaminated": reasons[cleaning.CONTAMINATED],
+        "near_duplicates": reasons[filters.NEAR_DUPLICATE],
+        "filtered": reasons[filters.FILTERED],
+        "contaminated": reasons[filters.CONTAMINATED],
         "bytes": corpus.byte_count,
         "kept_bytes": corpus.byte_count - lost,
         "files": [part._asdict() for part in by_file],
         "kinds": [part._asdict() for part in survey.parts_by_kind(by_file)],
-        "skipped": dict(corpus.tally.skipped),
+        "skipped": dict(corpus.log.skipped),
         "lengths": survey.lengths_of(corpus),
         "scripts": survey.scripts_of(corpus),
         "dropped": [
@@ -95,3 +121,12 @@ def data(
             for document, (reason, evidence) in dropped.items()
         ],
     }
+
+
+def corpus_of(table: Table) -> Corpus:
+    """A document for each row, copies too."""
+    corpus = Corpus()
+    corpus.files, corpus.log = table.files, table.log
+    for row in table.rows:
+        corpus.add([Piece(row.text if row.text.strip() else row.name, row.line)], seen=set())
+    return corpus

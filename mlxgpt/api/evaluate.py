@@ -11,27 +11,26 @@ import numpy as np
 from mlxgpt.api.classify import classify_rows
 from mlxgpt.arguments import checked
 from mlxgpt.config import require
+from mlxgpt.data.collector import Wanted
+from mlxgpt.data.dataset import Dataset, read
+from mlxgpt.data.examples import Kind, Table
+from mlxgpt.data.files import suffix_of
+from mlxgpt.data.in_memory import Texts, with_texts
+from mlxgpt.data.options import USUAL_FIELD, Reading
+from mlxgpt.data.rows import SUFFIXES
 from mlxgpt.distributed.world import World
 from mlxgpt.errors import MlxgptError
 from mlxgpt.evaluation.held_out import by_source, completion_scores, text_scores
 from mlxgpt.evaluation.preferences import ReplyScorer, ranking_scores
-from mlxgpt.examples.batches import scoring_groups
-from mlxgpt.examples.columns import CONVERSATIONS, LABELS, PAIRS, PREFERENCES
-from mlxgpt.examples.completions import Completions
-from mlxgpt.examples.conversations import conversation_of, encode_conversations
-from mlxgpt.examples.reading import holds_rows, read_examples
-from mlxgpt.examples.tables import Columns, Table
 from mlxgpt.generation.language_model import LanguageModel
-from mlxgpt.jobs.finetune import split_examples
 from mlxgpt.jobs.preferences import encode_preferences
 from mlxgpt.loading import Name, loaded, run_of, training_tokens
 from mlxgpt.messages import Notify, ignore
 from mlxgpt.model.completion import completion_loss, exact_matches
 from mlxgpt.model.loss import next_token_loss
-from mlxgpt.text.documents import scan
-from mlxgpt.text.files import rereading_pipes
-from mlxgpt.text.in_memory import Texts, with_texts
-from mlxgpt.text.options import Reading
+from mlxgpt.tokens.batches import scoring_groups
+from mlxgpt.tokens.completions import Completions
+from mlxgpt.tokens.conversations import encode_conversations
 from mlxgpt.tokens.prepare import prepare_tokens
 from mlxgpt.tokens.windows import scoring_batches
 from mlxgpt.trainer.data import kept_examples
@@ -44,12 +43,11 @@ NOTHING_HELD_OUT = "This run held nothing out. Name a file to score it on."
 
 
 @checked
-@rereading_pipes()
 def evaluate(
     model: LanguageModel | Name,
     *files: str | Path,
     encoding: str = "utf-8",
-    text_field: str = "text",
+    text_field: str | None = USUAL_FIELD,
     context: int | None = None,
     note: Notify = ignore,
     stride: int | None = None,
@@ -91,31 +89,23 @@ def scores_of(
     stride: int | None,
     note: Notify,
 ) -> dict[str, float]:
-    if not files and replace(reading, encoding="utf-8", text_field="text") != Reading():
+    if not files and replace(reading, encoding="utf-8", text_field="") != Reading():
         raise MlxgptError("Options that say how files are read need files. Name some.")
     model = loaded(model, note)
     chosen, context = context, model.context if context is None else context
     require("context", context, 1, model.config.context)
     require("stride", context if stride is None else stride, 1, context)
-    if table := examples_for(model, files, reading, note):
+    if isinstance(data := data_for(model, files, reading, note), Table):
         if stride:
             raise MlxgptError("--stride is for plain text, and these are examples. Leave it out.")
-        return example_scores(model, table, context, note)
+        return example_scores(model, data, context, note)
     if files and chosen is None and context > BATCH_TOKENS:
         context = max(LONG_CONTEXT_WINDOW, stride or 0)
         note(f"Reading in windows of {context:,} tokens. --context takes up to {model.context:,}.")
     score = scorer(model.gpt, next_token_loss, World())
-    if reading.columns or reading.label_folders:
-        raise MlxgptError(
-            f"{model.name} has learned no examples, so it is scored on plain text. Leave out "
-            "--columns and --label-folders, or ask a table's rows as questions with --task."
-        )
-    if reading.text_field == "text" and any(holds_rows(name, reading.encoding) for name in files):
-        note("Scoring a table as plain text. To ask its rows as questions, give it to --task.")
     with tempfile.TemporaryDirectory() as folder:
-        if files:
-            corpus = scan(files, reading, note)
-            tokens = prepare_tokens(corpus, Path(folder), model.tokenizer, held_out=0)
+        if data:
+            tokens = prepare_tokens(data, Path(folder), model.tokenizer)
         elif not len((tokens := training_tokens(model)).held_out):
             raise MlxgptError(NOTHING_HELD_OUT)
 
@@ -139,15 +129,13 @@ def example_scores(
     if model.config.classes:
         return classify_rows(model, table.rows, note, context)[1]
     model = replace(model, details=replace(model.details, context=context))
-    if table.columns == PREFERENCES:
+    if table.kind is Kind.PREFERENCE:
         pairs = encode_preferences(model, table.rows, note)
         return ranking_scores(
             ReplyScorer(model.gpt)(pairs, max(BATCH_TOKENS // max(pairs.lengths), 1))
         )
     if model.details.prompt_end is None:
-        examples = encode_conversations(
-            map(conversation_of, table.rows), model.template, context, note
-        )
+        examples = encode_conversations(table.rows, model.template, context, note)
     else:
         examples = Completions.encode(table.rows, model.tokenizer, context, note)
     at_once = max(BATCH_TOKENS // max(examples.lengths), 1)
@@ -157,26 +145,37 @@ def example_scores(
     return scores | {"exact_match": exact / rows}
 
 
-def examples_for(
+def data_for(
     model: LanguageModel, files: Sequence[str | Path], reading: Reading, note: Notify
-) -> Table | None:
-    """The examples to score. There are none if the model or the files are about plain text."""
-    chats, run = model.details.chat_template is not None, run_of(model)
-    if not (model.config.classes or model.details.prompt_end is not None or chats):
-        return None
+) -> Dataset | None:
+    """What to score. It is None if that is the held-out tokens of the model's run."""
+    kinds: tuple[Kind, ...] = (Kind.LABEL,) if model.config.classes else ()
+    if not kinds and model.details.prompt_end is not None:
+        kinds = (Kind.COMPLETION, Kind.PREFERENCE)
+    elif not kinds and model.details.chat_template is not None:
+        kinds = (Kind.COMPLETION, Kind.PREFERENCE, Kind.CONVERSATION)
+    if not kinds and (reading.columns or reading.label_folders):
+        raise MlxgptError(
+            f"{model.name} has learned no examples, so it is scored on plain text. Leave out "
+            "--columns and --label-folders, or ask a table's rows as questions with --task."
+        )
+    if reading.label_folders and Kind.LABEL not in kinds:
+        raise MlxgptError(f"{model.name} has learned no labels. Leave out --label-folders.")
     if files:
-        wanted: list[Columns] = [LABELS] if model.config.classes else [PAIRS, PREFERENCES]
-        wanted += [CONVERSATIONS] * (not model.config.classes and model.details.prompt_end is None)
-        if (table := read_examples(files, reading, wanted, note)) and table.columns not in wanted:
-            raise MlxgptError(f"{model.name} has learned no labels. Leave out --label-folders.")
-        return table
+        data = read(files, reading, Wanted(kinds, kinds[0] if kinds else None), note)
+        if not (kinds or reading.text_field) and any(suffix_of(name) in SUFFIXES for name in files):
+            note("Scoring a table as plain text. To ask its rows as questions, give it to --task.")
+        return data
+    if not kinds:
+        return None
+    run = run_of(model)
     if run is None:
         raise MlxgptError(
             "This model is not in the run that has its examples. Name a file of them."
         )
     if run.tokens.is_dir():
         return None
-    table = kept_examples(run, settings := stored_settings(run, Settings))
-    if not (rows := split_examples(table, settings)[1]):
+    table, split = kept_examples(run, stored_settings(run, Settings))
+    if not split.valid:
         raise MlxgptError(NOTHING_HELD_OUT)
-    return Table(table.columns, rows)
+    return Table(table.rows_in(split.valid))

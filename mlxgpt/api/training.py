@@ -7,6 +7,7 @@ from typing import Any
 from mlxgpt.api.progress import with_bar
 from mlxgpt.arguments import checked, require_type
 from mlxgpt.config import require_choice
+from mlxgpt.data.in_memory import Texts, with_texts
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.finetune import Finetuning
 from mlxgpt.jobs.pretrain import Pretraining
@@ -16,7 +17,6 @@ from mlxgpt.messages import ignore
 from mlxgpt.paths import path_of
 from mlxgpt.records import Json
 from mlxgpt.store.run import Run
-from mlxgpt.text.in_memory import Texts, with_texts
 from mlxgpt.tools.dry_run import Forecast, forecast_run
 from mlxgpt.trainer.beginning import Paths, options_for
 from mlxgpt.trainer.config_files import overridden, read_options

@@ -9,13 +9,19 @@ import numpy as np
 from mlxgpt.arguments import checked
 from mlxgpt.backend.forms import as_written
 from mlxgpt.config import require
+from mlxgpt.data import files, rows
+from mlxgpt.data.collector import Wanted
+from mlxgpt.data.dataset import read_table
+from mlxgpt.data.examples import Kind
+from mlxgpt.data.options import Reading
 from mlxgpt.errors import MlxgptError
-from mlxgpt.examples.batches import padded, scoring_groups
-from mlxgpt.examples.pairs import start_and_end
 from mlxgpt.generation.beam_search import beam_search
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.loading import Name, loaded
+from mlxgpt.messages import Notify
 from mlxgpt.model.translator import Translator
+from mlxgpt.tokens.batches import padded, scoring_groups
+from mlxgpt.tokens.translations import start_and_end
 
 WIDEST_BEAM = 100
 BATCH_TOKENS = 8192  # of source, counted once for each beam
@@ -84,3 +90,12 @@ def source_attention(model: LanguageModel, translation: Translation) -> np.ndarr
         translator_of(model)(source, source >= 0, inputs, seen.setdefault)
     probs = seen[f"decoder.{model.config.layers - 1}.cross.attention"]
     return np.array(probs[0].astype(mx.float32).mean(axis=0))
+
+
+def read_sources(file: str, encoding: str, note: Notify) -> list[str]:
+    """Sentences to translate: a table's sources, or else every line, blank ones too."""
+    if files.suffix_of(file) in rows.SUFFIXES:
+        wanted = Wanted((Kind.PROMPT,), Kind.TRANSLATION)
+        return [row.prompt for row in read_table([file], Reading(encoding), wanted, note).rows]
+    with files.open_text(file, encoding) as text:
+        return list(files.lines_of(text, files.shown(file)))

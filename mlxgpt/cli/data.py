@@ -1,6 +1,7 @@
 """`mlxgpt data`."""
 
 import shlex
+import textwrap
 from typing import Any
 
 import click
@@ -13,6 +14,7 @@ from mlxgpt.paths import path_of
 
 LISTED = 20  # files, kinds, or skipped names of one kind
 EXAMPLES = 3
+EDGE = 150  # characters that are shown of each end of a long text
 REASONS = {
     "near-duplicate": ("near_duplicates", "{source} is {similarity:.0%} like {original}"),
     "filtered": ("filtered", "{source} scores {score:.2f}"),
@@ -31,16 +33,20 @@ REASONS = {
 @click.option("--seed", default=0, help="Decides the draws of --like.")
 @options.encoding
 @options.text_field
+@options.columns
+@options.label_folders
+@click.option("--model", metavar="MODEL", help="Show examples as this model would see them.")
 @options.finding
 @options.as_json
 def command(text: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Show what training would read, and clean it.
 
-    TEXT is files and folders, as for `mlxgpt train`. They are never changed.
+    TEXT is files and folders, as for `mlxgpt train` or `mlxgpt finetune`. They are never changed.
     """
     from mlxgpt.api.data import data
-    from mlxgpt.text.cleaning import account_path
+    from mlxgpt.cleaning.filters import account_path
 
+    given["label_folders"] = bool(given["label_folders"])
     with Display() as display:
         given["progress"] = lambda work, fraction: display.status(fraction, work)
         report = data(*text, note=display.line, **given)
@@ -48,14 +54,36 @@ def command(text: tuple[str, ...], as_json: bool, **given: Any) -> None:
         show_json(report)
     else:
         show_sources(report)
+        if "examples" in report:
+            show_examples(report)
         show_cleaning(report)
+    training = "finetune" if "examples" in report else "train"
     if out := given["out"]:
         note(f"\nWrote {out}. {account_path(path_of(out))} accounts for all that was left out.")
-        note(f"Next: mlxgpt train {shlex.quote(out)}")
-    elif report["dropped"]:
+        note(f"Next: mlxgpt {training} {shlex.quote(out)}")
+    elif any(report[key] for key, _ in REASONS.values()):
         note(
-            "\n`train` would read these too. Add --out clean.jsonl to write the text without them."
+            f"\n`{training}` would read these too. Add --out clean.jsonl to write a copy without them."
         )
+
+
+def show_examples(report: dict[str, Any]) -> None:
+    train, valid, test = report["split"].values()
+    show(f"\nKind     {report['kind']}")
+    show(
+        f"Split    {train:,} to train on, {valid:,} held out"
+        + (f", {test:,} for your own test" if test else "")
+    )
+    if report["examples"]:
+        show("\nAs the model sees them. What is scored stands between ⟦ and ⟧.")
+    for example in report["examples"]:
+        parts = [(shortened(part["text"]), part["scored"]) for part in example["parts"]]
+        text = "".join(f"⟦{text}⟧" if scored else text for text, scored in parts)
+        show(f"\n{example['source']}\n{textwrap.indent(text, '  ')}")
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= 3 * EDGE else f"{text[:EDGE]} … {text[-EDGE:]}"
 
 
 def show_sources(report: dict[str, Any]) -> None:

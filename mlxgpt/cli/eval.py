@@ -80,7 +80,7 @@ def command(
 
     if each := given.pop("each", False):
         unused = [name for name in ("context", "stride", *FINDING) if given[name] not in (None, ())]
-        if unused or given["text_field"] != "text" or not given["text"]:
+        if unused or given["text_field"] or not given["text"]:
             raise click.UsageError(
                 "--each takes files of lines or tables, with --columns and --encoding only."
             )

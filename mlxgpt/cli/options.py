@@ -79,7 +79,7 @@ precision = click.option(
     help="Of the arithmetic. Weights that train stay in float32.",
 )
 text_field = click.option(
-    "--text-field", default="text", help="The field or column that holds the text."
+    "--text-field", help="The field or column that holds the text.  [default: text]"
 )
 columns = click.option(
     "--columns",

@@ -91,7 +91,7 @@ def requests(
 
 def read_prompts(path: str, encoding: str) -> list[str]:
     """The lines that are not blank, as they stand."""
-    from mlxgpt.text.files import lines_of, open_text, shown
+    from mlxgpt.data.files import lines_of, open_text, shown
 
     with open_text(path, encoding) as text:
         lines = [line.removesuffix("\n") for line in lines_of(text, shown(path)) if line.strip()]

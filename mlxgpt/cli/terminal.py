@@ -85,7 +85,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], align: s
 
 def read_text(path: str, encoding: str) -> str:
     """A file's text as training would see it."""
-    from mlxgpt.text import files
+    from mlxgpt.data import files
 
     if path == files.STANDARD_INPUT and os.isatty(0):
         note("Reading standard input. End it with Ctrl-D.")

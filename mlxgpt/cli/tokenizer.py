@@ -62,12 +62,12 @@ def train(
     **reading: Any,
 ) -> None:
     """Learn a tokenizer from files, folders, or - for standard input."""
-    from mlxgpt.text.documents import scan
-    from mlxgpt.text.options import Reading
+    from mlxgpt.data.dataset import read_corpus
+    from mlxgpt.data.options import Reading
 
     require("vocab_size", vocab_size, 256 + len(set(special)), MAX_VOCAB_SIZE)
     check_replaceable(out)
-    corpus = scan(paths, Reading.of(**reading), note)
+    corpus = read_corpus(paths, Reading.of(**reading), note)
     texts = list(corpus.sample())
     size = sum(len(text.encode()) for text in texts)
     if size < corpus.byte_count:

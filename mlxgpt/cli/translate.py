@@ -79,8 +79,7 @@ def command(
     """
     if sentences and file:
         raise click.UsageError("Give sentences or --file, not both.")
-    from mlxgpt.api.translate import source_attention, translations, translator_of
-    from mlxgpt.examples.pairs import read_sources
+    from mlxgpt.api.translate import read_sources, source_attention, translations, translator_of
     from mlxgpt.loading import loaded
 
     translator = loaded(model, note, made_by="translate train")

@@ -7,8 +7,8 @@ from itertools import compress
 
 import numpy as np
 
-from mlxgpt.examples.batches import scoring_groups
-from mlxgpt.examples.completions import Completions
+from mlxgpt.tokens.batches import scoring_groups
+from mlxgpt.tokens.completions import Completions
 from mlxgpt.tokens.foreign import prefix_of
 from mlxgpt.tokens.windows import Batch, opened_by
 from tokenizer import Tokenizer

@@ -7,9 +7,9 @@ import numpy as np
 
 from mlxgpt.backend.kernels import compiled
 from mlxgpt.evaluation.held_out import choice_scores
-from mlxgpt.examples.batches import scoring_groups
-from mlxgpt.examples.labels import EncodedTexts
 from mlxgpt.model.classifier import Classifier
+from mlxgpt.tokens.batches import scoring_groups
+from mlxgpt.tokens.labels import EncodedTexts
 
 BATCH_TOKENS, MOST_ROWS = 4096, 32
 

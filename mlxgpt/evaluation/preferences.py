@@ -7,10 +7,10 @@ import numpy as np
 from mlx.utils import tree_map
 
 from mlxgpt.backend.kernels import compiled
-from mlxgpt.examples.batches import scoring_groups
-from mlxgpt.examples.preferences import Preferences
 from mlxgpt.model.gpt import GPT
 from mlxgpt.model.preference import reply_log_probs
+from mlxgpt.tokens.batches import scoring_groups
+from mlxgpt.tokens.preferences import Preferences
 
 TIE = 1e-3  # nats; a smaller difference may be rounding
 

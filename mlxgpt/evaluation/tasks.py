@@ -1,5 +1,6 @@
 """Turn the rows of a task into questions, and set each one out as a prompt with solved examples."""
 
+import json
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,20 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import ascii_lowercase
 
+from mlxgpt.data.collector import Wanted
+from mlxgpt.data.dataset import read_table
+from mlxgpt.data.examples import Kind, Row, Table
+from mlxgpt.data.options import Reading
 from mlxgpt.errors import MlxgptError
-from mlxgpt.examples.batches import in_random_order
-from mlxgpt.examples.columns import LABELS, TEXTS
-from mlxgpt.examples.labels import label_names, label_numbers, plain_label
-from mlxgpt.examples.table_files import read_table
-from mlxgpt.examples.tables import Row, Table
 from mlxgpt.messages import Notify, ignore
+from mlxgpt.tokens.batches import in_random_order
+from mlxgpt.tokens.labels import label_names, label_numbers, plain_label
 
-ASKING = ("text", "prompt", "question")
-TASK_COLUMNS = [
-    *((asks, "choices", answers) for asks in ASKING for answers in ("answer", "label")),
-    *((asks, answers) for answers in ("completion", "answer", "label") for asks in ASKING),
-    TEXTS,
-]
+TASKS = Wanted((Kind.LABEL, Kind.CHOICE, Kind.COMPLETION, Kind.TEXT), Kind.LABEL)
 PLACE = "{text}"  # where a template takes the question
 GAP = "\n\n"  # after the description, and after each solved example
 
@@ -38,15 +35,12 @@ class Question:
 
 
 def read_task(path: str | Path, encoding: str, note: Notify = ignore, columns: str = "") -> Table:
-    return read_table(
-        path, TASK_COLUMNS, headerless=LABELS, encoding=encoding, columns=columns, note=note
-    )
+    return read_table([path], Reading(encoding, columns=columns), TASKS, note)
 
 
 def questions_in(table: Table, words: Mapping[str, str]) -> list[Question]:
     """`words` say how to write each label of a task that has labels and no choices."""
-    rows, asks, answers = table.rows, table.columns[0], table.columns[-1]
-    labelled = table.columns[1:] == ("label",)
+    rows, labelled = table.rows, table.kind is Kind.LABEL
     if words and not labelled:
         raise MlxgptError("--label is for a task of texts and labels, without choices. Drop it.")
     if labelled:
@@ -55,13 +49,15 @@ def questions_in(table: Table, words: Mapping[str, str]) -> list[Question]:
         if len(set(choices)) < max(len(choices), 2) or not all(map(str.strip, choices)):
             raise MlxgptError("Give --label for two labels or more, each with words of its own.")
         numbers = zip(rows, label_numbers(rows, list(words)), strict=True)
-        return [Question(row, row[asks], choices, number) for row, number in numbers]
-    if "choices" in table.columns:
-        numbers = zip(rows, right_choices(rows, answers), strict=True)
-        return [Question(row, row[asks], tuple(row.listed("choices")), n) for row, n in numbers]
-    if table.columns == TEXTS:
+        return [Question(row, row.prompt, choices, number) for row, number in numbers]
+    if table.kind is Kind.CHOICE:
+        numbers = zip(rows, right_choices(rows), strict=True)
+        return [
+            Question(row, row.prompt, tuple(json.loads(row["choices"])), n) for row, n in numbers
+        ]
+    if table.kind is Kind.TEXT:
         return list(map(last_word, rows))
-    return [Question(row, row[asks], (row[answers],)) for row in rows]
+    return [Question(row, row.prompt, (row["completion"],)) for row in rows]
 
 
 def last_word(row: Row) -> Question:
@@ -74,25 +70,25 @@ def last_word(row: Row) -> Question:
     return Question(row, start, (space + word,))
 
 
-def right_choices(rows: Sequence[Row], column: str) -> list[int]:
+def right_choices(rows: Sequence[Row]) -> list[int]:
     """An answer is a choice's text, its number from 0, or its letter: one way for all rows."""
 
     def readings(row: Row) -> list[int | None]:
-        answer, choices = plain_label(row[column]), row.listed("choices")
+        answer, choices = plain_label(row["label"]), json.loads(row["choices"])
         if len(choices) < 2:
             raise row.error("there is nothing to choose between. Give two choices or more.")
         texts = list(map(plain_label, choices))
         ways = (texts, list(map(str, range(len(texts)))), list(ascii_lowercase[: len(texts)]))
         found = [names.index(answer) if answer in names else None for names in ways]
-        if row[column] in choices:  # Choices may differ in letter case alone.
-            found[0] = choices.index(row[column])
+        if row["label"] in choices:  # Choices may differ in letter case alone.
+            found[0] = choices.index(row["label"])
         return found
 
     numbers = min(zip(*map(readings, rows), strict=True), key=lambda way: way.count(None))
     if None in numbers:
         row = rows[numbers.index(None)]
         raise row.error(
-            f"{row[column][:50]!r} names none of the choices. In every row alike, give the right "
+            f"{row['label'][:50]!r} names none of the choices. In every row alike, give the right "
             "choice's text, its letter, or its number counting from 0."
         )
     return list(numbers)

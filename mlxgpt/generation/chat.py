@@ -7,12 +7,12 @@ from typing import Any
 
 from mlxgpt.arguments import checked
 from mlxgpt.config import REPLY_TOKENS, SampleConfig
+from mlxgpt.data.conversations import Message
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.batch import Continuation
 from mlxgpt.generation.language_model import LanguageModel, sample_config
 from mlxgpt.generation.prefix_cache import PrefixCache
 from mlxgpt.messages import Notify, counted, ignore
-from mlxgpt.text.fields import Message
 
 
 class Chat:

@@ -10,8 +10,8 @@ import numpy as np
 from mlxgpt.backend.forms import as_written
 from mlxgpt.backend.kernels import compiled
 from mlxgpt.errors import MlxgptError
-from mlxgpt.examples.batches import padded, padded_length
 from mlxgpt.model.gpt import GPT
+from mlxgpt.tokens.batches import padded, padded_length
 
 BATCH_TOKENS = 2048
 LOGIT_ROWS = 256

@@ -5,23 +5,21 @@ from dataclasses import replace
 from typing import Any
 
 from mlxgpt.config import SampleConfig
+from mlxgpt.data.conversations import replies_in
+from mlxgpt.data.examples import Row
 from mlxgpt.errors import MlxgptError
-from mlxgpt.examples.conversations import Conversation, conversation_of, encode_conversations
-from mlxgpt.examples.tables import Row
 from mlxgpt.generation.batch import Continuation, finished
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.completions import job_for
 from mlxgpt.tokens.chat_template import CHATML, CHATML_TOKENS
+from mlxgpt.tokens.conversations import encode_conversations
 from mlxgpt.trainer.job import Job, Setup
 
 
 def chat_job(setup: Setup[Any], model: LanguageModel, train: list[Row], held_out: list[Row]) -> Job:
-    taught, tested = (
-        encode_conversations(map(conversation_of, rows), model.template, model.context, setup.note)
-        for rows in (train, held_out)
-    )
-    sample = sampler_of(model, conversation_of((held_out or train)[0]))
-    return job_for(setup, model, taught.joined(tested), len(taught.inputs), sample)
+    cut = setup.settings.source.is_format_1
+    every = encode_conversations(train + held_out, model.template, model.context, setup.note, cut)
+    return job_for(setup, model, every, len(train), sampler_of(model, (held_out or train)[0]))
 
 
 def tokens_to_learn(model: LanguageModel) -> list[str]:
@@ -42,10 +40,11 @@ def ready_to_chat(model: LanguageModel) -> LanguageModel:
     return replace(model, details=replace(model.details, stop=model.reply_ends))
 
 
-def sampler_of(model: LanguageModel, conversation: Conversation) -> Callable[[], str]:
+def sampler_of(model: LanguageModel, row: Row) -> Callable[[], str]:
     """A function that gives the model's own first reply in this conversation."""
-    asked = conversation.messages[: conversation.replies[0]]
-    choices = [[id] for id in model.template.encode(asked, reply_next=True)[-model.context :]]
+    asked = row.messages[: replies_in(row.messages)[0]]
+    ids = model.template.with_tools(row.tools).encode(asked, reply_next=True)
+    choices = [[id] for id in ids[-model.context :]]
 
     def sample() -> str:
         row = Continuation(choices, model.tokenizer, SampleConfig(60, 0), model.reply_ends)

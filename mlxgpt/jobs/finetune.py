@@ -2,18 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from fractions import Fraction
 from pathlib import Path
 
 import mlx.core as mx
 
 from mlxgpt.config import ModelConfig, require
+from mlxgpt.data.dataset import TO_FINETUNE, Dataset, read
+from mlxgpt.data.examples import Kind, Table
 from mlxgpt.errors import MlxgptError
-from mlxgpt.examples.batches import hold_out
-from mlxgpt.examples.columns import CONVERSATIONS, LABELS, PAIRS, PREFERENCES
-from mlxgpt.examples.labels import label_names
-from mlxgpt.examples.reading import read_data
-from mlxgpt.examples.tables import Row, Table
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.adapt import adapted
 from mlxgpt.jobs.chat import chat_job, ready_to_chat, tokens_to_learn
@@ -35,14 +31,19 @@ from mlxgpt.messages import Notify, ignore
 from mlxgpt.model.build import new_model
 from mlxgpt.paths import model_name, path_of
 from mlxgpt.presets import FINETUNING
-from mlxgpt.text.duplicates import note_near_duplicates
 from mlxgpt.tokens.foreign import ForeignTokenizer
-from mlxgpt.trainer.job import Data, Job, Recipe, Setup
+from mlxgpt.tokens.labels import label_names
+from mlxgpt.trainer.job import Job, Recipe, Setup
 from mlxgpt.trainer.machine import Machine
-from mlxgpt.trainer.settings import DataConfig, Options, Settings, given, sets_length, with_options
+from mlxgpt.trainer.settings import DataConfig, Options, given, sets_length, with_options
 from tokenizer import END_OF_TEXT, Tokenizer
 
-KIND_OF = {LABELS: "labels", PAIRS: "pairs", CONVERSATIONS: "chat", PREFERENCES: "preferences"}
+KIND_OF = {
+    Kind.LABEL: "labels",
+    Kind.COMPLETION: "pairs",
+    Kind.CONVERSATION: "chat",
+    Kind.PREFERENCE: "preferences",
+}
 EXAMPLE_JOBS = {
     "pairs": completion_job,
     "labels": label_job,
@@ -60,7 +61,7 @@ class Finetuning(Recipe[FinetuneSettings]):
 
     def begin(
         self, files: Sequence[str], options: Options, machine: Machine, note: Notify
-    ) -> tuple[FinetuneSettings, Data]:
+    ) -> tuple[FinetuneSettings, Dataset]:
         if not files:
             raise MlxgptError("Name the files to learn from, or give --resume to go on with a run.")
         unsettled = FinetuneSettings(
@@ -69,10 +70,8 @@ class Finetuning(Recipe[FinetuneSettings]):
         settings = with_options(unsettled, options)
         data, kind, labels = self.read(settings, note), "text", []
         if isinstance(data, Table):
-            kind = KIND_OF[data.columns]
+            kind = KIND_OF[data.kind]
             labels = label_names(data.rows) if kind == "labels" else []
-        else:
-            note_near_duplicates(data, note)
         settings = replace(settings, kind=kind, labels=tuple(labels))
         config, tokenizer = self.outline()
         foreign = isinstance(tokenizer, ForeignTokenizer)
@@ -118,8 +117,8 @@ class Finetuning(Recipe[FinetuneSettings]):
         if not settings.branch_from:
             self.model = self.model or settings.model
 
-    def fitting(self, settings: FinetuneSettings, data: Data) -> None:
-        kind = KIND_OF[data.columns] if isinstance(data, Table) else "text"
+    def fitting(self, settings: FinetuneSettings, data: Dataset) -> None:
+        kind = KIND_OF[data.kind] if isinstance(data, Table) else "text"
         if self.model is not None:
             raise MlxgptError("--from names the checkpoint to go on from. Leave out --model.")
         if kind != settings.kind and (kind, settings.kind) != ("pairs", "chat"):
@@ -128,8 +127,8 @@ class Finetuning(Recipe[FinetuneSettings]):
                 "Name its checkpoint with --model, not --from."
             )
 
-    def read(self, settings: FinetuneSettings, note: Notify) -> Data:
-        return read_data(settings.source.files, settings.source, note)
+    def read(self, settings: FinetuneSettings, note: Notify) -> Dataset:
+        return read(settings.source.files, settings.source, TO_FINETUNE, note)
 
     def job(self, setup: Setup[FinetuneSettings]) -> Job:
         settings, base = setup.settings, self.base or self.base_to_resume(setup)
@@ -148,7 +147,7 @@ class Finetuning(Recipe[FinetuneSettings]):
             model = replace(model, network=new_model(model.config, settings.training.seed))
         context = min(settings.context, model.config.context)
         if isinstance(setup.data, Table):
-            train, held_out = split_examples(setup.data, settings)
+            train, held_out = setup.examples()
             setup.note(f"Examples  {len(train):,} to train on, {len(held_out):,} held out")
             model = replace(
                 model, details=replace(model.details, context=context, prompt_end=prompt_end)
@@ -170,12 +169,6 @@ class Finetuning(Recipe[FinetuneSettings]):
         if run.checkpoints():
             return load(run.folder, note=ignore)  # Restoring will report any damage.
         return loaded(model or began_with, setup.note, bits=setup.settings.bits)
-
-
-def split_examples(table: Table, settings: Settings) -> tuple[list[Row], list[Row]]:
-    if last := settings.source.held_out_rows:
-        return table.rows[:-last], table.rows[-last:]
-    return hold_out(table, lambda texts: int(texts * Fraction(str(settings.source.held_out))))
 
 
 def lasting_name(model: LanguageModel | Name) -> str:

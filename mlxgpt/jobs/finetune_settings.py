@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from mlxgpt.config import ModelConfig, require, require_choice
+from mlxgpt.data.dataset import Dataset
+from mlxgpt.data.examples import Table
+from mlxgpt.data.split import has_own_split, size_of
 from mlxgpt.errors import MlxgptError
-from mlxgpt.examples.tables import Table
 from mlxgpt.loading import require_bits
 from mlxgpt.planning.auto import BYTES_PER_TOKEN, FEWEST_STEPS
-from mlxgpt.trainer.job import Data
 from mlxgpt.trainer.settings import Settings
 
 KINDS = {
@@ -70,11 +71,10 @@ def default_lr(config: ModelConfig, kind: str) -> float:
     return float(f"{ratio * LR_TIMES_WIDTH / max(config.width, 64):.2g}")
 
 
-def default_steps(data: Data, settings: FinetuneSettings) -> int:
+def default_steps(data: Dataset, settings: FinetuneSettings) -> int:
     """About three passes, as GPT-1 took."""
-    if isinstance(data, Table):
-        rows = len(data.rows)
-    else:
-        rows = data.byte_count // BYTES_PER_TOKEN // settings.context
-    steps = int(PASSES * rows * (1 - settings.source.held_out) / settings.training.batch_size)
+    size = size_of(data.span(file.items) for file in data.files if file.role == "train")
+    rows = size if isinstance(data, Table) else size // BYTES_PER_TOKEN // settings.context
+    share = 1 if has_own_split(data) else 1 - settings.source.held_out
+    steps = int(PASSES * rows * share / settings.training.batch_size)
     return min(max(steps, FEWEST_STEPS), MOST_STEPS)

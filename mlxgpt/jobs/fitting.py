@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from mlxgpt.backend.device import memory_budget, on_gpu
 from mlxgpt.config import ModelConfig, TrainConfig
+from mlxgpt.data.dataset import Dataset
+from mlxgpt.data.examples import Table
+from mlxgpt.data.files import shown
 from mlxgpt.errors import MlxgptError
-from mlxgpt.examples.batches import padded_length
-from mlxgpt.examples.tables import Table
 from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.jobs.finetune_settings import FinetuneSettings
 from mlxgpt.loading import with_bits
 from mlxgpt.planning.forecast import GB, least_memory, shortage
-from mlxgpt.text.files import shown
-from mlxgpt.trainer.job import Data
+from mlxgpt.tokens.batches import padded_length
 from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.settings import Options, given
 from tokenizer import Tokenizer
@@ -63,11 +63,11 @@ def require_room(
     )
 
 
-def longest_row(data: Data, tokenizer: Tokenizer) -> int:
+def longest_row(data: Dataset, tokenizer: Tokenizer) -> int:
     """About as many tokens as the longest example has. Plain text has no rows, and gives 0."""
     if not isinstance(data, Table):
         return 0
-    longest = max((row.text for row in data.rows), key=len)
+    longest = max(("\n".join(row.cells.values()) for row in data.rows), key=len)
     return padded_length(len(tokenizer.encode(longest)))
 
 

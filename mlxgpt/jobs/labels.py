@@ -5,12 +5,12 @@ from typing import Any, cast
 
 import numpy as np
 
+from mlxgpt.data.examples import Row
 from mlxgpt.evaluation.labels import Labeller, label_scores
-from mlxgpt.examples.batches import example_batches, padded_length
-from mlxgpt.examples.labels import EncodedTexts, label_numbers, labels_in_words
-from mlxgpt.examples.tables import Row
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.model.classifier import Classifier, label_loss
+from mlxgpt.tokens.batches import example_batches, padded_length
+from mlxgpt.tokens.labels import EncodedTexts, label_numbers, labels_in_words
 from mlxgpt.tokens.windows import Batch
 from mlxgpt.trainer.job import Job, Setup
 

@@ -4,25 +4,24 @@ The reference model is only asked how likely it finds each reply. That is done o
 first step, and kept with the run, so no second model is ever held.
 """
 
-import json
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from mlxgpt.data.examples import Row
 from mlxgpt.evaluation.preferences import ReplyScorer, dpo_scores
-from mlxgpt.examples.batches import example_batches, padded_length
-from mlxgpt.examples.completions import Completions
-from mlxgpt.examples.conversations import Conversation, encode_conversations
-from mlxgpt.examples.preferences import Preferences
-from mlxgpt.examples.tables import Row
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.chat import sampler_of
 from mlxgpt.messages import Notify
 from mlxgpt.model.preference import dpo_loss
 from mlxgpt.paths import writing
 from mlxgpt.records import Damaged, read_record, write_record
+from mlxgpt.tokens.batches import example_batches, padded_length
+from mlxgpt.tokens.completions import Completions, nothing_fits
+from mlxgpt.tokens.conversations import encode_conversations
+from mlxgpt.tokens.preferences import Preferences, reply_rows
 from mlxgpt.trainer.job import Job, Setup
 
 
@@ -34,17 +33,25 @@ class Reference:
 def preference_job(
     setup: Setup[Any], model: LanguageModel, train: list[Row], held_out: list[Row]
 ) -> Job:
-    settings, training, cut = setup.settings, setup.settings.training, len(train)
-    pairs = encode_preferences(model, train + held_out, setup.note)
-    lengths, score = pairs.lengths, ReplyScorer(model.gpt)
-    reference = np.zeros((len(lengths), 2), "<f4")
+    settings, training = setup.settings, setup.settings.training
+    preferences = encode_preferences(
+        model, train + held_out, setup.note, settings.source.is_format_1
+    )
+    lengths, origins, score = (
+        preferences.lengths,
+        np.array(preferences.origins),
+        ReplyScorer(model.gpt),
+    )
+    if not (cut := int((origins < len(train)).sum())):
+        raise nothing_fits(model.context)
+    reference = np.zeros((len(train) + len(held_out), 2), "<f4")  # 0 for what does not fit
 
     def prepare(rows: int) -> None:
         path = setup.run.reference
         stored = read_record(path, Reference).log_probs if setup.run.checkpoints() else None
         if (stored := setup.world.all_gather(stored)[0]) is None:
             setup.note("Scoring every reply with the model as it is, for DPO's reference.")
-            reference[:] = score(pairs, rows)
+            reference[origins] = score(preferences, rows)
             with writing(path):
                 write_record(path, vars(Reference(reference.tobytes().hex())))
         elif len(stored) == 2 * reference.nbytes:
@@ -53,17 +60,19 @@ def preference_job(
             raise Damaged(f"{path} does not fit its run.")
 
     def evaluate(rows: int, last: bool, every: int) -> dict[str, float]:
-        found = score(pairs.part(slice(cut, None, every)), rows)
-        return dpo_scores(found, reference[cut::every], settings.beta) if held_out else {}
+        if cut == len(lengths):
+            return {}
+        found = score(preferences.part(slice(cut, None, every)), rows)
+        return dpo_scores(found, reference[origins[cut::every]], settings.beta)
 
     first = (held_out or train)[0]
-    sample = None if model.details.prompt_end else sampler_of(model, replies_of(first)[0])
+    sample = None if model.details.prompt_end else sampler_of(model, reply_rows([first])[0])
     return Job(
         model,
         partial(dpo_loss, beta=settings.beta, lm_weight=settings.lm_weight),
         example_batches(
             lengths[:cut],
-            lambda chosen: pairs.batch_of(chosen) | {"reference": reference[chosen]},
+            lambda chosen: preferences.batch_of(chosen) | {"reference": reference[origins[chosen]]},
             training.batch_size,
             training.seed,
         ),
@@ -77,21 +86,11 @@ def preference_job(
     )
 
 
-def encode_preferences(model: LanguageModel, rows: list[Row], note: Notify) -> Preferences:
-    replies = [reply for row in rows for reply in replies_of(row)]
+def encode_preferences(
+    model: LanguageModel, rows: list[Row], note: Notify, cut: bool = False
+) -> Preferences:
+    replies, context = reply_rows(rows), model.context
     if model.details.prompt_end is None:
-        return Preferences(encode_conversations(replies, model.template, model.context, note))
-    return Preferences(
-        Completions.encode(map(as_pair, replies), model.tokenizer, model.context, note)
-    )
-
-
-def replies_of(row: Row) -> list[Conversation]:
-    prompt = json.loads(row["prompt"])
-    said = ({"role": "assistant", "content": row[side]} for side in ("chosen", "rejected"))
-    return [Conversation(row, [*prompt, reply], [len(prompt)]) for reply in said]
-
-
-def as_pair(conversation: Conversation) -> Row:
-    *prompt, reply = (message["content"] for message in conversation.messages)
-    return replace(conversation.row, cells={"prompt": "\n".join(prompt), "completion": reply})
+        return Preferences.of(encode_conversations(replies, model.template, context, note, cut))
+    completions = map(Row.as_completion, replies)
+    return Preferences.of(Completions.encode(completions, model.tokenizer, context, note, cut))

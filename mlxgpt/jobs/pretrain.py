@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 import mlx.core as mx
 
 from mlxgpt.config import require, require_choice
+from mlxgpt.data.corpus import Corpus
+from mlxgpt.data.dataset import TO_TRAIN, read_corpus
+from mlxgpt.data.default import default_text
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.text import text_job
@@ -21,10 +24,6 @@ from mlxgpt.planning.forecast import TEXT_PRESETS, step_flops
 from mlxgpt.planning.speed import usable_flops
 from mlxgpt.presets import PRESETS, Preset, scaled_to_width
 from mlxgpt.sizes import training_flops_per_token
-from mlxgpt.text.corpus import Corpus
-from mlxgpt.text.default import default_text
-from mlxgpt.text.documents import scan
-from mlxgpt.text.duplicates import note_near_duplicates
 from mlxgpt.tokens.prepare import TokenizerPlan
 from mlxgpt.trainer.job import Job, Recipe, Setup
 from mlxgpt.trainer.machine import Machine
@@ -92,7 +91,6 @@ class Pretraining(Recipe[PretrainSettings]):
         options = {**options, "files": tuple(files) or (str(default_text(note).absolute()),)}
         settings = with_options(settings, {"files": options["files"]})
         corpus, training = self.read(settings, note), settings.training
-        note_near_duplicates(corpus, note)
         if name == "auto" and given(options).keys() >= AUTO_CHOOSES:  # as when a run is repeated
             return with_options(settings, options), corpus
         if name == "auto":
@@ -104,7 +102,7 @@ class Pretraining(Recipe[PretrainSettings]):
         return settings, corpus
 
     def read(self, settings: PretrainSettings, note: Notify) -> Corpus:
-        return scan(settings.source.files, settings.source, note, to_train=True)
+        return read_corpus(settings.source.files, settings.source, note, TO_TRAIN)
 
     def job(self, setup: Setup[PretrainSettings]) -> Job:
         settings = setup.settings

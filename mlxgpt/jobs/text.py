@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from mlxgpt.data.files import shown
 from mlxgpt.evaluation.baseline import xz_bits_per_byte
 from mlxgpt.evaluation.held_out import by_source, text_scores
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.model.loss import next_token_loss
-from mlxgpt.text.files import shown
 from mlxgpt.tokens.bpe_dropout import with_bpe_dropout
 from mlxgpt.tokens.folder import Tokens
 from mlxgpt.tokens.foreign import ForeignTokenizer, prefix_of

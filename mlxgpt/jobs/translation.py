@@ -3,28 +3,30 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from mlxgpt.config import require, require_choice
+from mlxgpt.data.collector import Wanted
+from mlxgpt.data.dataset import read_table
+from mlxgpt.data.examples import Kind, Table
+from mlxgpt.data.hashing import scramble
 from mlxgpt.errors import MlxgptError
 from mlxgpt.evaluation.held_out import loss_scores
-from mlxgpt.examples.batches import example_batches, hold_out, padded_length, scoring_groups
-from mlxgpt.examples.pairs import (
-    SPECIAL_TOKENS,
-    EncodedPair,
-    encode_pairs,
-    learn_shared_tokenizer,
-    pair_batch,
-    read_pairs,
-)
-from mlxgpt.examples.tables import Row, Table
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.messages import Notify
 from mlxgpt.model.build import new_model
 from mlxgpt.model.translator import translation_loss
 from mlxgpt.planning.auto import FEWEST_STEPS
 from mlxgpt.presets import PRESETS, scaled_to_width
-from mlxgpt.tokens.windows import Batch, scramble
+from mlxgpt.tokens.batches import example_batches, padded_length, scoring_groups
+from mlxgpt.tokens.translations import (
+    SPECIAL_TOKENS,
+    EncodedPair,
+    encode_pairs,
+    learn_shared_tokenizer,
+    pair_batch,
+)
+from mlxgpt.tokens.windows import Batch
 from mlxgpt.trainer.job import Job, Recipe, Setup
 from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.parallel import scorer
@@ -39,6 +41,7 @@ from mlxgpt.trainer.settings import (
 
 TRANSLATORS = tuple(name for name in PRESETS if PRESETS[name].model.family == "transformer")
 FOR_TEXT = ("text_field", "verbatim", "include", "exclude", "encoding_of")
+TRANSLATIONS = Wanted((Kind.TRANSLATION,), Kind.TRANSLATION, own_split=True)
 SCORED_PAIRS = 2000  # at most, at each evaluation
 MOST_PASSES = 30  # beyond these, a preset's steps only memorise the pairs
 
@@ -74,11 +77,12 @@ class Translating(Recipe[ScratchSettings]):
         return settings, table
 
     def read(self, settings: ScratchSettings, note: Notify) -> Table:
-        return read_pairs(settings.source.files, settings.source, note)
+        return read_table(settings.source.files, settings.source, TRANSLATIONS, note)
 
     def job(self, setup: Setup[ScratchSettings]) -> Job:
-        settings, table, note = setup.settings, cast(Table, setup.data), setup.note
-        sides, context = split_pairs(table, settings.source.held_out), settings.model.context
+        settings, note, context = setup.settings, setup.note, setup.settings.model.context
+        # Shuffled, since the tokenizer and the scores take the first pairs only.
+        sides = [sorted(side, key=lambda row: scramble(row["source"])) for side in setup.examples()]
         if (tokenizer := setup.own_tokenizer()) is None:
             note("Learning one vocabulary for both languages.")
             tokenizer = learn_shared_tokenizer(sides[0], settings.model.vocab_size, settings.split)
@@ -88,7 +92,7 @@ class Translating(Recipe[ScratchSettings]):
                 f"No pair to train on fits {context} tokens. "
                 "Give single sentences, or raise --context."
             )
-        if too_long := len(table.rows) - len(train) - len(held_out):
+        if too_long := sum(map(len, sides)) - len(train) - len(held_out):
             note(f"Pairs left out as longer than {context} tokens: {too_long:,}. See --context.")
         note(f"Pairs     {len(train):,} to train on, {len(held_out):,} held out")
         config = replace(settings.model, vocab_size=tokenizer.vocab_size)
@@ -96,12 +100,6 @@ class Translating(Recipe[ScratchSettings]):
         job = translation_job(setup, model, train, held_out[:SCORED_PAIRS])
         preset = PRESETS.get(settings.preset, PRESETS[TRANSLATORS[0]])
         return replace(job, default_lr=preset.training.learning_rate)
-
-
-def split_pairs(table: Table, fraction: float) -> tuple[list[Row], list[Row]]:
-    """Shuffled, since the tokenizer and the scores take the first pairs only."""
-    shuffled = replace(table, rows=sorted(table.rows, key=lambda row: scramble(row["source"])))
-    return hold_out(shuffled, lambda sources: max(round(fraction * sources), 1) if fraction else 0)
 
 
 def translation_job(

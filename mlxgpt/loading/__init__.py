@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mlxgpt.arguments import checked
-from mlxgpt.config import ModelConfig
+from mlxgpt.config import ModelConfig, ModelDetails
 from mlxgpt.convert.hf_config import read_config, read_details
 from mlxgpt.convert.hf_folder import read_all_but_weights
 from mlxgpt.convert.hf_tokenizer import read_tokenizer
@@ -94,6 +94,13 @@ def load_config(model: Name = None, *, note: Notify = warnings.warn) -> ModelCon
         return first_whole(folders, lambda checkpoint: checkpoint.manifest.config, note)
     with model_folder(str(model), weights=False) as folder:
         return read_config(folder)
+
+
+def load_details(model: Name = None, *, note: Notify = warnings.warn) -> ModelDetails:
+    if folders := find_checkpoints(model):
+        return first_whole(folders, lambda checkpoint: checkpoint.manifest.details, note)
+    with model_folder(str(model), weights=False) as folder:
+        return read_details(folder, *read_all_but_weights(folder))
 
 
 def find_checkpoints(model: Name) -> list[Path]:

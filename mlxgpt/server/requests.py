@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mlxgpt.config import SampleConfig, require
+from mlxgpt.data.conversations import messages_in
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.batch import Continuation
 from mlxgpt.generation.language_model import LanguageModel, sample_config
 from mlxgpt.records import Json
-from mlxgpt.text.fields import messages_in
 
 API_ROUTES = {
     "/v1/models": "GET",
@@ -88,6 +88,8 @@ def chat_prompt(body: Json, model: LanguageModel) -> list[int]:
         )
     except MlxgptError as error:
         raise ApiError(f"In messages, {error}", "messages") from error
+    if any("tool_calls" in message or message["role"] == "tool" for message in messages):
+        raise ApiError("In messages, tools are not implemented.", "messages")
     return model.template.encode(messages, reply_next=True) or [model.start]
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from mlxgpt.data.in_memory import TEXTS_FILE
 from mlxgpt.disk import PARTIAL, is_open_as, path_of_open, remove_directory
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import Notify
@@ -19,7 +20,6 @@ from mlxgpt.paths import writing
 from mlxgpt.records import Damaged, Json, read_record, write_record
 from mlxgpt.store.checkpoint import Checkpoint, CheckpointManifest, save_checkpoint
 from mlxgpt.store.run_log import METRICS, RATES, RunLog
-from mlxgpt.text.in_memory import TEXTS_FILE
 from mlxgpt.tokens.folder import TokensManifest
 from tokenizer import Tokenizer
 
@@ -85,6 +85,10 @@ class Run(RunLog):
         return self.folder / "examples.jsonl"
 
     @property
+    def split(self) -> Path:
+        return self.folder / "split.json"
+
+    @property
     def reference(self) -> Path:
         """Of a run on preferences: how likely the model found each reply before it was tuned."""
         return self.folder / "reference.json"
@@ -143,6 +147,7 @@ class Run(RunLog):
                 self.folder / RECORD,
                 self.tokens,
                 self.examples,
+                self.split,
                 self.reference,
                 self.folder / TEXTS_FILE,
             }
@@ -156,8 +161,8 @@ class Run(RunLog):
         for name in (METRICS, RATES, TEXTS_FILE):
             (self.folder / name).unlink(missing_ok=True)
         shutil.rmtree(self.events, ignore_errors=True)
-        self.examples.unlink(missing_ok=True)
-        self.reference.unlink(missing_ok=True)
+        for path in (self.examples, self.split, self.reference):
+            path.unlink(missing_ok=True)
         shutil.rmtree(self.folder / "checkpoints", ignore_errors=True)
         if not (self.tokens / TokensManifest.FILE).exists():
             shutil.rmtree(self.tokens, ignore_errors=True)
@@ -169,7 +174,7 @@ class Run(RunLog):
 
     def write_record(self, record: RunRecord) -> None:
         with writing(self.folder / RECORD):
-            write_record(self.folder / RECORD, vars(record))
+            write_record(self.folder / RECORD, vars(record), format=2)
 
     def checkpoint_folder(self, step: int) -> Path:
         return self.folder / "checkpoints" / f"step-{step}"

@@ -8,7 +8,8 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
-from mlxgpt.tokens.windows import Batch, scramble
+from mlxgpt.data.hashing import scramble
+from mlxgpt.tokens.windows import Batch
 from tokenizer import Tokenizer
 
 

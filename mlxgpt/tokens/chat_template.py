@@ -1,5 +1,6 @@
 """From a conversation to ids, by a model's own template, as in transformers."""
 
+import copy
 import json
 import operator
 import re
@@ -10,8 +11,8 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any, NoReturn
 
+from mlxgpt.data.conversations import Message, strings_in
 from mlxgpt.errors import MlxgptError
-from mlxgpt.text.fields import Message
 from mlxgpt.tokens.foreign import ForeignTokenizer, continuing
 from tokenizer import END_OF_TEXT, Tokenizer
 
@@ -31,6 +32,7 @@ MOST_CHARACTERS = 1 << 24  # that a template may write
 class ChatTemplate:
     def __init__(self, source: str, tokenizer: Tokenizer) -> None:
         self.source, self.tokenizer = source, tokenizer
+        self.tools: list[Any] | None = None
         names = sorted(tokenizer.special_tokens, key=len, reverse=True)
         starts = {name[:length] for name in names for length in range(1, len(name))}
         self.special = re.compile(f"({either(names)})")
@@ -58,6 +60,14 @@ class ChatTemplate:
         )
         return jinja.from_string(plain)
 
+    def with_tools(self, tools: list[Any] | None) -> "ChatTemplate":
+        """For a conversation in which these may be called."""
+        if tools is None:
+            return self
+        twin = copy.copy(self)
+        twin.tools = tools
+        return twin
+
     def render(self, messages: Sequence[Message], reply_next: bool) -> str:
         tokenizer, pieces, size = self.tokenizer, [], 0
         roles = (
@@ -65,7 +75,12 @@ class ChatTemplate:
             if isinstance(tokenizer, ForeignTokenizer)
             else {"eos_token": END_OF_TEXT}
         )
-        given = {"messages": list(messages), "add_generation_prompt": reply_next, "tools": None}
+        # Some templates have another name for reasoning.
+        messages = [
+            m | {"thinking": m["reasoning_content"]} if "reasoning_content" in m else m
+            for m in messages
+        ]
+        given = {"messages": messages, "add_generation_prompt": reply_next, "tools": self.tools}
         try:
             for piece in self.compiled.generate(documents=None, **given, **roles):
                 pieces.append(piece)
@@ -79,13 +94,22 @@ class ChatTemplate:
 
     def encode(self, messages: Sequence[Message], reply_next: bool = False) -> list[int]:
         """Only the template writes special tokens. In a message, one stays the text that it is."""
-        contents = [message["content"] for message in messages]
-        masks = self.masks_for(contents) if any(map(self.typed.search, contents)) else {}
-        masked = [
-            message | {"content": self.typed.sub(lambda found: masks[found[0]], message["content"])}
-            for message in messages
-        ]
-        text, specials = self.render(masked, reply_next), self.tokenizer.special_tokens
+        texts = list(strings_in([*messages, self.tools]))
+        masks = self.masks_for(texts) if any(map(self.typed.search, texts)) else {}
+
+        def masked(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: masked(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return list(map(masked, value))
+            return (
+                self.typed.sub(lambda found: masks[found[0]], value)
+                if isinstance(value, str)
+                else value
+            )
+
+        text = self.with_tools(masked(self.tools)).render(masked(list(messages)), reply_next)
+        specials = self.tokenizer.special_tokens
         parts = self.special.split(text)  # text and special tokens in turn
         if not masks:
             ids, special_ids = self.tokenizer.encode(text, allow_special=True), {*specials.values()}

@@ -10,16 +10,16 @@ from pathlib import Path
 
 import numpy as np
 
+from mlxgpt.data.corpus import SAMPLE_BYTES, Corpus, Span
+from mlxgpt.data.files import shown
+from mlxgpt.data.split import Split, size_of
 from mlxgpt.disk import PARTIAL, flush_to_disk
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import Notify, ignore
 from mlxgpt.paths import writing
 from mlxgpt.records import Damaged, describe_file, digest_of
-from mlxgpt.text.corpus import SAMPLE_BYTES, Corpus, Span
-from mlxgpt.text.files import shown
 from mlxgpt.tokens.folder import FILES, HELD_OUT, TOKENIZER, TRAIN, Tokens, TokensManifest, id_type
 from mlxgpt.tokens.foreign import ForeignTokenizer, continuing, prefix_of
-from mlxgpt.tokens.split import Sides, size_of, split_corpus, training_sample
 from mlxgpt.tokens.worker import Chunk
 from mlxgpt.tokens.workers import core_count, encode_chunks
 from tokenizer import END_OF_TEXT, Tokenizer, TokenizerError
@@ -44,20 +44,22 @@ def prepare_tokens(
     folder: Path,
     tokenizer: Tokenizer | TokenizerPlan,
     *,
-    held_out: float | Sequence[Sides] = 0.1,
+    split: Sequence[Split] = (),
     reuse: Iterable[Path] = (),
     overwrite: bool = False,
     note: Notify = ignore,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Tokens:
-    """Encode `corpus` into `folder`, holding out the end of it or what `split_corpus` chose.
+    """Encode `corpus` into `folder`, by a `split` for each source of a mixture, or one for all.
 
     A plan's tokenizer learns from the training part only. Tokens of the same text and settings
     are taken from `folder` itself or from a folder in `reuse`, if they verify. Whole tokens of
     anything else in `folder` stay, unless `overwrite`. `progress` is given bytes done and in all.
     """
-    split = held_out if isinstance(held_out, Sequence) else split_corpus(corpus, held_out)
-    recipe = digest_of([corpus.digest, describe_split(split), describe(tokenizer)])
+    split = split or [Split.of(corpus.byte_count, [])]
+    recipe = digest_of(
+        [corpus.digest, describe_split(split, corpus.byte_count), describe(tokenizer)]
+    )
     with writing(shown(folder)):
         tokens = reuse_tokens(folder, recipe, reuse, overwrite, note)
         if tokens is None:
@@ -76,13 +78,12 @@ def prepare_tokens(
     return tokens
 
 
-def describe_split(split: Sequence[Sides]) -> object:
+def describe_split(split: Sequence[Split], size: int) -> object:
     """Where just the end is held out, that is the byte at which it starts, as in format 1."""
-    first, *others = split
-    cut = size_of(first.train)
-    if not others and first.train == [(0, cut)]:
+    cut = size_of(split[0].train)
+    if list(split) == [Split.of(size, [(cut, size)])]:
         return cut
-    return [[sides.train, sides.held_out] for sides in split]
+    return [[part.train, part.valid] for part in split]
 
 
 def describe(tokenizer: Tokenizer | TokenizerPlan) -> object:
@@ -140,17 +141,17 @@ def clear(folder: Path) -> None:
 
 
 def learn_tokenizer(
-    corpus: Corpus, split: Sequence[Sides], plan: Tokenizer | TokenizerPlan, note: Notify
+    corpus: Corpus, split: Sequence[Split], plan: Tokenizer | TokenizerPlan, note: Notify
 ) -> Tokenizer:
     if not isinstance(plan, TokenizerPlan):
         return plan
-    sampled = any(size_of(sides.train) > SAMPLE_BYTES // len(split) for sides in split)
-    part = "a sample of " * sampled
-    note(f"Learning a vocabulary of {plan.vocab_size:,} tokens from {part}the training text.")
+    limit = SAMPLE_BYTES // len(split)  # Each source of a mixture gets an equal one.
+    sample = "a sample of " if any(size_of(part.train) > limit for part in split) else ""
+    note(f"Learning a vocabulary of {plan.vocab_size:,} tokens from {sample}the training text.")
     special_tokens = [END_OF_TEXT] if plan.end_of_text else []
     try:
         return Tokenizer.train(
-            training_sample(corpus, split),
+            (text for part in split if part.train for text in corpus.sample(part.train, limit)),
             plan.vocab_size,
             split=plan.split,
             special_tokens=special_tokens,
@@ -161,7 +162,7 @@ def learn_tokenizer(
 
 def write_tokens(
     corpus: Corpus,
-    split: Sequence[Sides],
+    split: Sequence[Split],
     tokenizer: Tokenizer,
     folder: Path,
     recipe: str,
@@ -171,12 +172,12 @@ def write_tokens(
     lengths = np.array([len(tokenizer.token_bytes(i)) for i in range(tokenizer.vocab_size)])
     lengths[list(tokenizer.special_tokens.values())] = 0
     sizes = {TRAIN: 0, HELD_OUT: 0}
-    total = corpus.byte_count
+    total = sum(size_of(part.train + part.valid) for part in split)
     progress(0, total)
     counts: dict[str, list[int]] = {TRAIN: [], HELD_OUT: []}  # of each source's tokens
-    for name, side in ((TRAIN, "train"), (HELD_OUT, "held_out")):
+    for name, side in ((TRAIN, "train"), (HELD_OUT, "valid")):
         with (folder / name).open("wb") as file:
-            for spans in (getattr(sides, side) for sides in split):
+            for spans in (getattr(part, side) for part in split):
                 processes = min(core_count(), PROCESS_LIMIT, size_of(spans) // BYTES_PER_PROCESS)
                 chunks = chunks_of(corpus, spans, tokenizer, note)
                 counts[name].append(0)

@@ -12,8 +12,9 @@ from itertools import groupby, islice
 
 import numpy as np
 
+from mlxgpt.data.hashing import scramble
 from mlxgpt.tokens.folder import Tokens
-from mlxgpt.tokens.windows import Batch, scramble
+from mlxgpt.tokens.windows import Batch
 
 FEWEST_USES, BURST = 3, 10  # A name is used so often in its row, and so many times its usual rate.
 PIECE_BYTES = 3

@@ -1,9 +1,10 @@
 """Cut token ids into batches of windows, to train on or to score."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 
 import numpy as np
+
+from mlxgpt.data.hashing import scramble
 
 # `inputs` and `targets` are int32 (B, T). `weights` is float32 (B, T), 0 where nothing is scored.
 Batch = dict[str, np.ndarray]
@@ -100,8 +101,3 @@ def shuffled(place: int, count: int, key: str) -> int:
         place = left * half + right
         if place < count:
             return place
-
-
-def scramble(key: str) -> int:
-    """64 random bits. Unlike NumPy's generators a hash never changes, so old runs resume alike."""
-    return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest())

@@ -13,23 +13,23 @@ from mlx.utils import tree_map
 
 from mlxgpt.backend.device import device_name
 from mlxgpt.config import TrainConfig
+from mlxgpt.data.corpus import Corpus
+from mlxgpt.data.examples import Table
+from mlxgpt.data.split import size_of
 from mlxgpt.distributed.world import join_world
 from mlxgpt.errors import MlxgptError
-from mlxgpt.examples.reading import write_rows
-from mlxgpt.examples.tables import Table
 from mlxgpt.messages import Notify, ignore
 from mlxgpt.planning.forecast import MemoryPlan, disk_bytes, passes_per_step, step_flops
 from mlxgpt.planning.speed import LARGE_MODEL_FRACTION, matmul_peak, usable_flops
 from mlxgpt.sizes import count_parameters, count_trainable, training_flops_per_token
 from mlxgpt.store.checkpoint import Progress
 from mlxgpt.store.run import Run
-from mlxgpt.text.corpus import Corpus
 from mlxgpt.tokens.folder import Tokens, id_type
 from mlxgpt.tokens.prepare import BYTES_PER_PROCESS, TokenizerPlan, learn_tokenizer
-from mlxgpt.tokens.split import size_of
 from mlxgpt.tokens.workers import core_count
 from mlxgpt.trainer.beginning import Paths, begin
 from mlxgpt.trainer.clock import Clock
+from mlxgpt.trainer.data import store_data
 from mlxgpt.trainer.events import OnEvent, notes_to
 from mlxgpt.trainer.job import Job, Recipe, Setup
 from mlxgpt.trainer.machine import Machine, seconds_each
@@ -70,21 +70,24 @@ class TrialSetup(Setup[S]):
     disk = seconds = 0.0  # what encoding the whole text would take
 
     def tokens(self, tokenizer: Tokenizer | TokenizerPlan, context: int) -> Tokens:
-        corpus, split = cast(Corpus, self.data), self.split()
+        corpus, split = cast(Corpus, self.data), self.split_by_source()
         tokenizer = learn_tokenizer(corpus, split, tokenizer, self.note)
         started, encoded, counts = time.perf_counter(), 1, []
-        for sides in split:
-            text = "".join(corpus.sample(sides.train, ENCODED_BYTES)) if sides.train else ""
+        for part in split:
+            text = "".join(corpus.sample(part.train, ENCODED_BYTES)) if part.train else ""
             ids, size = np.array(tokenizer.encode(text), np.int32), max(len(text.encode()), 1)
-            counts.append([round(size_of(side) * len(ids) / size) for side in vars(sides).values()])
+            counts.append(
+                [round(size_of(side) * len(ids) / size) for side in (part.train, part.valid)]
+            )
             encoded += size
-        total, (train, held_out) = corpus.byte_count, np.sum(counts, axis=0).tolist()
+        total = sum(size_of(part.train + part.valid) for part in split)
+        train, held_out = np.sum(counts, axis=0).tolist()
         processes = max(min(core_count(), total // BYTES_PER_PROCESS), 1)
         self.seconds = (time.perf_counter() - started) * (total / encoded - 1) / processes
         self.disk = (train + held_out) * np.dtype(id_type(tokenizer.vocab_size)).itemsize
         # A source has its true length, for its passes to be counted, and takes no memory.
         sources = [(np.broadcast_to(0, a), np.broadcast_to(0, b)) for a, b in counts]
-        cut = sum(size_of(sides.train) for sides in split)
+        cut = sum(size_of(part.train) for part in split)
         trial = (np.resize(ids, min(count, TRIAL_TOKENS)) for count in (train, held_out))
         tokens = Tokens(next(trial), next(trial), cut, total - cut, tokenizer)
         tokens = replace(tokens, sources=tuple(sources)) if len(split) > 1 else tokens
@@ -105,10 +108,10 @@ def forecast_run(
         machine, on_event = Machine.of(world, memory), ignore if world.rank else on_event
         if options.get("branch_from") is not None:
             raise MlxgptError("--dry-run is for a fresh run. A branch shows its plan as it starts.")
-        settings, data = begin(recipe, files, options, machine, notes_to(on_event))
-        setup = TrialSetup(settings, data, Run(Path(folder)), world, on_event)
+        settings, data, split = begin(recipe, files, options, machine, notes_to(on_event))
+        setup = TrialSetup(settings, data, split, Run(Path(folder)), world, on_event)
         if isinstance(data, Table):
-            write_rows(setup.run.examples, data.rows)
+            store_data(setup.run, data, split)
             setup.disk = setup.run.examples.stat().st_size
         job, training = recipe.job(setup), settings.training
         preparing = time.monotonic() - machine.started + setup.seconds

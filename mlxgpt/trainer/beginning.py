@@ -6,18 +6,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from mlxgpt.arguments import nearest, require_type
+from mlxgpt.data.dataset import Dataset
+from mlxgpt.data.in_memory import TEXTS_FILE
+from mlxgpt.data.options import with_tuples
+from mlxgpt.data.split import Split, has_own_split
 from mlxgpt.distributed.world import World
 from mlxgpt.errors import MlxgptError
-from mlxgpt.examples.tables import Table
 from mlxgpt.messages import Notify
 from mlxgpt.paths import path_of, writing
 from mlxgpt.records import Json
 from mlxgpt.store.run import Run
-from mlxgpt.text.in_memory import TEXTS_FILE
-from mlxgpt.text.options import with_tuples
 from mlxgpt.trainer.config_files import overridden
 from mlxgpt.trainer.data import data_settings
-from mlxgpt.trainer.job import Data, Recipe
+from mlxgpt.trainer.job import Recipe
 from mlxgpt.trainer.log import event_writer
 from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.origins import (
@@ -26,7 +27,6 @@ from mlxgpt.trainer.origins import (
     replay_of,
     require_branchable,
     settings_from,
-    split_of,
 )
 from mlxgpt.trainer.settings import (
     LENGTH,
@@ -38,6 +38,7 @@ from mlxgpt.trainer.settings import (
     weights_from,
     with_options,
 )
+from mlxgpt.trainer.splitting import new_split
 
 Paths = Sequence[str | Path]
 
@@ -95,15 +96,26 @@ def checked_options(recipe: Recipe[S], options: Options, also: Sequence[str] = (
 
 def begin(
     recipe: Recipe[S], files: Paths, options: Options, machine: Machine, note: Notify
-) -> tuple[S, Data]:
+) -> tuple[S, Dataset, Split]:
+    settings, data = settings_and_data(recipe, files, options, machine, note)
+    if has_own_split(data) and given(options).keys() & {"held_out", "held_out_from"}:
+        raise MlxgptError(
+            "This data has its own valid files, and those are held out. Leave out --held-out and "
+            "--held-out-from, or name only the files to train on."
+        )
+    return settings, data, new_split(data, settings, note)
+
+
+def settings_and_data(
+    recipe: Recipe[S], files: Paths, options: Options, machine: Machine, note: Notify
+) -> tuple[S, Dataset]:
     names, options = lasting_names(files, machine.world), dict(options)
     if (config := options.pop("config", None)) is not None:
         return begin_repeat(recipe, Run(path_of(config)), names, options, machine, note)
     start = begin_branch if options.get("branch_from") is not None else type(recipe).begin
     settings, data = start(recipe, names, checked_options(recipe, options), machine, note)
-    if settings.branch_from and not names:  # The same data keeps its split.
-        split = split_of(settings, isinstance(data, Table))
-        options["held_out_from"] = options.get("held_out_from") or split
+    if settings.branch_from:
+        options["held_out_from"] = settings.source.held_out_from
     settings = with_options(settings, data_settings(data, settings, options))
     event_writer(settings.training)
     machine.world.require_agreement({"text": settings.source.data})
@@ -113,15 +125,13 @@ def begin(
 
 def begin_repeat(
     recipe: Recipe[S], run: Run, files: Paths, options: Options, machine: Machine, note: Notify
-) -> tuple[S, Data]:
+) -> tuple[S, Dataset]:
     recipe.repeating(old := settings_from(run, recipe))
-    stored = {
-        name: value for name, value in options_of(run, old).items() if name in options_for(recipe)
-    }
+    stored = {name: value for name, value in options_of(old).items() if name in options_for(recipe)}
     changed = {
         name for name, value in given(with_tuples(options)).items() if value != stored.get(name)
     }
-    settings, data = begin(
+    settings, data = settings_and_data(
         recipe, files or old.source.files, overridden(stored, options), machine, note
     )
     note(f"Repeating {run.folder}{' with other settings' * bool(changed - set(WATCHING))}.")
@@ -139,7 +149,7 @@ def begin_repeat(
 
 def begin_branch(
     recipe: Recipe[S], files: Sequence[str], options: Options, machine: Machine, note: Notify
-) -> tuple[S, Data]:
+) -> tuple[S, Dataset]:
     run, checkpoint = parent_of(options["branch_from"])
     old = replace(settings_from(run, recipe), replayed_steps=None)
     start = {"files": tuple(files) or None, "branch_from": str(checkpoint.folder.absolute())}

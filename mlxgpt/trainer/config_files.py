@@ -5,9 +5,9 @@ from collections.abc import Collection
 from pathlib import Path
 
 from mlxgpt.arguments import nearest
+from mlxgpt.data.columns import plain_name
 from mlxgpt.errors import MlxgptError
 from mlxgpt.records import Json
-from mlxgpt.text.fields import plain_name
 from mlxgpt.trainer.settings import LENGTH, Options, given, sets_length
 
 LARGEST_FILE = 1 << 20

@@ -1,68 +1,98 @@
-"""What a run records about its data when it begins, and how it finds that data again."""
+"""What a run stores of its data when it begins, and how that is read again."""
 
-import math
-from contextlib import suppress
-from pathlib import Path
+import json
+from dataclasses import dataclass
 
+from mlxgpt.data import files, rows
+from mlxgpt.data.dataset import Dataset
+from mlxgpt.data.examples import Row, Table
+from mlxgpt.data.split import Split, merged
+from mlxgpt.disk import new_file
 from mlxgpt.errors import MlxgptError
-from mlxgpt.examples.columns import SENTENCES
-from mlxgpt.examples.reading import read_rows
-from mlxgpt.examples.tables import Table
-from mlxgpt.messages import Notify, ignore
-from mlxgpt.records import Damaged, Json
+from mlxgpt.paths import writing
+from mlxgpt.records import Damaged, Json, read_record, write_record
 from mlxgpt.store.run import Run
-from mlxgpt.text.files import shown
-from mlxgpt.trainer.job import Data, Recipe
-from mlxgpt.trainer.settings import Options, S, Settings
+from mlxgpt.trainer.format_1 import format_1_split
+from mlxgpt.trainer.settings import READER, Options, Settings
 
-READER = 2  # Raise it whenever the same files and options may give other text.
-
-
-def data_settings(data: Data, settings: Settings, options: Options) -> Json:
-    """Those that depend on what was read."""
-    source, chosen = settings.source, options.get("held_out_from")
-    found: Json = {"data": data.digest, "reader": READER}
-    if not isinstance(data, Table):
-        return found | {"held_out_from": chosen or ("spread" if len(data) > 1 else "end")}
-    if source.mix:
-        raise MlxgptError("--mix is for plain text, and these are examples. Leave it out.")
-    last = min(math.ceil(round(source.held_out * len(data.rows), 6)), len(data.rows) - 1)
-    rows = data.held_out or last * (chosen == "end")
-    return found | {"held_out_from": "end" if rows else "spread", "held_out_rows": rows}
+SPLIT_LIMIT = 1 << 30  # bytes in split.json
 
 
-def data_to_resume(
-    recipe: Recipe[S], run: Run, settings: S, named: bool, note: Notify
-) -> Data | None:
-    """The run's data, checked. Once the files are gone, its own examples or tokens are used."""
+@dataclass(frozen=True)
+class SplitRecord:
+    """Each side is written as its spans: `0-120 130-400`."""
 
-    def own_copy(reason: str) -> Table | None:
-        note(f"The run goes on with its own copy of the data, as {reason}.")
-        return kept_examples(run, settings) if run.examples.exists() else None
+    train: str
+    valid: str
+    test: str
+    examples: str  # the digest of examples.jsonl, if there is one
 
-    has_copy = run.examples.exists() or run.tokens.exists()
-    gone = [name for name in settings.source.files if not Path(name).exists()]
-    if gone and not named and has_copy:
-        return own_copy(f"{shown(gone[0])} is gone")
-    if settings.source.reader < READER and has_copy and not gone:
-        with suppress(MlxgptError):
-            data = recipe.read(settings, ignore)
-            # Its split has to be the same too, and the first reader knew no valid files.
-            if data.digest == settings.source.data and not getattr(data, "first_held_out", None):
-                return data
-        return own_copy("its files have changed, or were read differently when it began")
-    data = recipe.read(settings, note)
-    if data.digest != settings.source.data:
-        tunable = not (isinstance(data, Table) and data.columns == SENTENCES)
-        raise MlxgptError(
-            f"The data has changed since {run.folder} was started. Restore it to resume, or start "
-            f"a new run.{' `mlxgpt finetune` teaches this model the new data.' * tunable}"
+    @property
+    def split(self) -> Split:
+        sides = (
+            (span.partition("-") for span in side.split())
+            for side in (self.train, self.valid, self.test)
         )
-    return data
+        return Split(*([(int(start), int(stop)) for start, _, stop in side] for side in sides))
 
 
-def kept_examples(run: Run, settings: Settings) -> Table:
-    table = read_rows(run.examples)
-    if table.digest != settings.source.data:
+def data_settings(data: Dataset, settings: Settings, options: Options) -> Json:
+    """Those that depend on what was read."""
+    if settings.source.mix and isinstance(data, Table):
+        raise MlxgptError("--mix is for plain text, and these are examples. Leave it out.")
+    usual = "spread" if len(data) > 1 else "end"
+    return {
+        "data": data.digest,
+        "reader": READER,
+        "held_out_rows": 0,
+        "held_out_from": options.get("held_out_from") or usual,
+    }
+
+
+def store_data(run: Run, data: Dataset, split: Split) -> None:
+    """The split, and the examples that the run uses. A text is stored later, as tokens."""
+    digest = ""
+    if isinstance(data, Table):
+        used = Table(data.rows_in(merged(split.train + split.valid)))
+        with (
+            writing(run.examples),
+            new_file(run.examples) as new,
+            new.open("w", encoding="utf-8") as file,
+        ):
+            file.writelines(json.dumps(row.cells, ensure_ascii=False) + "\n" for row in used.rows)
+        digest = used.digest
+    train, valid, test = (" ".join(f"{a}-{b}" for a, b in side) for side in vars(split).values())
+    with writing(run.split):
+        write_record(
+            run.split, vars(SplitRecord(train, valid, test, digest)), format=2, limit=SPLIT_LIMIT
+        )
+
+
+def split_record(run: Run) -> SplitRecord:
+    record: SplitRecord = read_record(run.split, SplitRecord, limit=SPLIT_LIMIT)
+    return record
+
+
+def stored_split(run: Run, settings: Settings, data: Dataset) -> Split:
+    """`data` is what the run read when it began."""
+    return (
+        format_1_split(data, settings.source)
+        if settings.source.is_format_1
+        else split_record(run).split
+    )
+
+
+def kept_examples(run: Run, settings: Settings) -> tuple[Table, Split]:
+    """The run's own copy, and the split in terms of its rows."""
+    with files.open_text(run.examples, "utf-8") as text:
+        objects = rows.json_objects(text, name := files.shown(run.examples), ".jsonl")
+        table = Table([Row(name, line, cells) for line, cells in objects])
+    record = None if settings.source.is_format_1 else split_record(run)
+    if table.digest != (record.examples if record else settings.source.data):
         raise Damaged(f"{run.examples} is damaged or was edited.")
-    return table
+    if not record:
+        return table, format_1_split(table, settings.source)
+    split = record.split
+    valid = {number for span in split.valid for number in range(*span)}
+    used = (number for span in merged(split.train + split.valid) for number in range(*span))
+    return table, Split.of(len(table), [(at, at + 1) for at, n in enumerate(used) if n in valid])

@@ -12,8 +12,6 @@ from pathlib import Path
 from mlxgpt.backend.forms import as_written_flag
 from mlxgpt.distributed.world import World, join_world
 from mlxgpt.errors import MlxgptError
-from mlxgpt.examples.reading import write_rows
-from mlxgpt.examples.tables import Table
 from mlxgpt.messages import Notify, ignore
 from mlxgpt.paths import path_of, writing
 from mlxgpt.records import digest_of, to_json
@@ -28,10 +26,10 @@ from mlxgpt.trainer.beginning import (
     lasting_names,
     with_copies,
 )
-from mlxgpt.trainer.data import data_to_resume
+from mlxgpt.trainer.data import store_data
 from mlxgpt.trainer.events import OnEvent, TrainResult, notes_to
 from mlxgpt.trainer.interrupts import exit_on_signals
-from mlxgpt.trainer.job import Data, Recipe, Setup
+from mlxgpt.trainer.job import Recipe, Setup
 from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.origins import (
     copy_start,
@@ -47,6 +45,7 @@ from mlxgpt.trainer.settings import (
     unflatten,
     with_options,
 )
+from mlxgpt.trainer.splitting import data_to_resume
 from mlxgpt.version import __version__
 
 
@@ -70,7 +69,6 @@ def run_training(
             out, files = files[0], []
         if world.rank:
             out = stack.enter_context(tempfile.TemporaryDirectory())
-        data: Data | None
         if resume:
             if (config := options.pop("config", None)) is not None:
                 raise MlxgptError(
@@ -78,16 +76,16 @@ def run_training(
                 )
             options = {**options, "files": lasting_names(files, world) or None}
             run, settings = stack.enter_context(resumed_run(recipe, out, options, world, note))
-            data = data_to_resume(recipe, run, settings, bool(files), note)
+            data, split = data_to_resume(recipe, run, settings, bool(files), world, note)
         else:
-            settings, data = begin(recipe, files, options, machine, note)
+            settings, data, split = begin(recipe, files, options, machine, note)
             run = stack.enter_context(new_run(recipe.command, settings, out))
             settings = with_copies(run, settings, options, keep_file)
-        if isinstance(data, Table) and not run.checkpoints():
-            write_rows(run.examples, data.rows)
+        if data and split and not (run.checkpoints() or run.split.exists()):
+            store_data(run, data, split)
         if settings.branch_from and not run.checkpoints():
             copy_start(run, settings, note)
-        job = recipe.job(Setup(settings, data, run, world, on_event))
+        job = recipe.job(Setup(settings, data, split, run, world, on_event))
         merges = digest_of(job.model.tokenizer.merges) if world.size > 1 else None
         base = job.model.base and job.model.base.digest
         world.require_agreement(
@@ -117,7 +115,7 @@ def new_run(command: str, settings: Settings, out: str | Path | None) -> Iterato
         mlx, python = importlib.metadata.version("mlx"), platform.python_version()
         versions = {"mlxgpt": __version__, "mlx": mlx, "python": python}
         try:
-            for path in (run.examples, run.reference, run.folder / METRICS):
+            for path in (run.examples, run.split, run.reference, run.folder / METRICS):
                 path.unlink(missing_ok=True)
             now = datetime.now().isoformat(" ", "seconds")
             run.write_record(RunRecord(uuid.uuid4().hex, command, flatten(settings), versions, now))

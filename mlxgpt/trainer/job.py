@@ -6,26 +6,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Generic, cast
 
+from mlxgpt.data.corpus import Corpus
+from mlxgpt.data.dataset import Dataset
+from mlxgpt.data.examples import Row, Table
+from mlxgpt.data.files import shown
+from mlxgpt.data.split import Split, has_own_split
 from mlxgpt.distributed.world import World
 from mlxgpt.errors import MlxgptError
-from mlxgpt.examples.tables import Table
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.messages import Notify, first_few, ignore
 from mlxgpt.model.loss import Loss
 from mlxgpt.store.checkpoint import Checkpoint
 from mlxgpt.store.run import RUNS, Run, first_whole
-from mlxgpt.text.corpus import Corpus
-from mlxgpt.text.files import shown
 from mlxgpt.tokens.folder import Tokens
 from mlxgpt.tokens.prepare import TokenizerPlan, clear, prepare_tokens
-from mlxgpt.tokens.split import Sides, split_corpus
 from mlxgpt.tokens.windows import Batch
 from mlxgpt.trainer.events import Note, OnEvent, Tokenizing, TrainResult
 from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.settings import Options, S
 from tokenizer import Tokenizer
-
-Data = Corpus | Table
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,8 @@ class Setup(Generic[S]):
     """What a job is made from."""
 
     settings: S
-    data: Data | None  # None if the text is gone, and only the run's tokens are left
+    data: Dataset | None  # None if the text is gone, and only the run's tokens are left
+    split: Split | None
     run: Run
     world: World
     on_event: OnEvent
@@ -89,23 +89,32 @@ class Setup(Generic[S]):
             cast(Corpus, self.data),
             run.tokens,
             tokenizer,
-            held_out=self.split(),
+            split=self.split_by_source(),
             overwrite=not run.checkpoints(),
             reuse=sorted(others),
             note=self.note,
             progress=lambda done, total: self.on_event(Tokenizing(done / total)),
         )
 
-    def split(self) -> list[Sides]:
-        corpus, source = cast(Corpus, self.data), self.settings.source
-        spread = source.held_out_from == "spread"
-        split = split_corpus(corpus, source.held_out, spread, by_source=bool(source.mix))
-        last = max((stop for sides in split for _, stop in sides.train), default=0)
-        spans = {name: corpus.span(documents) for name, documents in corpus.sources if documents}
-        if last and (unseen := [name for name, span in spans.items() if span[0] >= last]):
-            remedy = " --held-out-from spread trains on some of each." * (not spread)
-            self.note(f"All of {first_few(unseen)} is held out.{remedy}")
-        return split
+    def examples(self) -> tuple[list[Row], list[Row]]:
+        """Those to train on, and those to score on."""
+        table, split = cast(Table, self.data), cast(Split, self.split)
+        return table.rows_in(split.train), table.rows_in(split.valid)
+
+    def split_by_source(self) -> list[Split]:
+        """One for each source of a mixture, or else one for all."""
+        corpus, split, source = (
+            cast(Corpus, self.data),
+            cast(Split, self.split),
+            self.settings.source,
+        )
+        spans = [(name, corpus.span(documents)) for name, documents in corpus.sources]
+        trained = split.train[-1][1] if split.train else 0
+        unseen = [name for name, (start, stop) in spans if trained <= start < stop]
+        if unseen and source.held_out_from == "end" and not has_own_split(corpus):
+            remedy = "--held-out-from spread trains on some of each."
+            self.note(f"All of {first_few(unseen)} is held out. {remedy}")
+        return [split.within(*span) for _, span in spans] if source.mix else [split]
 
     def require_enough(self, tokens: Tokens, context: int) -> None:
         source = self.settings.source
@@ -131,14 +140,14 @@ class Recipe(ABC, Generic[S]):
     @abstractmethod
     def begin(
         self, files: Sequence[str], options: Options, machine: Machine, note: Notify
-    ) -> tuple[S, Data]:
+    ) -> tuple[S, Dataset]:
         """A new run's settings and its data. What can be refused without reading is, first."""
 
     @abstractmethod
-    def read(self, settings: S, note: Notify) -> Data:
+    def read(self, settings: S, note: Notify) -> Dataset:
         """The contents of `settings.source.files`."""
 
-    def fitting(self, settings: S, data: Data) -> None:
+    def fitting(self, settings: S, data: Dataset) -> None:
         """Refuse data that a branch of a run with these settings could not learn from."""
 
     def repeating(self, settings: S) -> None:

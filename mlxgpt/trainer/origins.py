@@ -30,19 +30,12 @@ def settings_from(run: Run, recipe: Recipe[S]) -> S:
     return stored_settings(run, recipe.settings_type)
 
 
-def options_of(run: Run, settings: Settings) -> Json:
+def options_of(settings: Settings) -> Json:
     """Those that would make these settings again."""
-    options = flatten(settings) | {"held_out_from": split_of(settings, run.examples.exists())}
+    options = flatten(settings)
     if options.get("tokenizer"):
         del options["vocab_size"], options["split"]
     return options
-
-
-def split_of(settings: Settings, examples: bool) -> str:
-    """The --held-out-from that gives this run's split. Format 1 chose examples by their hashes."""
-    if examples:
-        return "end" if settings.source.held_out_rows else "spread"
-    return settings.source.held_out_from
 
 
 def replay_of(run: Run, settings: Settings) -> int:
@@ -122,7 +115,7 @@ def copy_start(run: Run, settings: Settings, note: Notify) -> None:
     if old.source.data != settings.source.data:
         if parent.reference.exists():
             raise MlxgptError("DPO's reference knows only the old pairs. Give --model, not --from.")
-        note("The data differs. Any that the old run trained on will flatter a held-out score.")
+        note("The data differs from that of the old run, so their scores cannot be compared.")
         progress.initial_scores = None
     elif parent.reference.exists():
         with writing(run.reference):

@@ -6,15 +6,16 @@ from dataclasses import KW_ONLY, dataclass, is_dataclass
 from typing import Any, TypeVar
 
 from mlxgpt.config import ModelConfig, TrainConfig, require, require_choice
+from mlxgpt.data.options import Reading
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import counted
 from mlxgpt.records import Damaged, Json, field_types, from_json
 from mlxgpt.store.run import RECORD, Run
-from mlxgpt.text.options import Reading
 
 Options = Mapping[str, Any]  # keyword arguments as the caller gave them; None means not given
 S = TypeVar("S", bound="Settings")
 
+READER = 3  # Raise it whenever the same files and options may give other data.
 LENGTH = ("steps", "minutes")
 # Those of ModelConfig that a preset or a published model decides.
 NOT_FROM_SCRATCH = (
@@ -30,7 +31,7 @@ class DataConfig(Reading):
     reader: int = 1  # the version of the rules by which they were read
     held_out: float = 0.1
     held_out_from: str = "end"
-    held_out_rows: int = 0  # of examples: so many last rows, and not a choice by their hashes
+    held_out_rows: int = 0  # in format 1: so many last examples, and not a choice by their hashes
     mix: tuple[float, ...] = ()  # a weight for each of the files
 
     def __post_init__(self) -> None:
@@ -47,6 +48,10 @@ class DataConfig(Reading):
             )
         if any("\0" in name for name in self.files):
             raise MlxgptError("A file's name has a NUL character. Check the name.")
+
+    @property
+    def is_format_1(self) -> bool:
+        return self.reader < 3
 
 
 @dataclass(frozen=True)
@@ -130,7 +135,11 @@ def unflatten(kind: type[S], flat: Json) -> S:
 
 def stored_settings(run: Run, kind: type[S]) -> S:
     """The settings in run.json. One that is newer than the run takes its default."""
-    flat = run.record().settings
+    flat = (record := run.record()).settings
+    if flat.get("reader") in (None, 1, 2):  # Format 1 stored these defaults in other terms.
+        flat = flat | ({"text_field": ""} if flat.get("text_field") == "text" else {})
+        if record.command == "translate train" or flat.get("kind", "text") != "text":
+            flat = flat | {"held_out_from": "end" if flat.get("held_out_rows") else "spread"}
     try:
         return unflatten(kind, flat)
     except (TypeError, MlxgptError) as error:

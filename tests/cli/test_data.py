@@ -9,7 +9,7 @@ from small_runs import command, contents, refusal, report
 from written import documents, write, write_all
 
 import mlxgpt
-from mlxgpt.text import cleaning
+from mlxgpt.cleaning import filters
 
 RNG = random.Random(0)
 ESSAY, QUOTED = (" ".join(f"w{RNG.randrange(9999)}" for _ in range(80)) for _ in "ab")
@@ -84,7 +84,7 @@ def test_like_drops_what_is_unlike(folder):
 
 
 def test_a_long_document_is_written_in_rows_that_can_be_read_again(folder, monkeypatch):
-    monkeypatch.setattr(cleaning, "ROW_BYTES", 100)
+    monkeypatch.setattr(filters, "ROW_BYTES", 100)
     mlxgpt.data("in/a.txt", out="clean.jsonl")
     assert "".join(rows := documents("clean.jsonl")) == ESSAY and max(map(len, rows)) == 100
 

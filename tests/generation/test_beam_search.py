@@ -9,8 +9,8 @@ import tiny
 from mlx.utils import tree_map
 
 from mlxgpt import reference
-from mlxgpt.examples.pairs import EncodedPair, pair_batch
 from mlxgpt.generation.beam_search import beam_search
+from mlxgpt.tokens.translations import EncodedPair, pair_batch
 
 START, END = 0, 1
 

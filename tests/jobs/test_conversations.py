@@ -19,13 +19,14 @@ from small_runs import refusal, report
 
 import mlxgpt
 from mlxgpt import reference
-from mlxgpt.examples.conversations import conversation_of, encode_conversations
-from mlxgpt.examples.reading import read_data
-from mlxgpt.examples.tables import Row
+from mlxgpt.data.dataset import TO_FINETUNE, read
+from mlxgpt.data.examples import Row
+from mlxgpt.data.options import Reading
+from mlxgpt.errors import MlxgptError
 from mlxgpt.jobs.preferences import encode_preferences
 from mlxgpt.model.build import weights_of
 from mlxgpt.model.preference import dpo_loss
-from mlxgpt.text.options import Reading
+from mlxgpt.tokens.conversations import encode_conversations
 from mlxgpt.tools.trials import in_float64
 
 ANIMALS = {"cat": "猫", "dog": "犬", "king": "王"}
@@ -45,11 +46,12 @@ def elsewhere(tmp_path, monkeypatch):
 def encoded(messages, model, notes=None):
     row = Row("a.jsonl", 1, {"messages": json.dumps(messages)})
     note = [].append if notes is None else notes.append
-    found = encode_conversations([conversation_of(row)], model.template, model.context, note)
-    for inputs, targets, places in zip(found.inputs, found.targets, found.places, strict=True):
-        assert len(inputs) <= model.context and places[-1] == len(inputs) - 1
-        assert [inputs[place + 1] for place in places[:-1]] == targets[:-1]
-    return [list(map(model.tokenizer.decode, column)) for column in (found.inputs, found.targets)]
+    found = encode_conversations([row], model.template, model.context, note)
+    assert max(found.lengths) <= model.context
+    inputs = [model.tokenizer.decode(row.ids[:-1]) for row in found.rows]
+    return inputs, [
+        model.tokenizer.decode([ids[at] for at in scored]) for ids, scored, _ in found.rows
+    ]
 
 
 def test_only_the_replies_and_their_ends_are_scored():
@@ -73,8 +75,11 @@ def test_a_long_conversation_loses_no_reply_and_keeps_its_system_message():
     inputs, targets = encoded(messages, chatting.model(90), notes)
     assert "".join(targets) == "".join(f"day {n}<|im_end|>" for n in range(1, 40, 2))
     assert all(text.startswith("<|im_start|>system\nbe") for text in inputs) and not notes
-    (inputs,), (targets,) = encoded(turns("q" * 99, "z" * 99), chatting.model(40), notes)
-    assert set(targets) == {"z"} and "a.jsonl, line 1" in notes[0]
+    _, targets = encoded(
+        turns("q" * 99, "z" * 9, "a", "z" * 99, "b", "c"), chatting.model(60), notes
+    )
+    assert targets == ["z" * 9 + "<|im_end|>", "c<|im_end|>"]
+    assert "start off 1 prompt" in notes[0] and "Left out 1 answer (a.jsonl:1)" in notes[1]
 
 
 def test_every_form_of_a_conversation_gives_the_same_rows():
@@ -92,7 +97,7 @@ def test_every_form_of_a_conversation_gives_the_same_rows():
     with Path("sheet.csv").open("w", newline="") as file:
         csv.writer(file).writerows([["messages"], *([json.dumps(chat)] for chat in clean)])
     for path in Path().iterdir():
-        table = read_data([str(path)], Reading(), print)
+        table = read([str(path)], Reading(), TO_FINETUNE)
         assert [json.loads(row["messages"]) for row in table.rows] == clean, path
 
 
@@ -103,7 +108,7 @@ def test_every_form_of_a_preference_gives_the_same_rows():
         dict(prompt=turns("q"), chosen=reply("yes")[1:], rejected=reply("no")[1:]),
         dict(prompt="q", chosen=reply("yes"), rejected=reply("no"), messages=reply("yes")),
     ]
-    rows = read_data([write_rows("a.jsonl", forms)], Reading(), print).rows
+    rows = read([write_rows("a.jsonl", forms)], Reading(), TO_FINETUNE).rows
     assert [row.cells for row in rows] == [
         dict(prompt=json.dumps(turns("q")), chosen="yes", rejected="no")
     ] * 3
@@ -115,16 +120,16 @@ def test_every_form_of_a_preference_gives_the_same_rows():
         ({"messages": turns("alone")}, "no reply"),
         ({"messages": "hello"}, "a conversation is a list"),
         (
-            {"messages": [*turns("a", "b"), dict(role="tool", content="c")]},
-            "message 3 has the role 'tool'",
+            {"messages": [*turns("a", "b"), dict(role="cook", content="c")]},
+            "message 3 has the role 'cook'",
         ),
         (
-            {"messages": [*turns("a"), dict(role="assistant", content=None)]},
+            {"messages": [*turns("a"), dict(role="assistant")]},
             "message 2 has no `content`",
         ),
         (
             {"messages": [*turns("a"), dict(role="assistant", content=None, tool_calls=[{}])]},
-            "message 2 is not text",
+            "message 2 has a tool call without",
         ),
         (dict(prompt="q", chosen=None, rejected=None), "`chosen` is missing"),
         (dict(prompt="q", chosen="same", rejected="same"), "two different replies"),
@@ -299,3 +304,65 @@ def test_a_broken_line_after_preferences_is_named():
     path.write_text(path.read_text() + '{"prompt": "r", "chosen": "a", "rejected": "b",}\n')
     message = refusal("finetune", path, "--model=none")
     assert "line 2" in message and "'text'" not in message
+
+
+CASES = Path(__file__).parents[1] / "cases"
+THINKING_AND_CALLING = "{{ tools | tojson if tools }}" + chatting.CHATML.replace(
+    "message['content']",
+    "(message.reasoning_content or '') + message.content"
+    " + (message.tool_calls[0].function | tojson if message.tool_calls else '')",
+)
+
+
+def learned_from(name, template, notes):
+    rows, model = read([CASES / name], Reading(), TO_FINETUNE).rows, chatting.model(900, template)
+    found = encode_conversations(rows, model.template, model.context, notes.append).rows
+    decode = model.tokenizer.decode
+    return (
+        rows,
+        [decode(row.ids) for row in found],
+        [decode([ids[at] for at in scored]) for ids, scored, _ in found],
+    )
+
+
+def test_a_reply_of_weight_zero_is_context_only():
+    _, seen, scored = learned_from("replies_with_weight_zero.jsonl", chatting.CHATML, [])
+    assert all("WRONG" in text for text in seen) and not any("WRONG" in text for text in scored)
+
+
+def test_reasoning_goes_to_the_template_and_one_that_ignores_it_gets_a_warning():
+    name, notes = "replies_with_reasoning_field.jsonl", []
+    rows, _, scored = learned_from(name, THINKING_AND_CALLING, notes)
+    reply = rows[0].messages[-1]
+    assert scored[0] == reply["reasoning_content"] + reply["content"] + "<|im_end|>" and not notes
+    learned_from(name, chatting.CHATML, notes)
+    assert notes == [
+        "Warning: this model's chat template ignores reasoning, so that of 24 rows is not learned."
+    ]
+
+
+def test_tool_calls_go_to_the_template_and_one_without_tools_names_the_rows():
+    rows, seen, scored = learned_from(
+        name := "some_rows_call_tools.jsonl", THINKING_AND_CALLING, []
+    )
+    calling = [number for number, row in enumerate(rows) if row.tools]
+    _, call, result, reply = rows[first := calling[0]].messages
+    assert isinstance((function := call["tool_calls"][0]["function"])["arguments"], dict)
+    assert scored[first] == f"{json.dumps(function)}<|im_end|>{reply['content']}<|im_end|>"
+    assert (
+        json.dumps(rows[first].tools) in seen[first] and f"tool\n{result['content']}" in seen[first]
+    )
+    with pytest.raises(MlxgptError, match=f"no tools.* {len(calling)} rows .*{name}:{first + 1},"):
+        learned_from(name, chatting.CHATML, [])
+
+
+def test_a_preference_whose_reply_does_not_fit_is_left_out_whole():
+    rows = [
+        dict(prompt=f"q{n}", chosen="yes", rejected="z" * (99 if n % 3 else 2)) for n in range(30)
+    ]
+    path, model = write_rows("a.jsonl", rows), chatting.model(50)
+    found = encode_preferences(model, read([path], Reading(), TO_FINETUNE).rows, print)
+    assert found.origins == list(range(0, 30, 3))
+    result = mlxgpt.finetune(model, path, steps=1, held_out=0.4, out="run")
+    assert result.initial_loss == pytest.approx(math.log(2), abs=1e-3)
+    assert result.initial_scores["loss"] == pytest.approx(math.log(2), abs=1e-3)

@@ -18,8 +18,8 @@ import pytest
 import tiny
 from small_runs import TEXT, command, final_bits, process, refusal, report, write_text
 
+from mlxgpt.data import default
 from mlxgpt.store.run import Run
-from mlxgpt.text import default
 from mlxgpt.tokens.folder import Tokens
 
 pytestmark = pytest.mark.usefixtures("on_cpu")

@@ -12,12 +12,13 @@ from small_runs import Listener, command, final_bits, refusal, report
 import mlxgpt
 from mlxgpt import MlxgptError, reference, train_translator, translate
 from mlxgpt.api import translate as translating
-from mlxgpt.examples.columns import SENTENCES
-from mlxgpt.examples.pairs import read_pairs, read_sources, start_and_end
-from mlxgpt.examples.tables import Row, Table
-from mlxgpt.jobs.translation import split_pairs
+from mlxgpt.data.dataset import read_table
+from mlxgpt.data.examples import Row, Table
+from mlxgpt.data.options import Reading
+from mlxgpt.data.split import split_dataset
+from mlxgpt.jobs.translation import TRANSLATIONS
 from mlxgpt.model.build import weights_of
-from mlxgpt.text.options import Reading
+from mlxgpt.tokens.translations import start_and_end
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 
@@ -36,7 +37,8 @@ def cells(rows):
 
 def split(pairs, fraction):
     rows = [Row("pairs.tsv", 1, dict(source=source, target=target)) for source, target in pairs]
-    return map(cells, split_pairs(Table(SENTENCES, rows), fraction))
+    found = split_dataset(table := Table(rows), fraction)
+    return [cells(table.rows_in(side)) for side in (found.train, found.valid)]
 
 
 TRAINED, HELD_OUT = split(PAIRS, 0.1)
@@ -247,19 +249,9 @@ def test_tables_as_people_save_them_hold_the_same_pairs(tmp_path, name, content)
     path = tmp_path / name
     path.write_text(content)
 
-    pairs = read_pairs([path], Reading(), print).rows
+    pairs = read_table([path], Reading(), TRANSLATIONS).rows
     assert cells(pairs) == [("猫だ", "a cat, then"), ("犬だ", "a dog")]
-    assert [source.strip() for source in read_sources(path, "utf-8", print)] == ["猫だ", "犬だ"]
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_no_source_is_both_trained_on_and_held_out(seed):
-    rng = random.Random(seed)
-    pairs = [(str(rng.randrange(2 * seed + 1)), str(row)) for row in range(60)]
-    sources, fraction = len(dict(pairs)), rng.uniform(0.01, 0.9)
-
-    trained, held = split(pairs, fraction)
-
-    assert sorted(trained + held) == sorted(pairs) and trained
-    assert not dict(trained).keys() & dict(held).keys()
-    assert abs(len(dict(held)) - fraction * sources) <= 1 and bool(held) == (sources > 1)
+    assert [source.strip() for source in translating.read_sources(path, "utf-8", print)] == [
+        "猫だ",
+        "犬だ",
+    ]

@@ -13,12 +13,12 @@ from mlx.utils import tree_flatten, tree_map
 from mlxgpt import reference
 from mlxgpt.backend.forms import FORMS, use_form
 from mlxgpt.config import ModelConfig
-from mlxgpt.examples.pairs import EncodedPair, pair_batch
 from mlxgpt.model.build import new_model, weights_of
 from mlxgpt.model.tap import no_tap
 from mlxgpt.model.translator import translation_loss
 from mlxgpt.presets import PRESETS
 from mlxgpt.sizes import count_parameters, parameters_by_part
+from mlxgpt.tokens.translations import EncodedPair, pair_batch
 from mlxgpt.training.dropout import dropout
 
 CONFIG = tiny.config("transformer")

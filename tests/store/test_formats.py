@@ -110,3 +110,23 @@ def test_a_tokenizer_gives_the_same_ids_and_saves_the_same_bytes(name, tmp_path)
     assert tokenizer.decode(expected["ids"]) == expected["text"]
     tokenizer.save(tmp_path / name)
     assert (tmp_path / name).read_bytes() == path.read_bytes()
+
+
+@pytest.mark.parametrize("name", json.loads((FIXTURES / "split-1/expected.json").read_text()))
+@pytest.mark.parametrize("folder", ["split-1", "split-2"])
+def test_a_stopped_run_keeps_its_data_and_its_split(folder, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / folder, tmp_path / "copy"))
+    expected = json.loads(Path("expected.json").read_text())[name]
+    train = {"text": mlxgpt.train, "translations": train_translator}.get(name, finetune)
+    result = train(out=name, resume=True, on_event=(heard := Listener()))
+    assert list(heard.losses.values()) == pytest.approx(expected["losses"], abs=2e-3)
+    assert result.scores["loss"] == pytest.approx(expected["loss"], abs=2e-3)
+
+
+@pytest.mark.parametrize("name", ["text", "labels", "translations"])
+def test_a_branch_of_a_run_of_format_1_keeps_its_split(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "split-1", tmp_path / "copy"))
+    expected = json.loads(Path("expected.json").read_text())[name]
+    train = {"text": mlxgpt.train, "translations": train_translator}.get(name, finetune)
+    result = train(branch_from=Run(Path(name)).checkpoints()[0], out="branch")
+    assert result.scores["loss"] == pytest.approx(expected["loss"], abs=2e-3)

@@ -41,9 +41,7 @@ def test_a_text_cut_for_workers_gives_the_ids_of_one_pass(
     monkeypatch.setattr(prepare, "CHUNK_BYTES", 500)
     monkeypatch.setattr(prepare, "BYTES_PER_PROCESS", 2000)
     text, notes = "a" + random_text(0, 4000).replace("\r", "") + "z", []
-    tokens = prepare.prepare_tokens(
-        corpus_of(text), tmp_path / "t", tokenizer, held_out=0, note=notes.append
-    )
+    tokens = prepare.prepare_tokens(corpus_of(text), tmp_path / "t", tokenizer, note=notes.append)
     np.testing.assert_array_equal(tokens.train, continuing(tokenizer).encode(text))
     assert (tokens.train_bytes, tokens.tokenizer, notes) == (len(text.encode()), tokenizer, [])
 

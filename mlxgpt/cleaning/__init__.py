@@ -1,0 +1,1 @@
+"""What `mlxgpt data` does with a dataset: describe it, and filter it."""

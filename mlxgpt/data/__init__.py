@@ -1,0 +1,1 @@
+"""From files and folders to one `Dataset`, and its split. Nothing else opens a user's data."""

@@ -1,0 +1,198 @@
+"""Turn the fields of one row into the cells of an example."""
+
+import json
+import re
+from collections.abc import Sequence
+from string import ascii_uppercase
+
+from mlxgpt.data import conversations
+from mlxgpt.data.conversations import TEMPLATED, Message, messages_in, parsed, without_markers
+from mlxgpt.data.examples import Kind
+from mlxgpt.data.rows import GIVEN_TWICE, Fields
+from mlxgpt.data.schemas import Schema
+from mlxgpt.errors import MlxgptError
+
+PYTHON_STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+
+
+class NotToBeLearned(Exception):
+    """The row is well formed, and says so itself. The argument is what such a row is called."""
+
+
+def cells_of(row: Fields, schema: Schema, verbatim: bool) -> dict[str, str]:
+    """A prompt with its completion becomes a conversation where it has more than those two."""
+    kind, (*asking, last) = schema
+    require_weight(row)
+    if kind is Kind.PREFERENCE:
+        return preference_cells(row, asking[:-1])
+    if kind is Kind.CHOICE:
+        return choice_cells(row, asking[0], asking[1:], last)
+    if kind in (Kind.COMPLETION, Kind.CONVERSATION):
+        if "label" in row and not conversations.is_true(row["label"], "label"):
+            raise NotToBeLearned("thumbs-down row")
+        return reply_cells(row, schema, verbatim)
+    if len(kind.columns) == 1:
+        return {kind.columns[0]: joined(row, schema.fields)}
+    sides = (joined(row, asking), text_in(row, last))
+    trimmed = [side.strip() if kind is Kind.TRANSLATION else side for side in sides]
+    return dict(zip(kind.columns, trimmed, strict=True))
+
+
+def require_weight(row: Fields) -> None:
+    if not is_blank(row.get("weight")) and not conversations.is_true(row["weight"], "weight"):
+        raise NotToBeLearned("zero-weight row")
+
+
+def is_blank(value: object) -> bool:
+    """NaN, which is unequal to itself, is how pandas writes a gap."""
+    if isinstance(value, str):
+        return value.strip() in ("", "[]")
+    return value is None or value == [] or value != value
+
+
+def text_in(row: Fields, column: str) -> str:
+    if (value := row.get(column)) is GIVEN_TWICE:
+        raise MlxgptError(f"`{column}` is given twice. Rename or remove one of them.")
+    if is_blank(value) and value != "[]":
+        raise MlxgptError(f"`{column}` is missing or blank. Fill it in, or remove the row.")
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # pandas writes 1.0 for 1
+    if not isinstance(value, str | int | float):
+        raise MlxgptError(f"`{column}` is not text or a number. Give it as text, in quotes.")
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def joined(row: Fields, columns: Sequence[str]) -> str:
+    """With a blank line between them. Only one of them has to be filled in."""
+    filled = [column for column in columns if not is_blank(row.get(column))]
+    return "\n\n".join(text_in(row, column) for column in filled or columns)
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def is_messages(value: object) -> bool:
+    first = value[0] if isinstance(value := parsed(value), list) and value else value
+    return (
+        isinstance(first, dict)
+        and {"role", "from"} & {*first} != set()
+        and {"content", "value", "tool_calls"} & {*first} != set()
+    )
+
+
+def turns_of(
+    row: Fields, columns: Sequence[str], role: str, verbatim: bool = False
+) -> list[Message]:
+    """What these columns say, as messages. An object that is no message is learned as JSON."""
+    value = row.get(columns[0])
+    is_templated = isinstance(value, str) and TEMPLATED.match(value) and not verbatim
+    if columns[0] == "messages" or is_messages(value) or is_templated:
+        value = parsed(value)
+        return messages_in([value] if isinstance(value, dict) else value)
+    if role == "assistant" and isinstance(value, dict | list) and value:
+        return [{"role": role, "content": as_json(value)}]
+    text = joined(row, columns)
+    return [{"role": role, "content": text if verbatim else without_markers(text)}]
+
+
+def opened(row: Fields, messages: list[Message]) -> list[Message]:
+    """After the row's `system` and `history`, and without a blank reply that a template began."""
+    if messages[-1]["role"] == "assistant" and not (
+        messages[-1]["content"] or len(messages[-1]) > 2
+    ):
+        messages = messages[:-1]
+    system = [message for message in messages[:1] if message["role"] == "system"]
+    history = [] if is_blank(row.get("history")) else messages_in(row["history"])
+    rest = history + messages[len(system) :]
+    if is_blank(row.get("system")):
+        return system + rest
+    if system and system[0]["content"] != row["system"]:
+        raise MlxgptError("`system` differs from the system message. Remove one of them.")
+    return [{"role": "system", "content": text_in(row, "system")}, *rest]
+
+
+def reply_cells(row: Fields, schema: Schema, verbatim: bool) -> dict[str, str]:
+    *asking, last = schema.fields
+    messages = opened(row, turns_of(row, asking or [last], "user", verbatim))
+    if asking:
+        messages += turns_of(row, [last], "assistant", verbatim)
+    if not (replies := conversations.replies_in(messages)):
+        if not all(map(conversations.is_learned, messages)):
+            raise NotToBeLearned("zero-weight row")
+        raise MlxgptError(
+            "this conversation has no reply to a user's message. Add one, or remove it."
+        )
+    messages = messages[: replies[-1] + 1]
+    if not verbatim:
+        messages = [m | {"content": without_markers(m["content"])} for m in messages]
+    if not is_blank(row.get("reasoning")):
+        messages[-1]["reasoning_content"] = text_in(row, "reasoning")
+    if not is_blank(row.get("tools")):
+        if not isinstance(tools := parsed(row["tools"]), list):
+            raise MlxgptError("`tools` is not a list of JSON.")
+        return {"messages": as_json(messages), "tools": as_json(tools)}
+    was_text = asking and not any(
+        is_messages(row.get(f)) or TEMPLATED.match(str(row.get(f))) for f in schema.fields
+    )
+    if schema.kind is Kind.COMPLETION and was_text and list(map(len, messages)) == [2, 2]:
+        return {"prompt": messages[0]["content"], "completion": messages[1]["content"]}
+    return {"messages": as_json(messages)}
+
+
+def preference_cells(row: Fields, asking: Sequence[str]) -> dict[str, str]:
+    """Each reply may repeat the prompt. Without a column for that, it is what the two share."""
+    sides = []
+    for column in ("chosen", "rejected"):
+        turns = conversations.turns_in(row[column]) if isinstance(row.get(column), str) else []
+        sides.append(messages_in(turns) if turns else turns_of(row, [column], "assistant"))
+    (*prompt, chosen), (*other_prompt, rejected) = sides
+    if (
+        prompt != other_prompt
+        or chosen == rejected
+        or {chosen["role"], rejected["role"]} != {"assistant"}
+    ):
+        raise MlxgptError("`chosen` and `rejected` must be two different replies to one prompt.")
+    if len(chosen) > 2 or len(rejected) > 2:
+        raise MlxgptError("replies with reasoning, tool calls or a weight cannot be compared.")
+    if not prompt and asking:
+        turns = conversations.turns_in(str(row.get(asking[0])))
+        prompt = messages_in(turns) if turns else turns_of(row, asking, "user")
+        prompt = prompt[:-1] if prompt[-1] == chosen else prompt
+    elif not prompt:
+        raise MlxgptError("there is no prompt. Name its column with --columns prompt=NAME")
+    if not (prompt := opened(row, prompt)) or prompt[-1]["role"] != "user":
+        raise MlxgptError("`prompt` must end with a user's message.")
+    replies = {"chosen": chosen["content"], "rejected": rejected["content"]}
+    return {"prompt": as_json(prompt)} | {side: text_in(replies, side) for side in replies}
+
+
+def choice_cells(row: Fields, question: str, listing: Sequence[str], answer: str) -> dict[str, str]:
+    choices = listed(row.get("choices")) if len(listing) == 1 else [row.get(c) for c in listing]
+    while len(choices) > 2 and is_blank(choices[-1]):
+        choices.pop()
+    texts, label = (
+        [text_in({"choices": choice}, "choices") for choice in choices],
+        text_in(row, answer),
+    )
+    # Under option1 and option2, an answer counts from 1. As a letter it needs no rule.
+    numbers = [column[-1] for column in listing]
+    if numbers[0] == "1" and label in numbers and label not in texts:
+        label = ascii_uppercase[numbers.index(label)]
+    return {"text": text_in(row, question), "choices": as_json(texts), "label": label}
+
+
+def listed(cell: object) -> list[object]:
+    """A cell that holds several values: a list of JSON or Python, or `red | green | blue`."""
+    # pandas writes ['a' 'b'] for an array, which Python would read as one string.
+    if (
+        isinstance(cell, str)
+        and "'" in cell
+        and re.fullmatch(rf"\[(?:(?:{PYTHON_STRING})\s*)++\]", cell)
+    ):
+        cell = f"[{','.join(re.findall(PYTHON_STRING, cell))}]"
+    if isinstance(values := parsed(cell), list):
+        return list(values)
+    if not isinstance(cell, str) or "|" not in cell:
+        raise MlxgptError('`choices` is not a list. Write red | green, or ["red", "green"].')
+    return [value.strip() for value in cell.split("|")]

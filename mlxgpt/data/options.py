@@ -1,0 +1,73 @@
+"""The options that say how files are read, which every command that reads them shares."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from mlxgpt.errors import MlxgptError
+
+EVERY_FIELD = "*"  # as a text field: all the text in a row
+REPEATABLE = ("include", "exclude", "encoding_of")
+
+
+class UsualField(str):
+    """As a default, it stands for `text` unless the rows are examples. Named, `text` is just that."""
+
+
+USUAL_FIELD = UsualField("text")
+
+
+@dataclass(frozen=True)
+class Reading:
+    encoding: str = "utf-8"
+    encoding_of: tuple[str, ...] = ()  # each is GLOB=ENCODING
+    text_field: str = ""  # the one column to read, as plain text
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    verbatim: bool = False  # keep markup, markers, licences, and generated and ignored files
+    columns: str = ""  # which column of a table is which
+    label_folders: bool = False
+
+    def __post_init__(self) -> None:
+        for name in REPEATABLE:
+            globs = getattr(self, name)
+            if not isinstance(globs, tuple) or not all(isinstance(g, str) and g for g in globs):
+                option = name.replace("_", "-")
+                raise MlxgptError(f"{option} is {globs!r}. Give a glob, or a list of globs.")
+        for name in ("encoding", "text_field", "columns"):
+            if not isinstance(value := getattr(self, name), str):
+                raise MlxgptError(f"{name.replace('_', '-')} is {value!r}. Give a string.")
+        for name in ("verbatim", "label_folders"):
+            if (value := getattr(self, name)) not in (True, False):
+                raise MlxgptError(f"{name.replace('_', '-')} is {value!r}. Give True or False.")
+        for glob, _, encoding in (pair.rpartition("=") for pair in self.encoding_of):
+            if not glob:
+                raise MlxgptError("--encoding-of takes a glob and an encoding: 'old/*=cp1252'.")
+            require_encoding(encoding)
+        require_encoding(self.encoding)
+
+    @staticmethod
+    def of(**options: Any) -> "Reading":
+        given = with_tuples(options).items()
+        return Reading(**{k: v for k, v in given if v is not None and v is not USUAL_FIELD})
+
+
+def with_tuples(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A repeatable option may come as one value or as a list. An empty one is not given."""
+
+    def as_tuple(value: object) -> object:
+        if isinstance(value, list | tuple):
+            return tuple(value) or None
+        return None if value is None else (value,)
+
+    return {name: as_tuple(v) if name in REPEATABLE else v for name, v in options.items()}
+
+
+def require_encoding(encoding: str) -> None:
+    try:
+        "".encode(encoding)
+    except (LookupError, ValueError):
+        raise MlxgptError(
+            f"{encoding!r} is not a text encoding. Give --encoding a name such as utf-8, utf-16, "
+            "cp932 or cp1252."
+        ) from None

@@ -1,0 +1,250 @@
+"""Split a dataset into what is trained on, validated on and never used: the only hold-out.
+
+Near-copies form a group, and so do examples that share a prompt. A group stays on one side.
+"""
+
+import math
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from mlxgpt.data.corpus import Corpus, Span
+from mlxgpt.data.duplicates import similar_pairs
+from mlxgpt.data.examples import Table
+from mlxgpt.data.hashing import normalised, scramble
+from mlxgpt.errors import MlxgptError
+from mlxgpt.messages import Notify, counted, first_few, ignore
+
+FEW_SOURCES = 20  # Each of so few is split by itself. More come from a shell's `*`.
+STRETCHES = 10  # held out of a lone document, when spreading is asked for
+LINE_SEARCH = 1000  # bytes, in which a cut looks back for the start of a line
+MANY_COPIES = 0.05
+MOST_LOST = 0.9  # of the training data. If more is like the held-out files, all of it is alike.
+CLEAN_THEM = "Copies are memorised. `mlxgpt data TEXT --out clean.jsonl` removes them."
+ALL_ALIKE = "Warning: the data is too much alike for near-copies to stay on one side. They will flatter the held-out score."
+
+Group = list[int]  # documents or rows, in order
+
+
+@dataclass(frozen=True)
+class Split:
+    """Spans of a text's bytes, or of a table's rows. What is in none copies what is held out."""
+
+    train: list[Span]
+    valid: list[Span]
+    test: list[Span] = field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls,
+        size: int,
+        valid: Iterable[Span],
+        test: Iterable[Span] = (),
+        unused: Iterable[Span] = (),
+    ) -> "Split":
+        """All the rest is trained on."""
+        valid, test = merged(valid), merged(test)
+        edges = [0, *(edge for span in merged([*valid, *test, *unused]) for edge in span), size]
+        return cls(merged(zip(edges[::2], edges[1::2], strict=True)), valid, test)
+
+    def within(self, start: int, stop: int) -> "Split":
+        sides = (self.train, self.valid, self.test)
+        return Split(*(merged((max(a, start), min(b, stop)) for a, b in side) for side in sides))
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """In order, with those that touch joined and the empty ones dropped."""
+    found: list[Span] = []
+    for start, stop in sorted(span for span in spans if span[0] < span[1]):
+        if found and start <= found[-1][1]:
+            start, stop = found[-1][0], max(stop, found.pop()[1])
+        found.append((start, stop))
+    return found
+
+
+def size_of(spans: Iterable[Span]) -> int:
+    return sum(stop - start for start, stop in spans)
+
+
+def has_own_split(dataset: Corpus | Table) -> bool:
+    return any(file.role == "valid" for file in dataset.files)
+
+
+def split_dataset(
+    dataset: Corpus | Table,
+    fraction: float,
+    spread: bool = True,
+    by_source: bool = False,
+    note: Notify = ignore,
+) -> Split:
+    """Hold out the dataset's own valid files, or else this fraction: from all over, or its end."""
+    share = Fraction(str(fraction))  # In floating point, a tenth of 30 is a little more than 3.
+    valid_items, test_items = (items_of(dataset, role) for role in ("valid", "test"))
+    held = {*valid_items, *test_items}
+
+    def split_by(groups: list[Group]) -> tuple[list[Span], list[int]]:
+        """What to validate on, and the items that copy one of the dataset's own held-out ones."""
+        free = [group for group in groups if held.isdisjoint(group)]
+        copies = [
+            n for group in groups if not held.isdisjoint(group) for n in group if n not in held
+        ]
+        valid = spans_of(dataset, valid_items) or held_out_of(
+            dataset, free, share, spread, by_source
+        )
+        return valid, sorted(copies)
+
+    valid, copies = split_by(groups := groups_in(dataset, near=bool(share or held)))
+    alike = len(dataset) - len(groups)
+    trainable = size_of(dataset.span(file.items) for file in dataset.files if file.role == "train")
+    if alike and (
+        size_of(spans_of(dataset, copies)) > MOST_LOST * trainable or (share and not valid)
+    ):
+        valid, copies = split_by(apart := groups_in(dataset, near=False))
+        if valid and len(apart) > len(groups):
+            note(ALL_ALIKE)
+    if isinstance(dataset, Corpus) and alike >= MANY_COPIES * len(dataset):
+        note(f"{alike:,} of the {len(dataset):,} documents nearly copy another. {CLEAN_THEM}")
+    if len(copies) + len(held) == len(dataset):
+        raise MlxgptError(
+            "All that there is to train on is in the valid or test files too. Name only the files to train on."
+        )
+    for role, use in (("valid", "Holding out"), ("test", "Never training on")):
+        if names := [file.name for file in dataset.files if file.role == role]:
+            note(f"{use} {first_few(names)}.")
+    if copies:
+        which = counted(len(copies), "row" if isinstance(dataset, Table) else "document")
+        names = [dataset.name_of(item) for item in copies]
+        note(f"Left out {which} that those have too, or nearly ({first_few(names)}).")
+    size = dataset.span(range(len(dataset)))[1]
+    return Split.of(size, valid, spans_of(dataset, test_items), spans_of(dataset, copies))
+
+
+def items_of(dataset: Corpus | Table, role: str) -> list[int]:
+    return [item for file in dataset.files if file.role == role for item in file.items]
+
+
+def spans_of(dataset: Corpus | Table, items: Iterable[int]) -> list[Span]:
+    return [dataset.span(item) for item in items]
+
+
+def prompts_of(table: Table) -> list[str]:
+    """The user's first message. Where that is a greeting, which a third of the rows have, all."""
+    said = [
+        [
+            " ".join(normalised(m["content"]).split()).rstrip(".!?。 ")
+            for m in row.messages
+            if m["role"] == "user"
+        ]
+        for row in table.rows
+    ]
+    counts, many = Counter(turns[0] for turns in said), max(len(said) / 3, 10)
+    return ["\n".join(turns if counts[turns[0]] > many else turns[:1]) for turns in said]
+
+
+def groups_in(dataset: Corpus | Table, near: bool = True) -> list[Group]:
+    """Unless `near`, only documents that are equal form a group, and rows that share a prompt."""
+    pairs, firsts = similar_pairs(dataset) if near else [], dict[object, int]()
+    keys: Iterable[object] = prompts_of(dataset) if isinstance(dataset, Table) else ()
+    if isinstance(dataset, Corpus) and not near:
+        keys = (tuple(map(hash, dataset.blocks(n))) for n in range(len(dataset)))
+    pairs += [[item, firsts.setdefault(key, item)] for item, key in enumerate(keys)]
+    leaders = list(range(len(dataset)))
+
+    def leader_of(item: int) -> int:
+        while leaders[item] != item:
+            leaders[item] = leaders[leaders[item]]
+            item = leaders[item]
+        return item
+
+    for later, earlier in pairs:
+        leaders[leader_of(later)] = leader_of(earlier)
+    groups = defaultdict(list)
+    for item in range(len(dataset)):
+        groups[leader_of(item)].append(item)
+    return list(groups.values())
+
+
+def held_out_of(
+    dataset: Corpus | Table, groups: list[Group], share: Fraction, spread: bool, by_source: bool
+) -> list[Span]:
+    if not share:
+        return []
+    if isinstance(dataset, Table):
+        # By a hash, so that a file may be sorted by label.
+        order = sorted(
+            groups, key=lambda g: scramble(dataset.rows[g[0]].prompt) if spread else -g[-1]
+        )
+        rows = sum(map(len, groups))
+        count = max(int(rows * share), rows >= 10) if spread else math.ceil(rows * share)
+        return whole_groups(dataset, order, min(count, rows - 1))
+    apart = by_source or (spread and len(dataset.sources) <= FEW_SOURCES)
+    spans = []
+    for documents in [found for _, found in dataset.sources] if apart else [range(len(dataset))]:
+        if own := [group for group in groups if group[0] in documents]:
+            spans += (spread_over if spread else end_of)(dataset, own, share)
+    return spans
+
+
+def whole_groups(dataset: Corpus | Table, groups: list[Group], size: Fraction | int) -> list[Span]:
+    """The first of these that come near to this size together. Failing that, the smallest."""
+    spans, taken = list[Span](), 0
+    sizes = [size_of(spans_of(dataset, group)) for group in groups]
+    total = sum(sizes)
+    for group, own in zip(groups, sizes, strict=True):
+        if 2 * taken + own <= 2 * size and taken + own < total:
+            spans += spans_of(dataset, group)
+            taken += own
+    if size and not spans and len(groups) > 1:
+        return spans_of(dataset, groups[sizes.index(min(sizes))])
+    return spans
+
+
+def end_of(corpus: Corpus, groups: list[Group], share: Fraction) -> list[Span]:
+    """The last bytes or, if those have near-copies or lie among other files, the last groups."""
+    spans = merged(corpus.span(document) for group in groups for document in group)
+    size, (start, stop) = math.ceil(size_of(spans) * share), spans[-1]
+    cut = stop - size
+    if cut < start or any(len(g) > 1 and corpus.span(g[-1])[1] > cut for g in groups):
+        return whole_groups(corpus, sorted(groups, key=lambda group: -group[-1]), size)
+    # Documents stay whole where that changes neither part by more than a tenth.
+    after = bisect_left(corpus.ends, cut)
+    nearest = min(corpus.ends[max(after - 1, 0) : after + 1], key=lambda end: abs(end - cut))
+    is_near = 10 * abs(nearest - cut) <= min(size, cut - start)
+    return [(nearest if is_near else corpus.character_start(cut), stop)]
+
+
+def spread_over(corpus: Corpus, groups: list[Group], share: Fraction) -> list[Span]:
+    """Every tenth short group, say, and the last tenth of each long document that has no copy.
+
+    A group is long if it would be over half of either side. The short ones are counted off in
+    the order of their sizes' powers of two, so that a few big ones cannot tip the share.
+    """
+    sizes = [size_of(spans_of(corpus, group)) for group in groups]
+    longest = sum(sizes) * min(share, 1 - share) // 2
+    spans, copied, owed = list[Span](), [], share.denominator // 2
+    for size, group in sorted(
+        zip(sizes, groups, strict=True), key=lambda pair: -pair[0].bit_length()
+    ):
+        if size <= longest:
+            taken, owed = divmod(owed + share.numerator, share.denominator)
+            spans += spans_of(corpus, group) if taken else []
+        elif len(group) == 1:
+            spans += last_stretches(corpus, group[0], share)
+        else:
+            copied.append(group)
+    missing = sum(sizes) * share - size_of(spans)
+    return spans + (whole_groups(corpus, copied, missing) if missing > longest else [])
+
+
+def last_stretches(corpus: Corpus, document: int, share: Fraction) -> Iterator[Span]:
+    """Each starts at the start of a line, if that is within reach."""
+    (first, end), count = corpus.span(document), STRETCHES if len(corpus) == 1 else 1
+    size = math.floor((end - first) * share / count)
+    for part in range(count):
+        stop = corpus.character_start(first + (end - first) * (part + 1) // count)
+        start = corpus.character_start(stop - size)
+        reach = corpus.character_start(max(start - min(size // 10, LINE_SEARCH), 0))
+        before, line_end, _ = corpus.read(reach, start).rpartition("\n")
+        yield reach + len(before.encode()) + 1 if line_end else start, stop

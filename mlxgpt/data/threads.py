@@ -1,0 +1,87 @@
+"""Put conversations together from an assistant's export, or from one message in each row."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mlxgpt.data.conversations import Message
+from mlxgpt.data.log import ReadingLog
+from mlxgpt.data.rows import Fields, Record, Rows, with_first
+from mlxgpt.errors import MlxgptError
+
+UNSEEN = ("thoughts", "reasoning_recap", "user_editable_context", "model_editable_context")
+
+
+def threaded(rows: Rows, log: ReadingLog) -> Rows:
+    """Rows of `messages`, if these rows are the parts of such. Otherwise they stay as they are."""
+    columns = set(rows.columns)
+    has_messages = "role" in columns and bool(columns & {"text", "content"})
+    if {"mapping", "current_node"} <= columns:
+        records = exported(rows, log)
+    elif has_messages and "parent_id" in columns and columns & {"message_id", "id"}:
+        records = along_parents(rows, "message_id" if "message_id" in columns else "id", log)
+    else:
+        return rows
+    return with_first(rows.name, ["messages"], ["messages"], records)
+
+
+def whole(rows: Rows) -> Iterator[tuple[int, Fields]]:
+    """A message that is left out would leave a gap in its conversation."""
+    for line, row in rows.records:
+        if isinstance(row, str):
+            raise MlxgptError(f"{rows.name}, line {line}: {row}")
+        yield line, row
+
+
+def exported(rows: Rows, log: ReadingLog) -> Iterator[Record]:
+    """ChatGPT's export keeps every edit in a tree. `current_node` ends the branch that was shown."""
+    for line, row in whole(rows):
+        try:
+            messages, is_whole = shown_messages(dict(row["mapping"]), row["current_node"])
+        except (KeyError, TypeError, ValueError, AttributeError):
+            yield line, "its `mapping` is not a tree of messages that ends in `current_node`."
+            continue
+        if not is_whole:
+            log.remark(
+                "Some conversations in ", rows.name, " are read only up to an image or a tool."
+            )
+        if any(message["role"] == "assistant" for message in messages):
+            yield line, {"messages": messages}
+        else:
+            log.skip("unanswered conversation", f"{rows.name}:{line}")
+
+
+def shown_messages(nodes: dict[str, Any], last: str | None) -> tuple[list[Message], bool]:
+    """As far as they are text alone, and whether that is all of them."""
+    branch, messages = [], list[Message]()
+    while last is not None:
+        branch.append((node := nodes.pop(last)).get("message"))
+        last = node.get("parent")
+    for message in filter(None, reversed(branch)):
+        content, role = message["content"], message["author"]["role"]
+        is_hidden = (message.get("metadata") or {}).get("is_visually_hidden_from_conversation")
+        if is_hidden or content.get("content_type") in UNSEEN:
+            continue
+        parts, to_a_tool = content.get("parts"), message.get("recipient") not in (None, "all")
+        if role == "tool" or to_a_tool or not parts or not all(isinstance(p, str) for p in parts):
+            return messages, False
+        if text := "\n".join(parts).strip():
+            messages.append({"role": role, "content": text})
+    return messages, True
+
+
+def along_parents(rows: Rows, key: str, log: ReadingLog) -> Iterator[Record]:
+    """One conversation for each message that has no answer. A reply is learned in only one."""
+    by_id = {str(row.get(key)): (line, row) for line, row in whole(rows)}
+    parents = {str(row.get("parent_id")) for _, row in by_id.values()}
+    seen: set[str] = set()
+    for last, (line, _) in by_id.items():
+        branch: dict[str, Fields] = {}
+        while (branch or last not in parents) and last in by_id and last not in branch:
+            branch[last] = by_id[last][1] | ({"weight": 0} if last in seen else {})
+            last = str(branch[last].get("parent_id"))
+        seen.update(branch)
+        if any(str(row.get("deleted")).lower() == "true" for row in branch.values()):
+            log.skip("deleted conversation", f"{rows.name}:{line}")
+            seen.difference_update(key for key, row in branch.items() if "weight" not in row)
+        elif branch:
+            yield line, {"messages": list(branch.values())[::-1]}

@@ -1,1 +1,0 @@
-"""From tables to labelled texts, completions and sentence pairs, and to batches of those."""

@@ -1,0 +1,133 @@
+"""The split of a new run, of a branch, and of a run that is resumed."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from mlxgpt.data import files
+from mlxgpt.data.corpus import Corpus, Span
+from mlxgpt.data.dataset import Dataset
+from mlxgpt.data.duplicates import squeezed
+from mlxgpt.data.examples import Kind, Table
+from mlxgpt.data.finding import UnmatchedGlob
+from mlxgpt.data.hashing import code_points, distinct, is_among, run_hashes
+from mlxgpt.data.split import Split, groups_in, merged, size_of, split_dataset
+from mlxgpt.distributed.world import World
+from mlxgpt.errors import MlxgptError
+from mlxgpt.messages import Notify, counted
+from mlxgpt.records import Damaged
+from mlxgpt.store.run import Run
+from mlxgpt.tokens.folder import Tokens
+from mlxgpt.trainer.data import SplitRecord, kept_examples, split_record, stored_split
+from mlxgpt.trainer.format_1 import format_1_split
+from mlxgpt.trainer.job import Recipe
+from mlxgpt.trainer.origins import parent_of
+from mlxgpt.trainer.settings import READER, S, Settings, stored_settings
+
+PASSAGE, PASSAGES_KEPT = (
+    32,
+    8,
+)  # characters that are not alike by chance; one in so many is compared
+STRETCH_BYTES, MOST_KNOWN = 1000, 0.2  # A stretch with more known passages was learned before.
+
+
+def new_split(data: Dataset, settings: Settings, note: Notify) -> Split:
+    """A branch keeps its parent's split. On other data, it is not scored on what that learned."""
+    source = settings.source
+    parent = parent_of(settings.branch_from)[0] if settings.branch_from else None
+    old = stored_settings(parent, Settings) if parent else settings
+    if parent and old.source.data == source.data:
+        if (source.held_out, source.held_out_from) != (
+            old.source.held_out,
+            old.source.held_out_from,
+        ):
+            raise MlxgptError(
+                "A branch keeps the split of its parent, which has learned all the rest. "
+                "Leave out --held-out and --held-out-from."
+            )
+        return stored_split(parent, old, data)
+    split = split_dataset(
+        data, source.held_out, source.held_out_from == "spread", bool(source.mix), note
+    )
+    if not parent or not split.valid:
+        return split
+    if isinstance(data, Table):
+        table, before = kept_examples(parent, old)
+        valid, unit = list(new_rows(data, split, Table(table.rows_in(before.train)))), "row"
+    else:
+        valid, unit = list(new_stretches(data, split, Tokens.open(parent.tokens))), "byte"
+    if learned := size_of(split.valid) - size_of(valid):
+        note(
+            f"Not scoring on {counted(learned, unit)} of the held-out data, which the parent has learned."
+        )
+    return Split(split.train, merged(valid), split.test)
+
+
+def new_rows(table: Table, split: Split, learned: Table) -> Iterator[Span]:
+    numbers = [number for span in split.valid for number in range(*span)]
+    for group in groups_in(Table(table.rows_in(split.valid) + learned.rows)):
+        if group[-1] < len(numbers):
+            yield from (table.span(numbers[row]) for row in group)
+
+
+def new_stretches(corpus: Corpus, split: Split, learned: Tokens) -> Iterator[Span]:
+    def passages(text: str) -> np.ndarray:
+        hashes = run_hashes(code_points(squeezed(text)), PASSAGE)
+        return hashes[hashes < np.uint64(2**64 // PASSAGES_KEPT)]
+
+    blocks = np.array_split(learned.train, len(learned.train) // 100_000 + 1)
+    known = distinct(
+        np.concatenate([passages(learned.tokenizer.decode(b.tolist())) for b in blocks])
+    )
+    for start, stop in (part for span in split.valid for part in corpus.parts(*span)):
+        edges = [*map(corpus.character_start, range(start, stop, STRETCH_BYTES)), stop]
+        for stretch in pairwise(edges):
+            found = is_among(passages(corpus.read(*stretch)), known)
+            if len(found) and found.mean() <= MOST_KNOWN:
+                yield stretch
+
+
+def data_to_resume(
+    recipe: Recipe[S], run: Run, settings: S, named: bool, world: World, note: Notify
+) -> tuple[Dataset, Split] | tuple[None, None]:
+    """The run's data, checked, and its split. There are none where its tokens have to do."""
+    source = settings.source
+    has_copy = run.examples.exists()
+    with suppress(Damaged):
+        has_copy = has_copy or bool(Tokens.open(run.tokens))
+    record = None  # Only rank 0 has the run's folder.
+    if not source.is_format_1:
+        record = vars(split_record(run)) if run.split.exists() or run.checkpoints() else None
+        record = world.all_gather(record)[0]
+
+    def own_copy(reason: str) -> tuple[Table, Split] | tuple[None, None]:
+        note(f"The run goes on with its own copy of the data, as {reason}.")
+        return kept_examples(run, settings) if run.examples.exists() else (None, None)
+
+    if has_copy and source.reader < READER:
+        return own_copy("files were read differently when it began")
+    if (
+        has_copy
+        and not named
+        and (gone := [name for name in source.files if not Path(name).exists()])
+    ):
+        return own_copy(f"{files.shown(gone[0])} is gone")
+    try:
+        data = recipe.read(settings, note)
+    except UnmatchedGlob:
+        if not has_copy:
+            raise
+        return own_copy("one of its globs no longer matches")
+    if data.digest != source.data:
+        is_translator = isinstance(data, Table) and data.kind is Kind.TRANSLATION
+        advice = "" if is_translator else " `mlxgpt finetune` teaches this model the new data."
+        raise MlxgptError(
+            f"The data has changed since {run.folder} was started. Restore it to resume, or start "
+            f"a new run.{advice}"
+        )
+    if source.is_format_1:
+        return data, format_1_split(data, source)
+    return data, SplitRecord(**record).split if record else new_split(data, settings, note)
