@@ -1,5 +1,6 @@
 # Each target first makes the virtual environment, if it is missing or out of date.
 # Pass options on with ARGS, as in: make train ARGS="notes.txt --preset modern"
+# Without them, `make train` learns Shakespeare and then continues a prompt.
 
 # The python3 that comes with macOS is 3.9, and MLX has no build for a Mac's Intel Python.
 SUITABLE = -c 'import os, sys; \
@@ -14,6 +15,7 @@ install: .venv/installed
 
 train: .venv/installed
 	.venv/bin/python scripts/train.py $(ARGS)
+	$(if $(ARGS),,.venv/bin/mlxgpt sample --prompt "First Citizen:")
 
 test: .venv/installed
 	.venv/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)

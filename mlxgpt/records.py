@@ -16,7 +16,6 @@ from mlxgpt.config import MOST_DIGITS
 from mlxgpt.disk import new_file
 from mlxgpt.errors import MlxgptError
 
-FORMAT = 2  # the newest. A record is written in the oldest format whose readers understand it.
 RECORD_LIMIT = 16 << 20  # bytes
 Json = dict[str, Any]
 field_types: Callable[[Any], dict[str, Any]] = cache(get_type_hints)
@@ -84,9 +83,10 @@ def read_record(
     path: Path,
     kind: Any,
     checksum: Callable[[Json], Json] = usual_checksum,
+    format: int = 1,
     limit: int = RECORD_LIMIT,
 ) -> Any:
-    """What `write_record` wrote, as this type."""
+    """What `write_record` wrote, as this type. `format` is the newest that such a file has."""
 
     def whole_number(digits: str) -> int:
         if len(digits) > MOST_DIGITS:
@@ -97,7 +97,7 @@ def read_record(
         with reading(path) as file:
             content = file.read(min(path.stat().st_size, limit))
         record = from_json(Json, json.loads(content, parse_int=whole_number))
-        if from_json(int, record.get("format")) > FORMAT:
+        if from_json(int, record.get("format")) > format:
             raise MlxgptError(f"{path} was written by a newer mlxgpt. Upgrade mlxgpt to open it.")
         stated = {key: record.pop(key, None) for key in checksum({})}
         if record["format"] < 1 or stated != checksum(record):

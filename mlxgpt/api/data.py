@@ -14,7 +14,7 @@ from mlxgpt.data.corpus import Corpus
 from mlxgpt.data.dataset import TO_FINETUNE, read, read_corpus
 from mlxgpt.data.duplicates import SIMILARITY
 from mlxgpt.data.examples import Table
-from mlxgpt.data.markers import Piece
+from mlxgpt.data.markers import Excerpt
 from mlxgpt.data.options import EVERY_FIELD, USUAL_FIELD, Reading
 from mlxgpt.data.split import size_of, split_dataset
 from mlxgpt.errors import MlxgptError
@@ -128,5 +128,5 @@ def corpus_of(table: Table) -> Corpus:
     corpus = Corpus()
     corpus.files, corpus.log = table.files, table.log
     for row in table.rows:
-        corpus.add([Piece(row.text if row.text.strip() else row.name, row.line)], seen=set())
+        corpus.add([Excerpt(row.text if row.text.strip() else row.name, row.line)], seen=set())
     return corpus

@@ -162,10 +162,9 @@ def data_for(
     if reading.label_folders and Kind.LABEL not in kinds:
         raise MlxgptError(f"{model.name} has learned no labels. Leave out --label-folders.")
     if files:
-        data = read(files, reading, Wanted(kinds, kinds[0] if kinds else None), note)
         if not (kinds or reading.text_field) and any(suffix_of(name) in SUFFIXES for name in files):
             note("Scoring a table as plain text. To ask its rows as questions, give it to --task.")
-        return data
+        return read(files, reading, Wanted(kinds, kinds[0] if kinds else None), note)
     if not kinds:
         return None
     run = run_of(model)

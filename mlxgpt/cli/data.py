@@ -62,9 +62,7 @@ def command(text: tuple[str, ...], as_json: bool, **given: Any) -> None:
         note(f"\nWrote {out}. {account_path(path_of(out))} accounts for all that was left out.")
         note(f"Next: mlxgpt {training} {shlex.quote(out)}")
     elif any(report[key] for key, _ in REASONS.values()):
-        note(
-            f"\n`{training}` would read these too. Add --out clean.jsonl to write a copy without them."
-        )
+        note(f"\n`{training}` would read these too. --out clean.jsonl writes a copy without them.")
 
 
 def show_examples(report: dict[str, Any]) -> None:

@@ -14,9 +14,9 @@ from mlxgpt.data.examples import Kind, Row
 from mlxgpt.data.files import ENCODINGS, WrongEncoding
 from mlxgpt.data.finding import Found
 from mlxgpt.data.libraries import NotUnderstood, UnusableFile
-from mlxgpt.data.markers import Piece
+from mlxgpt.data.markers import Excerpt
 from mlxgpt.data.options import EVERY_FIELD, Reading
-from mlxgpt.data.rows import Fields, Rows
+from mlxgpt.data.rows import Fields, RowSource
 from mlxgpt.data.schemas import Schema, example_schema, text_schema
 from mlxgpt.data.threads import threaded
 from mlxgpt.errors import MlxgptError
@@ -67,7 +67,7 @@ class Collector:
                 kind = error.kind if isinstance(error, UnusableFile) else "test file"
                 self.log.skip(kind, file.name, getattr(error, "remedy", ""))
 
-    def add_prose(self, file: Found, unit: str, found: Iterable[Iterable[Piece]]) -> None:
+    def add_prose(self, file: Found, unit: str, found: Iterable[Iterable[Excerpt]]) -> None:
         """A row is one document, whatever it holds. Any other text is divided at markers."""
 
         def remark(before: str, after: str) -> None:
@@ -94,7 +94,7 @@ class Collector:
         elif not count:
             self.log.skip("empty file", file.name)
 
-    def add_lines(self, file: Found, pieces: Iterable[Piece]) -> None:
+    def add_lines(self, file: Found, pieces: Iterable[Excerpt]) -> None:
         if not self.wanted.lines:
             raise UnusableFile(
                 "other file",
@@ -107,9 +107,9 @@ class Collector:
             raise NotUnderstood(f"{file.name} looks like a table. Save it as a .tsv file.")
         self.tables += [(file, rows)] if rows else []
 
-    def add_rows(self, file: Found, rows: Rows) -> None:
+    def add_rows(self, file: Found, rows: RowSource) -> None:
         if self.reading.text_field == EVERY_FIELD:
-            every = ([Piece("\n".join(strings_in(row)), line)] for line, row in rows.records)
+            every = ([Excerpt("\n".join(strings_in(row)), line)] for line, row in rows.records)
             return self.add_prose(file, "row", every)
         schema = self.schema_for(rows := rows if self.naming.given else threaded(rows, self.log))
         self.has_read_rows, used = True, schema.used
@@ -121,7 +121,7 @@ class Collector:
             return self.add_prose(file, "row", self.text_rows(rows))
         if self.as_text:
             self.log.remark(f"Joined {', '.join(schema.fields)} in each row of ", file.name, ".")
-            joined = ([Piece(row.text, row.line)] for row in self.examples(rows, schema))
+            joined = ([Excerpt(row.text, row.line)] for row in self.examples(rows, schema))
             return self.add_prose(file, "row", joined)
         if schema.fields != schema.kind.columns:
             self.log.remark(f"Reading {', '.join(schema.fields)} in each row of ", file.name, ".")
@@ -131,11 +131,11 @@ class Collector:
             self.characters += sum(map(len, row.cells.values()))
             if self.characters > CHARACTER_LIMIT:
                 raise row.error(
-                    f"examples are held in memory, up to {CHARACTER_LIMIT:,} characters. Use a part of them."
+                    f"examples may have up to {CHARACTER_LIMIT:,} characters. Use fewer."
                 )
         self.tables += [(file, found)] if found else []
 
-    def schema_for(self, rows: Rows) -> Schema:
+    def schema_for(self, rows: RowSource) -> Schema:
         try:
             if not self.as_text:
                 return example_schema(rows, self.kinds, self.naming, self.wanted.prose)
@@ -145,10 +145,10 @@ class Collector:
             self.log.remark(f"`finetune` would ask: {error}", "", "")
         return text_schema(rows, self.naming)
 
-    def text_rows(self, rows: Rows) -> Iterator[list[Piece]]:
+    def text_rows(self, rows: RowSource) -> Iterator[list[Excerpt]]:
         for line, row in rows.records:
             try:
-                yield [Piece(self.text_of(row), line)]
+                yield [Excerpt(self.text_of(row), line)]
             except cells.NotToBeLearned as reason:
                 self.log.skip(str(reason), f"{rows.name}:{line}")
             except MlxgptError as error:
@@ -169,7 +169,7 @@ class Collector:
             return Row("", 0, cells.cells_of(row, Schema(Kind.CONVERSATION, ("text",)), False)).text
         return text if text and self.reading.verbatim else without_markers(text or "")
 
-    def examples(self, rows: Rows, schema: Schema) -> Iterator[Row]:
+    def examples(self, rows: RowSource, schema: Schema) -> Iterator[Row]:
         """A few bad rows are left out and counted."""
         count, faults = 0, list[tuple[int, str]]()
         for line, row in rows.records:
@@ -204,7 +204,7 @@ class Collector:
         lines = [error.args[0] for _, error in failures]
         if undecoded := [file for file, error in failures if isinstance(error, WrongEncoding)]:
             lines += [
-                f"Name the encoding, {ENCODINGS}. --encoding does so for every file, and this for those:",
+                f"Name the encoding, {ENCODINGS}. Use --encoding for all files, or:",
                 "  "
                 + " ".join(f"--encoding-of {shlex.quote(f'{f.glob}=cp1252')}" for f in undecoded),
             ]

@@ -49,7 +49,7 @@ def parsed(value: object) -> Any:
 def is_true(value: object, column: str) -> bool:
     if (truth := TRUTH.get(str(value).strip().lower())) is None:
         raise MlxgptError(
-            f"`{column}` is {value!r:.40}. It says whether to learn this, so give true or false, or 1 or 0. "
+            f"`{column}` is {value!r:.40}. It says whether to learn this: give true or false. "
             f"To learn every row whatever it says, give --columns _={column}"
         )
     return truth

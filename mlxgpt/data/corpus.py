@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from mlxgpt.data import files
 from mlxgpt.data.log import ReadingLog
-from mlxgpt.data.markers import Piece
+from mlxgpt.data.markers import Excerpt
 
 SAMPLE_BYTES = 4_000_000
 SAMPLE_PIECES = 500
@@ -130,7 +130,7 @@ class Corpus:
         byte = self._file.read(1) if position < self.byte_count else b""
         return self.character_start(position - 1) if b"\x80" <= byte <= b"\xbf" else position
 
-    def add(self, pieces: Iterable[Piece], seen: set[bytes]) -> str | None:
+    def add(self, pieces: Iterable[Excerpt], seen: set[bytes]) -> str | None:
         """Append a document, or leave it out and say why. `seen` has digests of earlier ones."""
         end, content, blank, before = self.byte_count, hashlib.sha256(), True, len(self._starts)
         self._file.seek(end)

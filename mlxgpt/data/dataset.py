@@ -14,7 +14,7 @@ from mlxgpt.data.corpus import Corpus
 from mlxgpt.data.examples import FINETUNING_KINDS, Kind, Row, Table
 from mlxgpt.data.finding import Finder, Found
 from mlxgpt.data.formats import FileReader
-from mlxgpt.data.markers import Piece
+from mlxgpt.data.markers import Excerpt
 from mlxgpt.data.options import Reading
 from mlxgpt.data.roles import ROLES, with_roles
 from mlxgpt.errors import MlxgptError
@@ -109,14 +109,21 @@ def dataset_of(collector: Collector) -> Dataset:
     corpus, log, tables = collector.corpus, collector.log, collector.tables
     prose = [f for f in collector.prose_files if f.given or not ABOUT_THE_FOLDER.fullmatch(f.key)]
     prose = [file for file in prose if file.role != "test"]
-    if not tables:
+    if all(file.role == "test" for file, _ in tables):
+        labels = {file.key.split("/")[0] if "/" in file.key else "" for file in prose}
+        if len(labels) > 1 and "" not in labels and not collector.as_text:
+            log.remark(
+                "To learn the folders ",
+                first_few(sorted(labels)),
+                " as labels, add --label-folders.",
+            )
         return corpus
     if prose and collector.wanted.or_text:
         log.remark(
             "`finetune` would refuse the examples in ", tables[0][0].name, " beside plain text."
         )
         for file, found in tables:
-            collector.add_prose(file, "row", ([Piece(row.text, row.line)] for row in found))
+            collector.add_prose(file, "row", ([Excerpt(row.text, row.line)] for row in found))
         return corpus
     if prose:
         raise MlxgptError(

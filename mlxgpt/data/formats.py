@@ -12,8 +12,8 @@ from mlxgpt.data.collector import Collector
 from mlxgpt.data.conversations import TEMPLATED
 from mlxgpt.data.finding import KEEP_THEM, NAME_THEM, Finder, Found
 from mlxgpt.data.header import find_header, sheet_rows
-from mlxgpt.data.libraries import NotUnderstood, UnusableFile
-from mlxgpt.data.markers import Piece
+from mlxgpt.data.libraries import NotUnderstood, UnknownColumns, UnusableFile
+from mlxgpt.data.markers import Excerpt
 from mlxgpt.data.options import EVERY_FIELD
 from mlxgpt.data.roles import ROLES
 from mlxgpt.errors import MlxgptError
@@ -23,7 +23,7 @@ MARKUP_LIMIT = 50_000_000  # characters in a page or in subtitles, which are par
 TEXT_SUFFIXES = (".txt", ".md", *rows.JSON_SUFFIXES, *rows.SHEET_SUFFIXES, *documents.FROM_TEXT)
 OTHER_DOCUMENTS = (".doc", ".odt", ".pages", ".ppt", ".pptx", ".numbers", ".mobi", ".azw3")
 MARKUP_SUFFIXES = (".xml", ".svg", ".plist", ".mht", ".mhtml", ".enex", ".geojson", ".har")
-CODE_SUFFIXES = (".js", ".mjs", ".cjs", ".css")
+WEB_SUFFIXES = (".js", ".mjs", ".cjs", ".css")
 MINIFIED_LINE = 500  # characters, on average
 # Standard input has no suffix, so its start stands for one.
 SIGNATURES = {
@@ -75,7 +75,7 @@ class FileReader:
 
     def read_text(self, file: Found, text: IO[str], suffix: str) -> None:
         name, start, verbatim = file.name, text.tell(), self.reading.verbatim
-        head, before = files.peek(text), len(self.collector.corpus)
+        head = files.peek(text)
         if not head.strip() and len(head) < files.HEAD_BYTES:
             return self.log.skip("empty file", name)
         try:
@@ -84,13 +84,14 @@ class FileReader:
             if self.is_sheet(head, suffix):
                 return self.add_sheet(file, sheets.text_sheet(text, name))
         except NotUnderstood as error:
-            if len(self.collector.corpus) > before or (self.collector.naming.given and file.given):
-                raise
-            # In a folder, a .json file that is not rows is most often a program's settings.
-            if suffix == ".json" and not (verbatim or file.given or MANY_OBJECTS.match(head)):
+            # In a folder, a .json file that has no rows is most often a program's settings.
+            has_no_rows = suffix == ".json" and not MANY_OBJECTS.match(head)
+            if has_no_rows and not (verbatim or file.given):
                 raise UnusableFile("JSON file", str(error), NO_ROWS) from error
-            if not verbatim:
+            is_unknown = has_no_rows or isinstance(error, UnknownColumns)
+            if not (verbatim and is_unknown) or (file.given and self.collector.naming.given):
                 raise
+            self.log.remark("Read ", name, " as plain text, with all that it holds.")
             text.seek(start)
         if suffix in documents.FROM_TEXT and not verbatim:
             if len(markup := text.read(MARKUP_LIMIT + 1)) > MARKUP_LIMIT:
@@ -104,7 +105,7 @@ class FileReader:
 
     def is_sheet(self, head: str, suffix: str) -> bool:
         """A table in a .txt file is text, unless an option or the command asks for a table."""
-        collector, wanted = self.collector, self.collector.wanted
+        wanted = self.collector.wanted
         if self.reading.text_field == EVERY_FIELD:
             return False
         if suffix not in ("", ".txt"):
@@ -113,8 +114,11 @@ class FileReader:
             return True
         if wanted.prose and not (self.reading.text_field or (wanted.kinds and not suffix)):
             return False
+        return self.has_header(head)
+
+    def has_header(self, head: str) -> bool:
         first = sheets.text_sheet(io.StringIO(head.lstrip().partition("\n")[0]), "")
-        found = find_header(first, collector.kinds, collector.naming)
+        found = find_header(first, self.collector.kinds, self.collector.naming)
         return found is not None and len(found[1][1]) > 1
 
     def check_prose(self, file: Found, head: str, suffix: str) -> None:
@@ -131,10 +135,17 @@ class FileReader:
                 f"{name} starts with {head[:60]!r}, which is not prose. Save it as .jsonl, with "
                 "an object on each line, or learn it as it stands with --verbatim."
             )
-        if not file.given and suffix in CODE_SUFFIXES and len(head) > MINIFIED_LINE * len(lines):
+        if not file.given and suffix in WEB_SUFFIXES and len(head) > MINIFIED_LINE * len(lines):
             raise UnusableFile("minified file", f"{name} is minified.", KEEP_THEM)
         if not file.given and GENERATED_COMMENT.search("\n".join(lines[:5])[:1000]):
             raise UnusableFile("generated file", f"{name} says that it is generated.", KEEP_THEM)
+        has_tabs = len(lines) > 3 and all("\t" in line.strip() for line in lines[:-1])
+        could_be_examples = (
+            suffix in ("", ".txt") and self.collector.wanted.prose and not self.collector.as_text
+        )
+        if could_be_examples and (has_tabs or self.has_header(head)):
+            advice = " is plain text. To learn its rows, name the columns with --columns."
+            self.log.remark("The table in ", name, advice)
         if 2 * sum(1 for line in lines if TIMESTAMP.match(line)) > max(len(lines), 4):
             advice = (
                 " open with a timestamp, which is learned too. Remove them, unless that is meant."
@@ -148,7 +159,7 @@ class FileReader:
                 self.log.remark(f"Warning: {warning}", "", "")
             unit, text = "page" if pages else "row" if line else "", text + "\n"
             spans = enumerate(pairwise([0, *pages[1:], len(text)]), 1 if pages else 0)
-            pieces.append([Piece(text[start:end], line, page) for page, (start, end) in spans])
+            pieces.append([Excerpt(text[start:end], line, page) for page, (start, end) in spans])
         self.collector.add_prose(file, unit, pieces)
 
     def add_objects(self, file: Found, objects: Iterator[tuple[int, rows.Fields]]) -> None:
@@ -170,16 +181,16 @@ class FileReader:
             if not self.finder.keeps(part):
                 continue
             if self.reading.text_field == EVERY_FIELD:
-                lines = ([Piece("\n".join(cells), n)] for n, cells in sheet.rows("\t", 1, False))
+                lines = ([Excerpt("\n".join(cells), n)] for n, cells in sheet.rows("\t", 1, False))
                 self.collector.add_prose(part, "row", lines)
             else:
                 with self.collector.going_on_after(part):
                     self.add_sheet(part, sheet._replace(name=part.name))
 
 
-def blocks_of(text: IO[str]) -> Iterator[Piece]:
+def blocks_of(text: IO[str]) -> Iterator[Excerpt]:
     """They end at line ends, so that none ends within a marker."""
     line = 1
     while block := text.read(BLOCK_CHARACTERS) + text.readline(BLOCK_CHARACTERS):
-        yield Piece(block, line)
+        yield Excerpt(block, line)
         line += block.count("\n")

@@ -8,7 +8,7 @@ from mlxgpt.data.columns import UNUSED, Naming, column_names
 from mlxgpt.data.examples import Kind
 from mlxgpt.data.libraries import NotUnderstood
 from mlxgpt.data.log import ReadingLog
-from mlxgpt.data.rows import Record, Rows, named, with_first
+from mlxgpt.data.rows import Record, RowSource, named, with_first
 from mlxgpt.data.schemas import KNOWN_COLUMNS, schema_of, unknown_columns
 from mlxgpt.data.sheets import NO_SEPARATOR, Cells, Sheet, filled
 
@@ -39,7 +39,7 @@ def find_header(sheet: Sheet, kinds: Sequence[Kind], naming: Naming) -> tuple[st
 
 def sheet_rows(
     sheet: Sheet, kinds: Sequence[Kind], naming: Naming, usual: Kind | None, log: ReadingLog
-) -> Rows:
+) -> RowSource:
     """`usual` is what the command takes a sheet without a header for, if anything."""
     if found := find_header(sheet, kinds, naming):
         separator, (line, header) = found

@@ -20,6 +20,10 @@ class NotUnderstood(MlxgptError):
     """It is in doubt what to learn from a file. The message has the option that settles it."""
 
 
+class UnknownColumns(NotUnderstood):
+    """None of a table's columns is one to learn from."""
+
+
 def library(module: str, name: str) -> Any:
     """A module of the `documents` extra, which the file `name` needs."""
     return needing(module, "documents", name)

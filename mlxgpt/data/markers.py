@@ -35,7 +35,7 @@ TO_ONE_LETTER = bytes.maketrans(ALPHABET, b"a" * len(ALPHABET))
 Remark = Callable[[str, str], None]  # is given the words before a file's name, and those after it
 
 
-class Piece(NamedTuple):
+class Excerpt(NamedTuple):
     """A stretch of a document, and the line or page of its file on which it starts."""
 
     text: str
@@ -43,16 +43,18 @@ class Piece(NamedTuple):
     page: int = 0
 
 
-def divided(piece: Piece, pattern: re.Pattern[str]) -> Iterator[tuple[Piece, re.Match[str] | None]]:
+def divided(
+    piece: Excerpt, pattern: re.Pattern[str]
+) -> Iterator[tuple[Excerpt, re.Match[str] | None]]:
     """What stands between the matches, each with the match that ends it."""
     (text, line, page), at = piece, 0
     for match in pattern.finditer(text):
-        yield Piece(text[at : match.start()], line, page), match
+        yield Excerpt(text[at : match.start()], line, page), match
         line, at = line + text.count("\n", at, match.end()), match.end()
-    yield Piece(text[at:], line, page), None
+    yield Excerpt(text[at:], line, page), None
 
 
-def prose_in(pieces: Iterable[Piece], remark: Remark) -> Iterator[Piece]:
+def prose_in(pieces: Iterable[Excerpt], remark: Remark) -> Iterator[Excerpt]:
     """Pieces have to end at line ends. A file may hold several of Project Gutenberg's books."""
     inside = True
     for place, piece in enumerate(pieces):
@@ -71,17 +73,19 @@ def prose_in(pieces: Iterable[Piece], remark: Remark) -> Iterator[Piece]:
                 inside = end[1] == "START"
 
 
-def without_base64(piece: Piece, remark: Remark) -> Iterator[Piece]:
+def without_base64(piece: Excerpt, remark: Remark) -> Iterator[Excerpt]:
     # This search is many times faster than the pattern's.
-    has_long_run = b"a" * 60 in piece.text.encode().translate(TO_ONE_LETTER)
-    for part, found in divided(piece, BASE64) if has_long_run else [(piece, None)]:
+    is_likely = ";base64," in piece.text or b"a" * 60 in piece.text.encode().translate(
+        TO_ONE_LETTER
+    )
+    for part, found in divided(piece, BASE64) if is_likely else [(piece, None)]:
         if found:
             remark("Left out base64 in ", ". --verbatim keeps it.")
         yield part
 
 
-def marked_documents(pieces: Iterable[Piece], remark: Remark) -> Iterator[Iterable[Piece]]:
-    def numbered() -> Iterator[tuple[int, Piece]]:
+def marked_documents(pieces: Iterable[Excerpt], remark: Remark) -> Iterator[Iterable[Excerpt]]:
+    def numbered() -> Iterator[tuple[int, Excerpt]]:
         number, begun = 0, False
         for piece in pieces:
             marked = "oftext|>" in piece.text

@@ -11,7 +11,7 @@ REPEATABLE = ("include", "exclude", "encoding_of")
 
 
 class UsualField(str):
-    """As a default, it stands for `text` unless the rows are examples. Named, `text` is just that."""
+    """This default yields to the columns of examples. A `text` that the user names does not."""
 
 
 USUAL_FIELD = UsualField("text")

@@ -25,7 +25,7 @@ Fields = dict[str, Any]
 Record = tuple[int, Fields | str]  # a row's line or number, and its fields or else its fault
 
 
-class Rows(NamedTuple):
+class RowSource(NamedTuple):
     name: str
     header: list[str]  # the columns as the file has them
     columns: list[str]  # our names for those
@@ -40,10 +40,12 @@ def named(columns: list[str], values: Iterable[object]) -> Fields:
     return fields
 
 
-def with_first(name: str, header: list[str], columns: list[str], records: Iterable[Record]) -> Rows:
+def with_first(
+    name: str, header: list[str], columns: list[str], records: Iterable[Record]
+) -> RowSource:
     first = first_records(records := iter(records))
     fields = [row for _, row in first if not isinstance(row, str)]
-    return Rows(name, header, columns, fields, chain(first, records))
+    return RowSource(name, header, columns, fields, chain(first, records))
 
 
 def first_records(records: Iterator[Any]) -> list[Any]:
@@ -55,7 +57,7 @@ def first_records(records: Iterator[Any]) -> list[Any]:
     return first
 
 
-def object_rows(objects: Iterator[tuple[int, Fields]], name: str, naming: Naming) -> Rows:
+def object_rows(objects: Iterator[tuple[int, Fields]], name: str, naming: Naming) -> RowSource:
     """The columns are those of many rows, so that a first row without its label is a bad row."""
     first = first_records(objects)
     header = list(dict.fromkeys(key for _, row in first for key in row))

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from mlxgpt.data.columns import UNUSED, Naming, plain_name
 from mlxgpt.data.conversations import TEMPLATED
 from mlxgpt.data.examples import Kind
-from mlxgpt.data.libraries import NotUnderstood
-from mlxgpt.data.rows import Rows
+from mlxgpt.data.libraries import NotUnderstood, UnknownColumns
+from mlxgpt.data.rows import RowSource
 
 # The last column holds the completion, and the others make the prompt.
 PAIRS = (
@@ -96,6 +96,7 @@ def schemas_for(columns: Sequence[str]) -> list[Schema]:
         Kind.CHOICE: [(q, *choices, answer) for q in QUESTIONS for answer in ("answer", "label")],
         Kind.PROMPT: [
             ("source",),
+            ("text",),
             ("prompt",),
             *(pair[:-1] for pair in pairs if {*pair} <= {*columns}),
         ],
@@ -116,7 +117,7 @@ def schema_of(columns: Sequence[str], kinds: Sequence[Kind]) -> Schema | None:
     return next((schema for schema in schemas_for(columns) if schema.kind in usable), None)
 
 
-def text_schema(rows: Rows, naming: Naming) -> Schema:
+def text_schema(rows: RowSource, naming: Naming) -> Schema:
     """To learn rows as plain text: their `text`, or else a prompt with its completion."""
     require_named(rows, naming)
     is_text = "text" in rows.columns
@@ -125,7 +126,7 @@ def text_schema(rows: Rows, naming: Naming) -> Schema:
     raise unknown_columns(rows.name, rows.header, [Kind.TEXT])
 
 
-def example_schema(rows: Rows, kinds: Sequence[Kind], naming: Naming, prose: bool) -> Schema:
+def example_schema(rows: RowSource, kinds: Sequence[Kind], naming: Naming, prose: bool) -> Schema:
     """With `prose`, rows of `text` alone would be learned as plain text."""
     require_named(rows, naming)
     blank = {
@@ -144,7 +145,7 @@ def example_schema(rows: Rows, kinds: Sequence[Kind], naming: Naming, prose: boo
     if schema.kind is Kind.TEXT and Kind.CONVERSATION in kinds and any(map(TEMPLATED.match, texts)):
         schema = Schema(Kind.CONVERSATION, ("text",))
     for name, column in zip(map(str.strip, rows.header), rows.columns, strict=True):
-        if column in schema.used or column in blank:
+        if column in schema.used or column in blank or schema.kind is Kind.PROMPT:
             continue
         without = f"--columns {shlex.quote(f'{UNUSED}={name}')}"
         if column in MEANINGFUL or (column == "prompt" and schema.kind is Kind.TEXT and prose):
@@ -162,7 +163,7 @@ def example_schema(rows: Rows, kinds: Sequence[Kind], naming: Naming, prose: boo
     return schema
 
 
-def require_named(rows: Rows, naming: Naming) -> None:
+def require_named(rows: RowSource, naming: Naming) -> None:
     """The table has to have the columns that an option speaks of."""
     if absent := sorted(naming.by_name.keys() - {*map(plain_name, rows.header)}):
         raise NotUnderstood(f"{rows.name} has no column {absent[0]!r}, but {rows.header!r:.200}.")
@@ -174,17 +175,17 @@ def require_named(rows: Rows, naming: Naming) -> None:
 
 def unknown_columns(
     name: str, found: Sequence[str], kinds: Sequence[Kind], suggestion: str = ""
-) -> NotUnderstood:
+) -> UnknownColumns:
     shown = repr([cell[:50] for cell in found])[:400]
     fault = f"{name} does not name the columns that are needed: it starts with {shown}."
     one_column = (
         " --text-field NAME learns one column as plain text, and --verbatim the whole file."
     )
     if kinds[0] is Kind.TEXT:
-        return NotUnderstood(fault + one_column)
+        return UnknownColumns(fault + one_column)
     choices = "; or ".join(", ".join(kind.columns) for kind in kinds)
     option = shlex.quote(suggestion or ",".join(f"{column}=NAME" for column in kinds[0].columns))
-    return NotUnderstood(
+    return UnknownColumns(
         f"{fault} In a header row, or as the fields of JSON, call them {choices}."
         f"{one_column if Kind.PREFERENCE in kinds and Kind.LABEL in kinds else ''} "
         f"Or say which is which, as in --columns {option}"

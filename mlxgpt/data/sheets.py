@@ -24,7 +24,7 @@ Cells = tuple[int, list[str]]  # the line on which a row starts, and what it hol
 class Sheet(NamedTuple):
     name: str
     starts: dict[str, list[Cells]]  # the first rows, under each separator that it may have
-    # All rows, for a separator and a first line. With the flag, spaces after a separator are not text.
+    # All rows, given a separator, a first line, and whether spaces after a separator are dropped.
     rows: Callable[[str, int, bool], Iterator[Cells]]
 
 

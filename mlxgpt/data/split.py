@@ -23,7 +23,7 @@ LINE_SEARCH = 1000  # bytes, in which a cut looks back for the start of a line
 MANY_COPIES = 0.05
 MOST_LOST = 0.9  # of the training data. If more is like the held-out files, all of it is alike.
 CLEAN_THEM = "Copies are memorised. `mlxgpt data TEXT --out clean.jsonl` removes them."
-ALL_ALIKE = "Warning: the data is too much alike for near-copies to stay on one side. They will flatter the held-out score."
+ALL_ALIKE = "Warning: nearly all of the data is alike, which will flatter the held-out score."
 
 Group = list[int]  # documents or rows, in order
 
@@ -108,7 +108,7 @@ def split_dataset(
         note(f"{alike:,} of the {len(dataset):,} documents nearly copy another. {CLEAN_THEM}")
     if len(copies) + len(held) == len(dataset):
         raise MlxgptError(
-            "All that there is to train on is in the valid or test files too. Name only the files to train on."
+            "All that there is to train on is in the valid or test files too. Leave those out."
         )
     for role, use in (("valid", "Holding out"), ("test", "Never training on")):
         if names := [file.name for file in dataset.files if file.role == role]:

@@ -5,13 +5,13 @@ from typing import Any
 
 from mlxgpt.data.conversations import Message
 from mlxgpt.data.log import ReadingLog
-from mlxgpt.data.rows import Fields, Record, Rows, with_first
+from mlxgpt.data.rows import Fields, Record, RowSource, with_first
 from mlxgpt.errors import MlxgptError
 
 UNSEEN = ("thoughts", "reasoning_recap", "user_editable_context", "model_editable_context")
 
 
-def threaded(rows: Rows, log: ReadingLog) -> Rows:
+def threaded(rows: RowSource, log: ReadingLog) -> RowSource:
     """Rows of `messages`, if these rows are the parts of such. Otherwise they stay as they are."""
     columns = set(rows.columns)
     has_messages = "role" in columns and bool(columns & {"text", "content"})
@@ -24,7 +24,7 @@ def threaded(rows: Rows, log: ReadingLog) -> Rows:
     return with_first(rows.name, ["messages"], ["messages"], records)
 
 
-def whole(rows: Rows) -> Iterator[tuple[int, Fields]]:
+def whole(rows: RowSource) -> Iterator[tuple[int, Fields]]:
     """A message that is left out would leave a gap in its conversation."""
     for line, row in rows.records:
         if isinstance(row, str):
@@ -32,8 +32,8 @@ def whole(rows: Rows) -> Iterator[tuple[int, Fields]]:
         yield line, row
 
 
-def exported(rows: Rows, log: ReadingLog) -> Iterator[Record]:
-    """ChatGPT's export keeps every edit in a tree. `current_node` ends the branch that was shown."""
+def exported(rows: RowSource, log: ReadingLog) -> Iterator[Record]:
+    """ChatGPT's export keeps every edit in a tree. `current_node` ends the branch in view."""
     for line, row in whole(rows):
         try:
             messages, is_whole = shown_messages(dict(row["mapping"]), row["current_node"])
@@ -69,7 +69,7 @@ def shown_messages(nodes: dict[str, Any], last: str | None) -> tuple[list[Messag
     return messages, True
 
 
-def along_parents(rows: Rows, key: str, log: ReadingLog) -> Iterator[Record]:
+def along_parents(rows: RowSource, key: str, log: ReadingLog) -> Iterator[Record]:
     """One conversation for each message that has no answer. A reply is learned in only one."""
     by_id = {str(row.get(key)): (line, row) for line, row in whole(rows)}
     parents = {str(row.get("parent_id")) for _, row in by_id.values()}

@@ -88,8 +88,11 @@ def chat_prompt(body: Json, model: LanguageModel) -> list[int]:
         )
     except MlxgptError as error:
         raise ApiError(f"In messages, {error}", "messages") from error
-    if any("tool_calls" in message or message["role"] == "tool" for message in messages):
-        raise ApiError("In messages, tools are not implemented.", "messages")
+    for number, message in enumerate(messages, 1):
+        if "tool_calls" in message or message["role"] == "tool":
+            raise ApiError(
+                f"In messages, message {number} has tools, which are not implemented.", "messages"
+            )
     return model.template.encode(messages, reply_next=True) or [model.start]
 
 

@@ -25,6 +25,7 @@ from tokenizer import Tokenizer
 
 RUNS = Path("runs")
 RECORD = "run.json"
+RUN_FORMAT = 2  # A reader of format 1 would work out a split of its own.
 Loaded = TypeVar("Loaded")
 
 
@@ -169,12 +170,12 @@ class Run(RunLog):
             (self.folder / RECORD).unlink(missing_ok=True)
 
     def record(self) -> RunRecord:
-        record: RunRecord = read_record(self.folder / RECORD, RunRecord)
+        record: RunRecord = read_record(self.folder / RECORD, RunRecord, format=RUN_FORMAT)
         return record
 
     def write_record(self, record: RunRecord) -> None:
         with writing(self.folder / RECORD):
-            write_record(self.folder / RECORD, vars(record), format=2)
+            write_record(self.folder / RECORD, vars(record), format=RUN_FORMAT)
 
     def checkpoint_folder(self, step: int) -> Path:
         return self.folder / "checkpoints" / f"step-{step}"

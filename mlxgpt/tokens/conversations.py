@@ -61,12 +61,13 @@ def check_template(rows: Sequence[Row], template: ChatTemplate, note: Notify) ->
     call = {"id": "123456789", "type": "function", "function": {"name": PROBE, "arguments": {}}}
     if calling and not writes(template, {"tool_calls": [call]}):
         raise MlxgptError(
-            f"This model's chat template has no tools, which are used in {counted(len(calling), 'row')} "
+            f"This model's chat template has no tools, used in {counted(len(calling), 'row')} "
             f"({first_few(calling, 10)}). Remove those rows, or take a model that calls tools."
         )
     if reasoning and not writes(template, {"reasoning_content": PROBE}):
         note(
-            f"Warning: this model's chat template ignores reasoning, so that of {counted(reasoning, 'row')} is not learned."
+            f"Warning: this model's chat template ignores reasoning, "
+            f"so that of {counted(reasoning, 'row')} is not learned."
         )
 
 

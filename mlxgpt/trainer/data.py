@@ -11,7 +11,7 @@ from mlxgpt.disk import new_file
 from mlxgpt.errors import MlxgptError
 from mlxgpt.paths import writing
 from mlxgpt.records import Damaged, Json, read_record, write_record
-from mlxgpt.store.run import Run
+from mlxgpt.store.run import RUN_FORMAT, Run
 from mlxgpt.trainer.format_1 import format_1_split
 from mlxgpt.trainer.settings import READER, Options, Settings
 
@@ -64,12 +64,15 @@ def store_data(run: Run, data: Dataset, split: Split) -> None:
     train, valid, test = (" ".join(f"{a}-{b}" for a, b in side) for side in vars(split).values())
     with writing(run.split):
         write_record(
-            run.split, vars(SplitRecord(train, valid, test, digest)), format=2, limit=SPLIT_LIMIT
+            run.split,
+            vars(SplitRecord(train, valid, test, digest)),
+            format=RUN_FORMAT,
+            limit=SPLIT_LIMIT,
         )
 
 
 def split_record(run: Run) -> SplitRecord:
-    record: SplitRecord = read_record(run.split, SplitRecord, limit=SPLIT_LIMIT)
+    record: SplitRecord = read_record(run.split, SplitRecord, format=RUN_FORMAT, limit=SPLIT_LIMIT)
     return record
 
 

@@ -31,7 +31,7 @@ def split_of_table(table: Table, source: DataConfig) -> Split:
 
 
 def split_of_text(corpus: Corpus, source: DataConfig) -> Split:
-    """The valid files of a lone folder, if each name began with its role. Or else without groups."""
+    """The valid files of a lone folder, if each name began with its role; or no groups."""
     valid = [corpus.span(file.items) for file in corpus.files if file.role == "valid"]
     names = (Path(file.name).name.lower() for file in corpus.files)
     has_roles = all(re.match(r"(train|valid|validation|val|dev)($|[-._])", n) for n in names)

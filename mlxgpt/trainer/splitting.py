@@ -60,9 +60,7 @@ def new_split(data: Dataset, settings: Settings, note: Notify) -> Split:
     else:
         valid, unit = list(new_stretches(data, split, Tokens.open(parent.tokens))), "byte"
     if learned := size_of(split.valid) - size_of(valid):
-        note(
-            f"Not scoring on {counted(learned, unit)} of the held-out data, which the parent has learned."
-        )
+        note(f"Not scoring on {counted(learned, unit)} that the parent has learned.")
     return Split(split.train, merged(valid), split.test)
 
 

@@ -113,7 +113,7 @@ def test_a_mistake_is_explained_and_changes_no_file(arguments, message):
 
 def test_binary_input_is_refused():
     result = run("encode", *BANANA, stdin=b"\x89PNG\0\0\0\xff" * 50)
-    assert result.exit_code == 1 and "is a binary file" in result.stderr
+    assert result.exit_code == 1 and "is not utf-8 text" in result.stderr
 
 
 def test_a_checkpoints_tokenizer_is_never_replaced():

@@ -46,7 +46,8 @@ def workbook(path, sheets):
         archive.writestr("xl/_rels/workbook.xml.rels", f"<Relationships>{links}</Relationships>")
         archive.writestr(
             "_rels/.rels",
-            f'<Relationships><Relationship Id="r" Type="{RELATION}/officeDocument" Target="xl/workbook.xml"/></Relationships>',
+            f'<Relationships><Relationship Id="r" Type="{RELATION}/officeDocument"'
+            ' Target="xl/workbook.xml"/></Relationships>',
         )
     return path
 

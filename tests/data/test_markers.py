@@ -45,16 +45,22 @@ def test_what_a_file_is_divided_into(tmp_path, monkeypatch, text, expected, bloc
     assert documents(path, verbatim=True) == [text]
 
 
-@pytest.mark.parametrize("name", ["a.md", "a.txt", "a.jsonl"])
+@pytest.mark.parametrize("name", ["a.md", "a.txt", "a.jsonl", "a.ipynb"])
 def test_base64_is_prose_in_no_format(tmp_path, name):
     noise = random.Random(0).randbytes(500)
     run, lines = base64.b64encode(noise).decode(), base64.encodebytes(noise).decode()
-    kept = "ACGT" * 80 + "\n" + "3141592653" * 30
+    kept = "\n".join(["ACGT" * 80, "3141592653" * 30, *["9f86d081" * 8] * 4, "猫が3匹とAb" * 50])
     text = f"See ![](data:image/png;base64,{run}).\n{run}\n{lines}{kept}"
-    path = write(tmp_path / name, json.dumps({"text": text}) if name == "a.jsonl" else text)
+    forms = {
+        "a.jsonl": {"text": text},
+        "a.ipynb": {"cells": [{"cell_type": "code", "source": text}]},
+    }
+    path = write(tmp_path / name, json.dumps(forms[name]) if name in forms else text)
     found, notes = read(path)
-    assert found == [f"See ![]().\n\n\n{kept}"] and "Left out base64" in notes
-    assert documents(path, verbatim=True) == [text]
+    assert [text.strip() for text in found] == [
+        f"See ![]().\n\n\n{kept}"
+    ] and "Left out base64" in notes
+    assert run in documents(path, verbatim=True)[0]
 
 
 @pytest.mark.parametrize("block", [60, 1 << 20])

@@ -24,11 +24,13 @@ def roles_in(*paths):
     "names",
     [
         "train.jsonl=train valid.jsonl=valid test.jsonl=test all.jsonl= README.md= notes.txt=",
-        "data/train-00000-of-00002.jsonl=train data/train-00001-of-00002.jsonl=train data/test-00000-of-00001.jsonl=test",
+        "data/train-00000-of-00002.jsonl=train data/train-00001-of-00002.jsonl=train"
+        " data/test-00000-of-00001.jsonl=test",
         "gsm_Train.jsonl=train gsm_DEV.jsonl=valid test_hard.jsonl=test contest.jsonl=",
         "wiki.train.tokens=train wiki.valid.tokens=valid wiki.test.tokens=test vocab.txt=",
         "train/a.txt=train train/b/c.txt=train val/a.txt=valid test/a.txt=test about.txt=",
         "data.jsonl=train test.jsonl=test",
+        "notes.txt=train dev/posts.jsonl=train train/a.py=train test/a.py=train",
         "story.txt=train valid.txt=valid",
         "train.py=train test.py=train test/a.py=train requirements/dev.txt=train",
         "train-journey.txt=train dev-notes.txt=train blood_test.txt=train",
@@ -37,7 +39,7 @@ def roles_in(*paths):
 @pytest.mark.parametrize("zipped", [False, True])
 def test_a_folders_own_split_holds_whatever_else_lies_in_it(tmp_path, names, zipped):
     expected = dict(pair.split("=") for pair in names.split())
-    path = write_all(tmp_path / "in", {name: content(name) for name in expected})
+    path = write_all(tmp_path / "dev", {name: content(name) for name in expected})
     if zipped:
         with zipfile.ZipFile(path := tmp_path / "in.zip", "w") as archive:
             for name in expected:
@@ -49,6 +51,8 @@ def test_named_files_keep_their_roles_unless_nothing_else_is_named(tmp_path):
     names = ["more.jsonl", "test.jsonl", "train.jsonl"]
     more, test, train = map(write_all(tmp_path, {n: content(n) for n in names}).joinpath, names)
     assert list(roles_in(more, test, train).values()) == ["train", "test", "train"]
+    write_all(tmp_path, {"train/a.txt": "a", "test/b.txt": "b"})
+    assert roles_in(tmp_path / "test", tmp_path / "train") == {"a": "train", "b": "test"}
     assert roles_in(test) == {"test.jsonl": "train"}
 
 

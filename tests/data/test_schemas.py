@@ -74,7 +74,8 @@ def test_real_shapes(name, count, first):
     "row",
     [
         {
-            "text": "<|im_start|>system\nbe<|im_end|>\n<|im_start|>user\nq<|im_end|>\n<|im_start|>assistant\na<|im_end|>\n<|endoftext|>"
+            "text": "<|im_start|>system\nbe<|im_end|>\n<|im_start|>user\nq<|im_end|>\n"
+            "<|im_start|>assistant\na<|im_end|>\n<|endoftext|>"
         },
         {
             "text": "<|begin_of_text|>"
@@ -87,10 +88,12 @@ def test_real_shapes(name, count, first):
         {"text": "<|system|>\nbe</s>\n<|user|>\nq</s>\n<|assistant|>\na</s>\n"},
         {
             "System": "be",
-            "text": "<bos><start_of_turn>user\nq<end_of_turn>\n<start_of_turn>model\na<end_of_turn>",
+            "text": "<bos><start_of_turn>user\nq<end_of_turn>\n"
+            "<start_of_turn>model\na<end_of_turn>",
         },
         {
-            "prompt": "<|im_start|>system\nbe<|im_end|><|im_start|>user\nq<|im_end|><|im_start|>assistant\n",
+            "prompt": "<|im_start|>system\nbe<|im_end|><|im_start|>user\nq<|im_end|>"
+            "<|im_start|>assistant\n",
             "completion": "a<|im_end|>",
         },
         {"system_prompt": "be", "question": "q", "response": "a", "history": [], "label": "True"},

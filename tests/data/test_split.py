@@ -131,6 +131,11 @@ def test_no_group_is_on_two_sides_and_every_row_is_accounted_for(kind, way, seed
 
     train, valid, test = map(names_on, (split.train, split.valid, split.test))
     assert train and valid and -1 not in map(families.get, train + valid)
+    for cut in set(train) & set(valid):  # A long document has an end held out, if it has no copy.
+        assert (
+            kind == "text" and [families[name] for name in train + valid].count(families[cut]) == 2
+        )
+        train.remove(cut)
     assert not {*map(families.get, train)} & {*map(families.get, valid + test)}
     assert {name for name in train if "/valid-" in name or "/test-" in name} == set()
     skipped = [name for names in dataset.log.skipped.values() for name in names]

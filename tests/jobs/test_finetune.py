@@ -75,7 +75,8 @@ def test_plain_text_is_learned_by_a_copy_and_scored_as_in_training(home, tmp_pat
 
 
 def test_a_table_that_is_scored_as_plain_text_points_to_task(home):
-    for name, pointed in [("labels.tsv", True), ("text.txt", False)]:
+    (home / "headed.tsv").write_text("text\tlabel\n" + (home / "labels.tsv").read_text())
+    for name, pointed in [("headed.tsv", True), ("text.txt", False)]:
         notes = []
         mlxgpt.evaluate(mlxgpt.load(home / "base"), home / name, note=notes.append)
         assert any("--task" in note for note in notes) == pointed
@@ -177,7 +178,7 @@ def test_from_scratch_forgets_the_weights_and_lm_weight_adds_the_second_loss(hom
         ("".join(f"say {n},it is now {n}\n" for n in range(12)), [], "prompt and completion"),
         ("prompt,completion\na,b\n", ["--lm-weight=1"], "--lm-weight is for labelled texts"),
         ("prompt,completion\na,b\n", ["--context=25"], "from 2 to 24"),
-        ("prompt,completion\na,b\n", ["old.txt"], "Name only tables"),
+        ("prompt,completion\na,b\n", ["old.txt"], "Name one kind"),
         ("prompt,completion\na,b\n", ["labels.tsv"], "one kind at a time"),
     ],
 )

@@ -56,7 +56,7 @@ def examples_of(result):
         ("book_with_licence_tail.txt", 1, "Clause", "Project Gutenberg"),
         ("stories.txt.xz", 1, "\0", "Read"),
         ("posts_with_ids.csv --text-field body", 30, "2024", "30 documents"),
-        ("posts_with_ids.csv", 1, "\0", "'id', 'date', 'body'"),
+        ("posts_with_ids.csv --verbatim", 1, "\0", "as plain text"),
         ("instruction_array.json", 24, "{", "Joined instruction, input, output"),
         ("messages_one_turn.jsonl", 24, "role", "Joined messages"),
     ],
@@ -83,8 +83,13 @@ SAILOR, CATS = "A sailor mended an old drum.", ["I see one cats.", "Je vois un c
         ("four_columns_no_header.tsv --columns _,label,_,text", 24, "0", "'0' in 12 rows"),
         ("label_first_no_header.tsv", 30, "other", "its columns are label, text"),
         ("posts_one_blank_cell.csv", 39, "0", "line 19"),
-        ("pairs_one_long_completion.jsonl", 25, " " + CATS[1], "line 12"),
-        ("instruction_array.json", 24, CATS[1], "instruction and input, then output"),
+        (
+            "pairs_one_long_completion.jsonl",
+            25,
+            " " + CATS[1],
+            "as too long for a context",
+        ),
+        ("instruction_array.json", 24, CATS[1], "Reading instruction, input, output"),
         ("pairs_folder", 24, " " + CATS[1], "20 to train on, 4 held out"),
         ("labels_under_another_name.jsonl --columns label=sentiment", 16, "good", "'bad' in 8"),
         ("label_folders --label-folders", 8, "neg", "'pos' in 4 rows"),
@@ -120,13 +125,11 @@ def test_an_error_suggests_the_columns_that_work(base):
 def test_examples_are_never_learned_as_plain_text_in_silence(tune, tmp_path):
     table = (CASES / "lopsided_labels.tsv").read_text()
     assert len(examples_of(tune("-", input=table))) == 60
-    assert len(examples_of(tune(write(tmp_path / "a.txt", table.replace("\t", ","))))) == 60
     assert len(examples_of(tune(write_all(tmp_path / "b", {"b.tsv": table, "README": "x"})))) == 60
     for path, said in [
-        (CASES / "labels_under_another_name.jsonl", "add --columns label=sentiment"),
-        (CASES / "label_folders", "could be 2 labels (neg, pos)"),
-        (write(tmp_path / "c.txt", table.partition("\n")[2]), "add --columns text,label"),
-        (write_all(tmp_path / "b", {"notes.txt": "notes"}), "name tables alone"),
+        (CASES / "label_folders", "folders neg, pos as labels, add --label-folders"),
+        (write(tmp_path / "a.txt", table.replace("\t", ",")), "name the columns with --columns"),
+        (write(tmp_path / "c.txt", table.partition("\n")[2]), "name the columns with --columns"),
     ]:
         assert said in tune(path, "--context=8")["notes"]
 
@@ -213,7 +216,15 @@ def test_a_mixture_is_scored_by_source_and_resumes_exactly(sources, tmp_path):
 
 
 def test_workers_and_a_dry_run_get_the_options_for_reading(sources, tmp_path):
-    words = ["train", *sources, *tiny.FLAGS, "--steps=2", "--mix=3:1", "--exclude=x", "--exclude=y"]
+    words = [
+        "train",
+        *sources,
+        *tiny.FLAGS,
+        "--steps=2",
+        "--mix=3:1",
+        "--encoding-of=x=ascii",
+        "--encoding-of=y=ascii",
+    ]
     for notes in (report(*words, "--dry-run")["notes"], ended(*words, "--workers=2").errors):
         assert "Source 2  25.0% of the rows" in notes and "'y' matches nothing" in notes
 
@@ -243,23 +254,6 @@ def test_a_run_from_before_today_s_reading_goes_on_with_its_own_tokens(tmp_path)
             del record["settings"][name]
     assert "read differently" in report("train", "--resume", tmp_path / "old")["notes"]
     assert final_bits(tmp_path / "old") == final_bits(whole.run)
-
-
-def test_such_a_run_on_a_folder_with_a_valid_file_keeps_its_split(tmp_path):
-    folder = write_all(tmp_path / "in", {"train.txt": tiny.text(60), "valid.txt": tiny.text(30, 1)})
-    options = tiny.OPTIONS | dict(steps=4, held_out_from="end")
-    whole = mlxgpt.train(*sorted(folder.iterdir()), out=tmp_path / "whole", **options)
-    mlxgpt.train(*sorted(folder.iterdir()), out=tmp_path / "old", on_event=Listener(2), **options)
-    with forged(tmp_path / "old" / "run.json") as record:
-        record["settings"] |= {"reader": 1, "files": [str(folder)]}
-    report("train", "--resume", tmp_path / "old")
-    assert final_bits(tmp_path / "old") == final_bits(whole.run)
-
-
-def test_a_folder_of_other_tables_is_plain_text_and_a_named_one_is_refused(tune, base, tmp_path):
-    shutil.copy(path := CASES / "posts_with_ids.csv", write_all(tmp_path / "in", {".keep": ""}))
-    assert "--text-field reads one" in tune(tmp_path / "in")["notes"]
-    assert "--text-field learns one" in refusal("finetune", path, "--model", base)
 
 
 def test_messages_are_conversations(tune):

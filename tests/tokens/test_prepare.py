@@ -116,7 +116,8 @@ def progress(done, total):
         for _ in range(1200):  # Another thread may get the signal, and would not end a long sleep.
             time.sleep(0.05)
 try:
-    prepare.prepare_tokens(read_corpus([sys.argv[1]]), Path(sys.argv[2]), Tokenizer([]), progress=progress)
+    corpus = read_corpus([sys.argv[1]])
+    prepare.prepare_tokens(corpus, Path(sys.argv[2]), Tokenizer([]), progress=progress)
 except KeyboardInterrupt:
     pass
 """
@@ -217,7 +218,7 @@ def test_ids_outside_the_vocabulary_are_refused_whatever_the_manifest_says(tmp_p
 
 def test_bad_settings_and_folders_name_their_cause(tmp_path, corpus_of):
     (tmp_path / "newer").mkdir()
-    (tmp_path / "newer" / "manifest.json").write_text('{"format": 3}')
+    (tmp_path / "newer" / "manifest.json").write_text('{"format": 2}')
     for folder, plan, fraction, cause in [
         ("t", TokenizerPlan(100, "none", False), 0.1, "from 256"),
         ("text.jsonl/t", PLAN, 0.1, "Cannot write .*text.jsonl/t"),

@@ -94,7 +94,7 @@ def test_a_config_file_takes_any_option_and_flags_override_it():
         "seed = 3",
         'out = "mine"',
     ]
-    Path("a.toml").write_text("\r\n".join([*lines, 'exclude = ["*.log"]']), "utf-8-sig")
+    Path("a.toml").write_text("\r\n".join([*lines, 'include = ["*.txt"]']), "utf-8-sig")
     found = settings_of(report("train", "--config=a.toml", "--steps=2", "--seed=4")["run"])
     assert [found[n] for n in ("learning_rate", "steps", "minutes", "seed", "width")] == [
         0.01,

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from typing import IO
 
 from mlxgpt.data.documents import epub, mail, notebook, pdf, subtitles, web, word
-from mlxgpt.data.documents.document import Document, without_base64
+from mlxgpt.data.documents.document import Document
 
-__all__ = ["FROM_BYTES", "FROM_TEXT", "Document", "without_base64"]
+__all__ = ["FROM_BYTES", "FROM_TEXT", "Document"]
 
 FROM_TEXT: dict[str, Callable[[str, str], Iterable[Document]]] = {
     **dict.fromkeys((".html", ".htm", ".xhtml"), web.read_page),

@@ -8,7 +8,7 @@ from contextlib import suppress
 from io import BytesIO
 from typing import IO, Any
 
-from mlxgpt.data.documents.document import Document, without_base64
+from mlxgpt.data.documents.document import Document
 from mlxgpt.data.documents.markup import html_text
 from mlxgpt.data.libraries import parsing
 
@@ -35,7 +35,7 @@ def read_eml(binary: IO[bytes], name: str, line: int = 0) -> list[Document]:
         if lines and not mail.keys():
             raise ValueError("it does not start with mail headers")
         with suppress(LookupError, UnicodeError):
-            return [Document(without_base64(body(mail, name)), line)]
+            return [Document(body(mail, name), line)]
     return [Document("", line, (), f"Mail in {name} was left out: its stated encoding is wrong.")]
 
 

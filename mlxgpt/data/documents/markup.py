@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from mlxgpt.data.documents.document import UNSPACED, without_base64
+from mlxgpt.data.documents.document import UNSPACED
 from mlxgpt.data.libraries import library
 
 BLOCKS = "address|article|blockquote|center|d[dlt]|div|(fig)?caption|h[1-6r]|header|li|main|[ou]l"
@@ -86,5 +86,5 @@ def paragraphs(root: Any) -> list[str]:
             pieces.append(text.translate(PROTECT) if preformatted else text)
     text = re.sub(rf"(?<={UNSPACED})[ \t]*\n[ \t\n]*(?={UNSPACED})", "", "".join(pieces))
     text = re.sub(f" ?([{LINE_END}{PARAGRAPH_END}]) ?", r"\1", re.sub("[ \t\r\n]+", " ", text))
-    text = without_base64(text.strip(" ").translate(RESTORE))
+    text = text.strip(" ").translate(RESTORE)
     return [part.strip("\n") for part in text.split(PARAGRAPH_END) if part.strip()]

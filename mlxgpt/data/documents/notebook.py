@@ -2,7 +2,7 @@
 
 import json
 
-from mlxgpt.data.documents.document import Document, without_base64
+from mlxgpt.data.documents.document import Document
 from mlxgpt.data.libraries import parsing
 
 
@@ -12,4 +12,4 @@ def read_notebook(markup: str, name: str) -> list[Document]:
         # Before format 4, cells are in worksheets and code is called `input`.
         cells = (cell for part in notebook.get("worksheets", [notebook]) for cell in part["cells"])
         texts = ("".join(cell.get("source", cell.get("input", ""))).strip("\n") for cell in cells)
-        return [Document(without_base64("\n\n".join(filter(str.strip, texts))))]
+        return [Document("\n\n".join(filter(str.strip, texts)))]

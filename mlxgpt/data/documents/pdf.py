@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 from statistics import median
 from typing import IO, Any
 
-from mlxgpt.data.documents.document import UNSPACED, Document, without_base64
+from mlxgpt.data.documents.document import UNSPACED, Document
 from mlxgpt.data.libraries import UnusableFile, library, parsing
 
 
@@ -17,7 +17,7 @@ def read_pdf(binary: IO[bytes], name: str) -> list[Document]:
     if not any(pages) and not any(unmapped):
         raise UnusableFile("wordless document", f"{name} has no text.", "A scan needs OCR first.")
     compounds = set(re.findall(r"\b(?=(\w+-\w+))", "\n".join(pages).lower()))
-    texts = [f"{without_base64(rejoined(page, compounds))}\n" if page else "" for page in pages]
+    texts = [f"{rejoined(page, compounds)}\n" if page else "" for page in pages]
     text = "".join(texts).removesuffix("\n")
     starts = tuple(min(start, len(text)) for start in accumulate(map(len, texts[:-1]), initial=0))
     warning = f"A font in {name} has no Unicode map. Characters left out: {sum(unmapped):,}."

@@ -5,7 +5,7 @@ from typing import IO
 from xml.etree.ElementTree import Element, fromstring
 
 from mlxgpt.data.archives import open_zip
-from mlxgpt.data.documents.document import Document, without_base64
+from mlxgpt.data.documents.document import Document
 from mlxgpt.data.libraries import library, parsing
 
 # Deleted and moved text, furigana, text boxes, a second form of the same content, and tab stops.
@@ -18,7 +18,7 @@ def read_rtf(markup: str, name: str) -> list[Document]:
     with parsing(name):
         text = library("striprtf.striprtf", name).rtf_to_text(markup)
         # RTF writes a character beyond U+FFFF as two halves.
-        return [Document(without_base64(text.encode("utf-16", "surrogatepass").decode("utf-16")))]
+        return [Document(text.encode("utf-16", "surrogatepass").decode("utf-16"))]
 
 
 def read_docx(binary: IO[bytes], name: str) -> list[Document]:
@@ -26,7 +26,7 @@ def read_docx(binary: IO[bytes], name: str) -> list[Document]:
         parts = [relation.attrib for relation in fromstring(archive.read("_rels/.rels"))]
         path = next(part["Target"] for part in parts if part["Type"].endswith("/officeDocument"))
         text = text_of(fromstring(archive.read(path.lstrip("/"))))
-    return [Document(without_base64(text).strip("\n"))]
+    return [Document(text.strip("\n"))]
 
 
 def text_of(element: Element) -> str:

@@ -14,11 +14,6 @@ def test_outputs_are_left_out(text_of):
     )
 
 
-def test_a_pasted_image_is_left_out(text_of):
-    cells = [{"source": "![map](data:image/png;base64,iVBORw0K==)"}, {"source": []}]
-    assert text_of("a.ipynb", json.dumps({"cells": cells})) == "![map]()"
-
-
 def test_the_older_format(text_of):
     cells = [{"source": ["Sum"]}, {"input": ["1 +\n", "2"]}]
     assert text_of("a.ipynb", json.dumps({"worksheets": [{"cells": cells}]})) == "Sum\n\n1 +\n2"
