@@ -70,7 +70,7 @@ def test_zsh_parses_every_shell_block():
 
 def test_both_readmes_begin_with_the_same_commands():
     first = [next(block for name, block in BLOCKS if name == page.name) for page in PAGES[:2]]
-    assert first[0] == first[1] and "python scripts/train.py\n" in first[0]
+    assert first == ["make train\nmake test\n"] * 2
 
 
 def write_program(path, script):
