@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from mlxgpt.backend.linux import tune
 from mlxgpt.backend.missing import explaining_missing_mlx
-from mlxgpt.errors import MlxgptError
+from mlxgpt.errors import MlxgptError, MlxgptWarning
 from mlxgpt.version import __version__
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from mlxgpt.loading import load
     from mlxgpt.tools.dry_run import Forecast
     from mlxgpt.tools.listing import RunSummary, SeedGroup
-    from mlxgpt.trainer.events import Evaluated, Note, Stepped, StopTraining, TrainResult
+    from mlxgpt.trainer.events import Evaluated, Note, Stepped, StopTraining, TrainResult, Warned
 
 __all__ = [
     "Activations",
@@ -39,6 +39,7 @@ __all__ = [
     "Forecast",
     "LanguageModel",
     "MlxgptError",
+    "MlxgptWarning",
     "Note",
     "Prediction",
     "RunSummary",
@@ -47,6 +48,7 @@ __all__ = [
     "Stepped",
     "StopTraining",
     "TrainResult",
+    "Warned",
     "__version__",
     "as_written",
     "chat",
@@ -81,7 +83,7 @@ _MODULES = {
     "generation.language_model": ("LanguageModel",),
     "loading": ("load",),
     "tools.dry_run": ("Forecast",),
-    "trainer.events": ("Evaluated", "Note", "Stepped", "StopTraining", "TrainResult"),
+    "trainer.events": ("Evaluated", "Note", "Stepped", "StopTraining", "TrainResult", "Warned"),
     "api.runs": ("compare", "runs"),
     "generation.scoring": ("Activations", "Score"),
     "tools.listing": ("RunSummary", "SeedGroup"),

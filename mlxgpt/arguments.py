@@ -4,6 +4,7 @@ import difflib
 import functools
 import inspect
 import os
+import warnings
 from collections import abc
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -12,7 +13,8 @@ from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from mlxgpt.errors import MlxgptError
+from mlxgpt.errors import MlxgptError, MlxgptWarning
+from mlxgpt.messages import Caution, Notify
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -58,8 +60,20 @@ def require_type(name: str, value: object, kind: Any) -> None:
         raise MlxgptError(f"{name} is {value!r:.60}. Give {in_words(kind)}.")
 
 
+def also_warning(note: Notify) -> Notify:
+    def tell(text: str) -> None:
+        note(text)
+        if isinstance(text, Caution):
+            warnings.warn(text, MlxgptWarning, stacklevel=2)
+
+    return tell
+
+
 def checked(function: Function) -> Function:
-    """Hold arguments to their annotations. Where several may be given, a list of them will do."""
+    """Hold arguments to their annotations. Where several may be given, a list of them will do.
+
+    A warning that the function gives its `note` is also raised through `warnings`.
+    """
     signature, hints = (
         inspect.signature(function),
         functools.cache(lambda: get_type_hints(function)),
@@ -79,6 +93,9 @@ def checked(function: Function) -> Function:
                 bound.arguments[name] = items
             elif value is not None or parameter.default is parameter.empty:
                 require_type(name, value, kind)
+        if "note" in signature.parameters:
+            note = bound.arguments.get("note") or signature.parameters["note"].default
+            bound.arguments["note"] = note if note is warnings.warn else also_warning(note)
         return function(*bound.args, **bound.kwargs)
 
     return cast(Function, call)

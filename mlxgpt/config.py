@@ -12,6 +12,7 @@ QUANTIZED_BITS = (2, 3, 4, 5, 6, 8)  # what MLX can multiply by
 SCHEDULES = ("wsd", "cosine", "linear", "constant")
 REPLY_TOKENS = 512  # the most in a chat's reply, unless more are asked for
 MOST_DIGITS = 30  # in a whole number, so that arithmetic on it cannot overflow a float
+FORMAT_1_ALPHA = 32  # of adapters that were stored without their own
 LARGEST_SIZE = 1_000_000  # of any dimension of a model
 
 
@@ -76,6 +77,7 @@ class ModelConfig:
     bits: int | None = None  # of each quantised weight
     lora: int | None = None  # the rank of the adapters; all other weights are frozen
     lora_tokens: tuple[int, ...] | None = None  # ids whose embeddings train with the adapters
+    lora_alpha: float | None = None  # The adapters' product is scaled by this over their rank.
 
     def __post_init__(self) -> None:
         require_choice("family", self.family, tuple(FAMILIES))
@@ -88,7 +90,7 @@ class ModelConfig:
         elif self.window:
             raise MlxgptError("Only the mlp preset has a window. For this model, set --context.")
         self.check_heads()
-        for name in ("rope_base", "norm_epsilon"):
+        for name in ("rope_base", "norm_epsilon", "lora_alpha"):
             if getattr(self, name) is not None:
                 require(name, getattr(self, name), 1e-30, 1e30, kind=float)
         if self.lora is not None:
@@ -140,9 +142,13 @@ class ModelConfig:
     def epsilon(self) -> float:
         return self.norm_epsilon or NORM_EPSILON[self.parts.norm]
 
+    @property
+    def lora_scale(self) -> float:
+        return (self.lora_alpha or FORMAT_1_ALPHA) / (self.lora or 1)
+
     def plain(self) -> "ModelConfig":
         """The same model with float weights and no adapters."""
-        return replace(self, bits=None, lora=None, lora_tokens=None)
+        return replace(self, bits=None, lora=None, lora_tokens=None, lora_alpha=None)
 
 
 @dataclass(frozen=True)

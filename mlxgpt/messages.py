@@ -8,6 +8,10 @@ Notify = Callable[[str], None]  # is given each line that a command would print 
 MINUTE, HOUR, DAY, YEAR = 60, 3600, 86_400, 365.25 * 86_400
 
 
+class Caution(str):
+    """A note that is a warning: the result may not be what the user takes it for."""
+
+
 def ignore(event: object) -> None:
     """The callback of a caller who gave none."""
 

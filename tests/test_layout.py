@@ -29,7 +29,8 @@ LAYERS = [
     "data",
     "backend",
     "records presets sizes",
-    "arguments config disk paths messages extras",
+    "arguments",
+    "config disk paths messages extras",
     "errors families version",
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}

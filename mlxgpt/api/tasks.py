@@ -13,7 +13,7 @@ from mlxgpt.evaluation.likelihood import IdTuple, likelihoods
 from mlxgpt.evaluation.tasks import PLACE, Question, Wording, draw_shots, questions_in, read_task
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.loading import Name, loaded
-from mlxgpt.messages import Notify, counted, ignore
+from mlxgpt.messages import Caution, Notify, counted, ignore
 from mlxgpt.tokens.foreign import continuing, opening_ids
 
 
@@ -92,7 +92,11 @@ def requests_for(
         long += len(pairs[0][0]) > room
         requests += [(tuple(prompt[-room:]), tuple(answer)) for prompt, answer in pairs]
     if long:
-        note(f"Cut the start off {counted(long, 'prompt')}, to fit a context of {context:,}.")
+        note(
+            Caution(
+                f"Cut the start off {counted(long, 'prompt')}, to fit a context of {context:,}."
+            )
+        )
     return requests
 
 

@@ -1,5 +1,6 @@
 """Train, or forecast a run. Under `mlx.launch`, only rank 0 gets events and a folder."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from mlxgpt.api.progress import with_bar
 from mlxgpt.arguments import checked, require_type
 from mlxgpt.config import require_choice
 from mlxgpt.data.in_memory import Texts, with_texts
+from mlxgpt.errors import MlxgptWarning
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.finetune import Finetuning
 from mlxgpt.jobs.pretrain import Pretraining
@@ -21,7 +23,7 @@ from mlxgpt.tools.dry_run import Forecast, forecast_run
 from mlxgpt.trainer.beginning import Paths, options_for
 from mlxgpt.trainer.config_files import overridden, read_options
 from mlxgpt.trainer.driver import run_training
-from mlxgpt.trainer.events import OnEvent, TrainResult
+from mlxgpt.trainer.events import Event, OnEvent, TrainResult, Warned
 from mlxgpt.trainer.job import Recipe
 
 
@@ -91,7 +93,7 @@ def dry_run(
     options.pop("out", None)
     with with_texts(names, texts_in(options)) as names:
         recipe, memory = recipe_for(command, options), options.pop("memory", None)
-        return forecast_run(recipe, names, options, memory, on_event)
+        return forecast_run(recipe, names, options, memory, with_warnings(on_event))
 
 
 def run(command: str, files: Paths, options: Json, resume: bool, on_event: OnEvent) -> TrainResult:
@@ -103,10 +105,19 @@ def run(command: str, files: Paths, options: Json, resume: bool, on_event: OnEve
         (options.pop(n, None) for n in ("out", "memory")),
     )
     require_type("out", out, str | Path | None)
-    with with_texts(files, texts) as names, with_bar(on_event, progress) as listener:
+    with with_texts(files, texts) as names, with_bar(with_warnings(on_event), progress) as listener:
         return run_training(
             recipe, names, options, out, resume, memory, listener, texts is not None
         )
+
+
+def with_warnings(on_event: OnEvent) -> OnEvent:
+    def tell(event: Event) -> None:
+        on_event(event)
+        if isinstance(event, Warned):
+            warnings.warn(event.text, MlxgptWarning, stacklevel=2)
+
+    return tell
 
 
 def texts_in(options: Json) -> Texts | None:

@@ -1,6 +1,7 @@
 """The `mlxgpt` command: finds subcommands, and turns expected failures into plain messages."""
 
 import importlib
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +10,7 @@ import click
 
 from mlxgpt.backend.missing import explaining_missing_mlx
 from mlxgpt.cli.terminal import prepare_streams, printable
-from mlxgpt.errors import MlxgptError
+from mlxgpt.errors import MlxgptError, MlxgptWarning
 from mlxgpt.version import __version__
 from tokenizer import TokenizerError
 
@@ -54,7 +55,8 @@ class Commands(click.Group):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with plain_messages(), explaining_missing_mlx():
+        with plain_messages(), explaining_missing_mlx(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", MlxgptWarning)  # The commands print them as notes.
             return super().invoke(ctx)
 
 

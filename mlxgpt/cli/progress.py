@@ -1,11 +1,10 @@
 """Show training as it goes and when it ends: a bar on a terminal, plain lines elsewhere."""
 
-import math
 import sys
 import time
 from typing import Any, Self
 
-from mlxgpt.cli.terminal import note, printable
+from mlxgpt.cli.terminal import as_line, note
 from mlxgpt.messages import time_in_words
 from mlxgpt.trainer.events import Evaluated, Event, Note, Stepped, Tokenizing, TrainResult
 
@@ -66,7 +65,7 @@ class Display:
 
     def line(self, text: str) -> None:
         if self.bar:
-            self.bar.console.out(printable(text), highlight=False)
+            self.bar.console.out(as_line(text), highlight=False)
         else:
             note(text)
 
@@ -119,16 +118,9 @@ def summary(result: TrainResult) -> list[str]:
         lines.append("Nothing was held out, so there is no telling how it does on new text.")
     else:
         lines.append(f"Held out: {scores_in_words(scores)}.")
-    if result.overfitted:
-        lines.append(
-            "Warning: the model has overfitted: its held-out loss was lower earlier.\n"
-            "Use more text, fewer --steps, or some --dropout."
-        )
     best = result.best_scores or scores
     if best.get("loss") != scores.get("loss"):
         lines.append(f"Held out, at its best: {scores_in_words(best)}.")
-    if best.get("loss", 0) > result.initial_scores.get("loss", math.inf):
-        lines.append("Warning: the model did better before. Try a lower --learning-rate.")
     lines += label_lines(best)
     if xz := scores.get("xz_bits_per_byte"):
         how = "beats" if best.get("bits_per_byte", xz) < xz else "does not beat"

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from mlxgpt.messages import Caution
 from mlxgpt.paths import writing
 
 # Control characters but tab and line end, marks that reorder text, and lone surrogates.
@@ -57,9 +58,13 @@ def show(text: str, *, end: str = "\n") -> None:
     emit(printable(text) + end)
 
 
+def as_line(text: str) -> str:
+    return printable(f"Warning: {text}" if isinstance(text, Caution) else text)
+
+
 def note(text: str) -> None:
     """Print progress or advice, which stays out of a pipe."""
-    click.echo(printable(text), err=True)
+    click.echo(as_line(text), err=True)
 
 
 def show_json(report: Mapping[str, Any]) -> None:

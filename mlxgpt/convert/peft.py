@@ -13,7 +13,7 @@ from mlxgpt.convert.layouts import HF_LAYOUTS
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.build import float_weights, weights_of
 from mlxgpt.model.gpt import Model
-from mlxgpt.model.lora import ALPHA, factors, without_adapter
+from mlxgpt.model.lora import factors, without_adapter
 from mlxgpt.model.loss import Arrays
 from tokenizer import Tokenizer
 
@@ -53,7 +53,7 @@ def adapter_writer(
         "base_model_name_or_path": base.name,
         "revision": base.revision,
         "r": config.lora,
-        "lora_alpha": ALPHA,
+        "lora_alpha": config.lora_scale * (config.lora or 1),
         "lora_dropout": 0.0,
         "target_modules": sorted(modules),
         "fan_in_fan_out": layout.transposed,

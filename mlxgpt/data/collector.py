@@ -142,7 +142,7 @@ class Collector:
         except NotUnderstood as error:
             if not (self.wanted.or_text and "text" in rows.columns and not self.naming.given):
                 raise
-            self.log.remark(f"`finetune` would ask: {error}", "", "")
+            self.log.warn(f"`finetune` would ask: {error}")
         return text_schema(rows, self.naming)
 
     def text_rows(self, rows: RowSource) -> Iterator[list[Excerpt]]:

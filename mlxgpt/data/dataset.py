@@ -53,7 +53,7 @@ def read(paths: Inputs, reading: Reading, wanted: Wanted, note: Notify = ignore)
     if wanted.options_must_apply:
         finder.require_matches()
     for glob in finder.encoded.unused:
-        log.remark(f"--encoding-of {glob!r} matches nothing.", "", "")
+        log.warn(f"--encoding-of {glob!r} matches nothing.")
 
     dataset = labelled_by_folder(collector) if reading.label_folders else dataset_of(collector)
     if not any(file.role == "train" for file in dataset.files):

@@ -145,18 +145,18 @@ class FileReader:
         )
         if could_be_examples and (has_tabs or self.has_header(head)):
             advice = " is plain text. To learn its rows, name the columns with --columns."
-            self.log.remark("The table in ", name, advice)
+            self.log.warn("The table in ", name, advice)
         if 2 * sum(1 for line in lines if TIMESTAMP.match(line)) > max(len(lines), 4):
             advice = (
                 " open with a timestamp, which is learned too. Remove them, unless that is meant."
             )
-            self.log.remark("Warning: most lines of ", name, advice)
+            self.log.warn("Most lines of ", name, advice)
 
     def add_documents(self, file: Found, found: Iterable[documents.Document]) -> None:
         unit, pieces = "", []
         for text, line, pages, warning in found:
             if warning:
-                self.log.remark(f"Warning: {warning}", "", "")
+                self.log.warn(warning)
             unit, text = "page" if pages else "row" if line else "", text + "\n"
             spans = enumerate(pairwise([0, *pages[1:], len(text)]), 1 if pages else 0)
             pieces.append([Excerpt(text[start:end], line, page) for page, (start, end) in spans])

@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 
-from mlxgpt.messages import counted, first_few
+from mlxgpt.messages import Caution, counted, first_few
 
 NAMES_SHOWN = 20  # of documents and private files, where each name matters to the user
+EXPECTED = ("hidden", "excluded", "empty", "mlxgpt")  # To skip any other kind is a warning.
 
 
 class ReadingLog:
     def __init__(self) -> None:
         self.skipped: defaultdict[str, list[str]] = defaultdict(list)  # names, by kind
+        self.warnings: set[tuple[str, str]] = set()  # those of the remarks that are
         self.remedies: dict[str, str] = {}
         self.remarks: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
 
@@ -21,10 +23,17 @@ class ReadingLog:
         """A sentence about a file. Files with the same sentence share one line."""
         self.remarks[before, after][name] = None
 
+    def warn(self, before: str, name: str = "", after: str = "") -> None:
+        self.remark(before, name, after)
+        self.warnings.add((before, after))
+
     def lines(self) -> list[str]:
         lines = []
         for kind, names in self.skipped.items():
             few = first_few(names, NAMES_SHOWN if "document" in kind or "private" in kind else 3)
-            lines.append(f"Skipped {counted(len(names), kind)} ({few}). {self.remedies[kind]}")
-        lines += [f"{a}{first_few(list(names))}{b}" for (a, b), names in self.remarks.items()]
-        return [line.strip() for line in lines]
+            line = f"Skipped {counted(len(names), kind)} ({few}). {self.remedies[kind]}".strip()
+            lines.append(line if kind.startswith(EXPECTED) else Caution(line))
+        for (before, after), about in self.remarks.items():
+            line = before + first_few(list(about)) + after
+            lines.append(Caution(line) if (before, after) in self.warnings else line)
+        return lines

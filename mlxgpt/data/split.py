@@ -15,7 +15,7 @@ from mlxgpt.data.duplicates import similar_pairs
 from mlxgpt.data.examples import Table
 from mlxgpt.data.hashing import normalised, scramble
 from mlxgpt.errors import MlxgptError
-from mlxgpt.messages import Notify, counted, first_few, ignore
+from mlxgpt.messages import Caution, Notify, counted, first_few, ignore
 
 FEW_SOURCES = 20  # Each of so few is split by itself. More come from a shell's `*`.
 STRETCHES = 10  # held out of a lone document, when spreading is asked for
@@ -23,7 +23,7 @@ LINE_SEARCH = 1000  # bytes, in which a cut looks back for the start of a line
 MANY_COPIES = 0.05
 MOST_LOST = 0.9  # of the training data. If more is like the held-out files, all of it is alike.
 CLEAN_THEM = "Copies are memorised. `mlxgpt data TEXT --out clean.jsonl` removes them."
-ALL_ALIKE = "Warning: nearly all of the data is alike, which will flatter the held-out score."
+ALL_ALIKE = Caution("Nearly all of the data is alike, which will flatter the held-out score.")
 
 Group = list[int]  # documents or rows, in order
 
@@ -105,7 +105,11 @@ def split_dataset(
         if valid and len(apart) > len(groups):
             note(ALL_ALIKE)
     if isinstance(dataset, Corpus) and alike >= MANY_COPIES * len(dataset):
-        note(f"{alike:,} of the {len(dataset):,} documents nearly copy another. {CLEAN_THEM}")
+        note(
+            Caution(
+                f"{alike:,} of the {len(dataset):,} documents nearly copy another. {CLEAN_THEM}"
+            )
+        )
     if len(copies) + len(held) == len(dataset):
         raise MlxgptError(
             "All that there is to train on is in the valid or test files too. Leave those out."
@@ -116,7 +120,7 @@ def split_dataset(
     if copies:
         which = counted(len(copies), "row" if isinstance(dataset, Table) else "document")
         names = [dataset.name_of(item) for item in copies]
-        note(f"Left out {which} that those have too, or nearly ({first_few(names)}).")
+        note(Caution(f"Left out {which} that those have too, or nearly ({first_few(names)})."))
     size = dataset.span(range(len(dataset)))[1]
     return Split.of(size, valid, spans_of(dataset, test_items), spans_of(dataset, copies))
 

@@ -17,7 +17,7 @@ from mlxgpt.model.build import (
     weights_of,
     with_rows,
 )
-from mlxgpt.model.lora import without_adapter
+from mlxgpt.model.lora import ALPHA, without_adapter
 from mlxgpt.model.loss import Arrays
 from mlxgpt.model.quantized import dequantize
 from mlxgpt.tokens.foreign import continuing, with_specials
@@ -45,6 +45,7 @@ def adapted(
         weights, adapter = without_adapter(weights_of(base.gpt))
         ids = [*(base.config.lora_tokens or ()), *(tokenizer.special_tokens[n] for n in specials)]
         config = replace(config, lora=lora, bits=bits, lora_tokens=(*dict.fromkeys(ids),) or None)
+        config = replace(config, lora_alpha=base.config.lora_alpha if base.config.lora else ALPHA)
     else:
         weights, adapter = float_weights(base.gpt), {}
     weights, fresh = with_rows(weights, size), trainable_weights(new_model(config, seed))

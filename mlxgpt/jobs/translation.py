@@ -13,7 +13,7 @@ from mlxgpt.data.hashing import scramble
 from mlxgpt.errors import MlxgptError
 from mlxgpt.evaluation.held_out import loss_scores
 from mlxgpt.generation.language_model import LanguageModel
-from mlxgpt.messages import Notify
+from mlxgpt.messages import Caution, Notify
 from mlxgpt.model.build import new_model
 from mlxgpt.model.translator import translation_loss
 from mlxgpt.planning.auto import FEWEST_STEPS
@@ -93,7 +93,11 @@ class Translating(Recipe[ScratchSettings]):
                 "Give single sentences, or raise --context."
             )
         if too_long := sum(map(len, sides)) - len(train) - len(held_out):
-            note(f"Pairs left out as longer than {context} tokens: {too_long:,}. See --context.")
+            note(
+                Caution(
+                    f"Pairs left out as longer than {context} tokens: {too_long:,}. See --context."
+                )
+            )
         note(f"Pairs     {len(train):,} to train on, {len(held_out):,} held out")
         config = replace(settings.model, vocab_size=tokenizer.vocab_size)
         model = LanguageModel(new_model(config, settings.training.seed), tokenizer)

@@ -19,29 +19,30 @@ from mlxgpt.model.layers import Linear
 from mlxgpt.model.loss import Arrays
 from mlxgpt.sizes import fused_widths
 
-ALPHA = 32
+ALPHA = 32  # for new adapters. Each is stored with its own.
 FROZEN = ".frozen."  # in the names of the weights that an adapter is wrapped around
 
 
 class LoRALinear(Module):
     """Where a matrix is several side by side, as `qkv` is, each has its own A and B."""
 
-    def __init__(self, frozen: Linear, widths: Sequence[int], rank: int) -> None:
+    def __init__(self, frozen: Linear, widths: Sequence[int], rank: int, scale: float) -> None:
         super().__init__()
         inputs, self.frozen, self.widths = frozen.weight.shape[1], frozen, np.array(widths)
-        bound = 1 / math.sqrt(inputs)
+        self.scale, bound = scale, 1 / math.sqrt(inputs)
         self.lora_a = mx.random.uniform(-bound, bound, (len(widths) * rank, inputs))
         self.lora_b = mx.zeros((sum(widths), rank))
 
     def __call__(self, x: mx.array) -> mx.array:
-        a, b = self.lora_a.astype(x.dtype), spread(self.lora_b, self.widths).astype(x.dtype)
+        a = self.lora_a.astype(x.dtype)
+        b = spread(self.lora_b, self.widths, self.scale).astype(x.dtype)
         return self.frozen(x) + x @ a.T @ b.T
 
 
-def spread(b: mx.array, widths: np.ndarray) -> mx.array:  # (O, rank) -> (O, parts * rank)
-    """The scaled Bs along a diagonal, so that one product serves them all."""
+def spread(b: mx.array, widths: np.ndarray, scale: float) -> mx.array:
+    """(O, rank) -> (O, parts * rank): the scaled Bs along a diagonal, so that one product serves them all."""
     diagonal = np.repeat(np.eye(len(widths), dtype=np.float32), widths, axis=0)  # (O, parts)
-    return (mx.array(diagonal * (ALPHA / b.shape[1]))[:, :, None] * b[:, None]).flatten(1)
+    return (mx.array(diagonal * scale)[:, :, None] * b[:, None]).flatten(1)
 
 
 class TrainedRows(Module):
@@ -78,7 +79,7 @@ def add_adapters(model: Model) -> Model:
     for name, layer in sorted(model.named_modules(), key=lambda item: item[0]):
         if name.startswith("blocks.") and isinstance(layer, Linear):
             widths = widths_of(config, name, len(layer.weight))
-            adapter = LoRALinear(layer, widths, config.lora or 0)
+            adapter = LoRALinear(layer, widths, config.lora or 0, config.lora_scale)
             model.update_modules(tree_unflatten([(name, adapter)]))
     for name, kind in (("tokens", TrainedEmbedding), ("head", TrainedHead)):
         if config.lora_tokens and name in model:
@@ -126,5 +127,5 @@ def merge(config: ModelConfig, frozen: Arrays, adapter: Arrays) -> Arrays:
             merged[f"{layer}.weight"] = weight.at[mx.array(config.lora_tokens or ())].add(array)
         elif kind == "lora_b":
             change = mx.concatenate([b @ a for a, b in factors(config, adapter, layer)])
-            merged[f"{layer}.weight"] = weight + ALPHA / array.shape[1] * change
+            merged[f"{layer}.weight"] = weight + config.lora_scale * change
     return merged

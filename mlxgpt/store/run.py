@@ -14,7 +14,7 @@ from typing import TypeVar
 from mlxgpt.data.in_memory import TEXTS_FILE
 from mlxgpt.disk import PARTIAL, is_open_as, path_of_open, remove_directory
 from mlxgpt.errors import MlxgptError
-from mlxgpt.messages import Notify
+from mlxgpt.messages import Caution, Notify
 from mlxgpt.model.loss import Arrays
 from mlxgpt.paths import writing
 from mlxgpt.records import Damaged, Json, read_record, write_record
@@ -256,7 +256,7 @@ def first_whole(folders: list[Path], read: Callable[[Checkpoint], Loaded], note:
         if not folder.exists():  # Readers take no lock, and a trainer has pruned it meanwhile.
             fallbacks = Run(folder.parent.parent).best_first()
         elif fallbacks:
-            note(f"{error.args[0]} Falling back to {fallbacks[0].name}.")
+            note(Caution(f"{error.args[0]} Falling back to {fallbacks[0].name}."))
         if not fallbacks:
             raise
     return first_whole(fallbacks, read, note)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mlxgpt.data.examples import Row
 from mlxgpt.errors import MlxgptError
-from mlxgpt.messages import Notify, counted, first_few
+from mlxgpt.messages import Caution, Notify, counted, first_few
 from mlxgpt.tokens.batches import padded
 from mlxgpt.tokens.foreign import continuing, opening_ids, prefix_of
 from mlxgpt.tokens.windows import Batch
@@ -33,10 +33,14 @@ def reply_fits(prompt: int, reply: int, context: int) -> bool:
 def report_lengths(shortened: int, too_long: list[str], context: int, note: Notify) -> None:
     fit = f"a context of {context:,}"
     if shortened:
-        note(f"Cut the start off {counted(shortened, 'prompt')}, to fit {fit}.")
+        note(Caution(f"Cut the start off {counted(shortened, 'prompt')}, to fit {fit}."))
     if too_long:
         which = f"{counted(len(too_long), 'answer')} ({first_few(too_long)})"
-        note(f"Left out {which}, as too long for {fit}. A reply is never learned without its end.")
+        note(
+            Caution(
+                f"Left out {which}, as too long for {fit}. A reply is never learned without its end."
+            )
+        )
 
 
 def nothing_fits(context: int) -> MlxgptError:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from mlxgpt.data.conversations import Message, replies_in
 from mlxgpt.data.examples import Row
 from mlxgpt.errors import MlxgptError
-from mlxgpt.messages import Notify, counted, first_few
+from mlxgpt.messages import Caution, Notify, counted, first_few
 from mlxgpt.tokens.chat_template import ChatTemplate, shared_length
 from mlxgpt.tokens.completions import (
     Completions,
@@ -66,8 +66,10 @@ def check_template(rows: Sequence[Row], template: ChatTemplate, note: Notify) ->
         )
     if reasoning and not writes(template, {"reasoning_content": PROBE}):
         note(
-            f"Warning: this model's chat template ignores reasoning, "
-            f"so that of {counted(reasoning, 'row')} is not learned."
+            Caution(
+                f"This model's chat template ignores reasoning, "
+                f"so that of {counted(reasoning, 'row')} is not learned."
+            )
         )
 
 

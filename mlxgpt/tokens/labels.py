@@ -10,7 +10,7 @@ import numpy as np
 
 from mlxgpt.data.examples import Row
 from mlxgpt.errors import MlxgptError
-from mlxgpt.messages import Notify, counted
+from mlxgpt.messages import Caution, Notify, counted
 from mlxgpt.tokens.batches import padded
 from mlxgpt.tokens.foreign import continuing, opening_ids
 from mlxgpt.tokens.windows import Batch
@@ -77,7 +77,11 @@ class EncodedTexts:
         whole = [opening_ids(tokenizer, text.strip()) for text in texts]
         end = continuing(tokenizer).encode(TEXT_END)
         if long := sum(len(ids) >= context for ids in whole):
-            note(f"Cut the end off {counted(long, 'text')}, to fit a context of {context:,}.")
+            note(
+                Caution(
+                    f"Cut the end off {counted(long, 'text')}, to fit a context of {context:,}."
+                )
+            )
         return cls([ids[: context - 1] + end for ids in whole], context)
 
     @property

@@ -1,10 +1,13 @@
 """How to go on with a run that has stopped."""
 
+import math
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 from mlxgpt.backend.forms import as_written_flag
 from mlxgpt.store.run import Run
+from mlxgpt.trainer.events import TrainResult
 
 
 def resume_command(command: str, folder: Path) -> str:
@@ -25,3 +28,14 @@ def how_to_recover(command: str, run: Run, lower_rate: float) -> str:
         f"The last good checkpoint is {folders[0]}. Start again with a lower rate, or go on "
         f"with one: {resume_command(command, run.folder)} {lower}"
     )
+
+
+def warnings_on(result: TrainResult) -> Iterator[str]:
+    if result.finished and result.overfitted:
+        yield (
+            "The model has overfitted: its held-out loss was lower earlier. "
+            "Use more text, fewer --steps, or some --dropout."
+        )
+    best, before = result.best_scores or result.scores, result.initial_scores
+    if result.finished and best.get("loss", 0) > before.get("loss", math.inf):
+        yield "The model did better before fine-tuning. Try a lower --learning-rate."

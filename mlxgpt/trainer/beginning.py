@@ -12,7 +12,7 @@ from mlxgpt.data.options import with_tuples
 from mlxgpt.data.split import Split, has_own_split
 from mlxgpt.distributed.world import World
 from mlxgpt.errors import MlxgptError
-from mlxgpt.messages import Notify
+from mlxgpt.messages import Caution, Notify
 from mlxgpt.paths import path_of, writing
 from mlxgpt.records import Json
 from mlxgpt.store.run import Run
@@ -136,13 +136,15 @@ def begin_repeat(
     )
     note(f"Repeating {run.folder}{' with other settings' * bool(changed - set(WATCHING))}.")
     if settings.source.data != old.source.data:
-        note("The data is not what that run had, so the result will differ.")
+        note(Caution("The data is not what that run had, so the result will differ."))
     elif changed <= set(WATCHING) and (steps := replay_of(run, old)):
         note(f"It takes the same {steps:,} steps, at the rates that they had.")
         settings = with_options(settings, {"steps": steps, "replayed_steps": steps})
     elif changed <= set(WATCHING) and old.training.minutes:
         note(
-            "That run's rates followed the clock and are not on record, so the result will differ."
+            Caution(
+                "That run's rates followed the clock and are not on record, so the result will differ."
+            )
         )
     return settings, data
 

@@ -4,12 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mlxgpt.messages import Notify
+from mlxgpt.messages import Caution, Notify
 
 
 @dataclass(frozen=True)
 class Note:
     text: str
+
+
+@dataclass(frozen=True)
+class Warned(Note):
+    """A note that is a warning. In Python it is also raised through `warnings`."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ OnEvent = Callable[[Event], None]
 
 
 def notes_to(on_event: OnEvent) -> Notify:
-    return lambda text: on_event(Note(text))
+    return lambda text: on_event(Warned(text) if isinstance(text, Caution) else Note(text))
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,14 @@ from mlxgpt.data.split import Split, has_own_split
 from mlxgpt.distributed.world import World
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel
-from mlxgpt.messages import Notify, first_few, ignore
+from mlxgpt.messages import Caution, Notify, first_few, ignore
 from mlxgpt.model.loss import Loss
 from mlxgpt.store.checkpoint import Checkpoint
 from mlxgpt.store.run import RUNS, Run, first_whole
 from mlxgpt.tokens.folder import Tokens
 from mlxgpt.tokens.prepare import TokenizerPlan, clear, prepare_tokens
 from mlxgpt.tokens.windows import Batch
-from mlxgpt.trainer.events import Note, OnEvent, Tokenizing, TrainResult
+from mlxgpt.trainer.events import OnEvent, Tokenizing, TrainResult, notes_to
 from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.settings import Options, S
 from tokenizer import Tokenizer
@@ -63,7 +63,7 @@ class Setup(Generic[S]):
     on_event: OnEvent
 
     def note(self, text: str) -> None:
-        self.on_event(Note(text))
+        notes_to(self.on_event)(text)
 
     def tokens(self, tokenizer: Tokenizer | TokenizerPlan, context: int) -> Tokens:
         """The text as ids: the run's own, another run's, or new ones."""
@@ -113,7 +113,7 @@ class Setup(Generic[S]):
         unseen = [name for name, (start, stop) in spans if trained <= start < stop]
         if unseen and source.held_out_from == "end" and not has_own_split(corpus):
             remedy = "--held-out-from spread trains on some of each."
-            self.note(f"All of {first_few(unseen)} is held out. {remedy}")
+            self.note(Caution(f"All of {first_few(unseen)} is held out. {remedy}"))
         return [split.within(*span) for _, span in spans] if source.mix else [split]
 
     def require_enough(self, tokens: Tokens, context: int) -> None:

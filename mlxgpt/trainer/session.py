@@ -11,14 +11,14 @@ import mlx.core as mx
 from mlxgpt.backend.device import advice_for, peak_memory
 from mlxgpt.backend.lanes import sharing_cores
 from mlxgpt.errors import MlxgptError
-from mlxgpt.messages import time_in_words
+from mlxgpt.messages import Caution, time_in_words
 from mlxgpt.model.build import trainable_weights
 from mlxgpt.model.loss import Arrays
 from mlxgpt.records import Json
 from mlxgpt.sizes import count_parameters, count_trainable
 from mlxgpt.store.checkpoint import CheckpointManifest
 from mlxgpt.store.run import Run
-from mlxgpt.trainer.advice import how_to_recover, how_to_resume
+from mlxgpt.trainer.advice import how_to_recover, how_to_resume, warnings_on
 from mlxgpt.trainer.clock import Clock
 from mlxgpt.trainer.events import Evaluated, OnEvent, Stepped, TrainResult, notes_to
 from mlxgpt.trainer.interrupts import Listener, stop_requests
@@ -58,7 +58,10 @@ def fit(job: Job, run: Run, settings: Settings, machine: Machine, on_event: OnEv
             raise MlxgptError(advice + how_to_resume(session.command, run)) from error
     if session.listener.failure:
         raise session.listener.failure
-    return session.result()
+    result = session.result()
+    for warning in warnings_on(result):
+        notes_to(on_event)(Caution(warning))
+    return result
 
 
 def has_risen(loss: float, lowest: float) -> bool:
@@ -138,7 +141,11 @@ class Session:
             self.note(f"First loss {loss:.4f}{beside}.")
             if self.config.minutes and clock.seconds() > 60 * self.config.minutes / 2:
                 spent = time_in_words(clock.seconds())
-                self.note(f"Preparing took {spent}, most of the time allowed. Give more --minutes.")
+                self.note(
+                    Caution(
+                        f"Preparing took {spent}, most of the time allowed. Give more --minutes."
+                    )
+                )
         self.unlogged.append(result)
         self.unsaved_rates.append(result.lr)
         if clock.step == 1 or clock.step % LOG_EVERY == 0:

@@ -20,7 +20,7 @@ LENGTH = ("steps", "minutes")
 # Those of ModelConfig that a preset or a published model decides.
 NOT_FROM_SCRATCH = (
     *("family", "classes", "head_dim", "rope_base", "rope_scaling", "norm_epsilon"),
-    *("attention_bias", "mlp_bias", "tied_head", "bits", "lora", "lora_tokens"),
+    *("attention_bias", "mlp_bias", "tied_head", "bits", "lora", "lora_tokens", "lora_alpha"),
 )
 
 

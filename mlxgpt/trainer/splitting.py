@@ -17,7 +17,7 @@ from mlxgpt.data.hashing import code_points, distinct, is_among, run_hashes
 from mlxgpt.data.split import Split, groups_in, merged, size_of, split_dataset
 from mlxgpt.distributed.world import World
 from mlxgpt.errors import MlxgptError
-from mlxgpt.messages import Notify, counted
+from mlxgpt.messages import Caution, Notify, counted
 from mlxgpt.records import Damaged
 from mlxgpt.store.run import Run
 from mlxgpt.tokens.folder import Tokens
@@ -60,7 +60,7 @@ def new_split(data: Dataset, settings: Settings, note: Notify) -> Split:
     else:
         valid, unit = list(new_stretches(data, split, Tokens.open(parent.tokens))), "byte"
     if learned := size_of(split.valid) - size_of(valid):
-        note(f"Not scoring on {counted(learned, unit)} that the parent has learned.")
+        note(Caution(f"Not scoring on {counted(learned, unit)} that the parent has learned."))
     return Split(split.train, merged(valid), split.test)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import tiny
 from small_runs import as_a_user, command, ended, report, write_text
-from test_surface import commands
+from test_references import commands
 
 import mlxgpt
 from tokenizer import Tokenizer

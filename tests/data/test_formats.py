@@ -98,7 +98,7 @@ def test_a_pdf_is_cited_by_its_pages_whatever_its_name(tmp_path, monkeypatch):
     corpus = dataset.read_corpus([path := write(tmp_path / "thesis", "%PDF-1.4")])
     pages = [corpus.cite(at) for at in (0, 3, 4, 7, 8)]
     assert pages == [Citation(str(path), page=page) for page in (1, 1, 3, 3, 4)]
-    assert "Warning: A font is odd." in corpus.log.lines()
+    assert "A font is odd." in corpus.log.lines()
 
 
 def test_a_document_that_cannot_be_read_is_listed_in_a_folder_and_an_error_if_named(tmp_path):
@@ -129,5 +129,7 @@ def test_without_the_extra_a_document_is_an_error_with_the_install_line(
 
 
 def test_timestamps_on_most_lines_get_a_warning(tmp_path):
-    assert "Warning: most lines" in read(CASES / "phone_chat_export.txt")[1]
-    assert "Warning" not in read(write(tmp_path / "a.txt", "10:00 we left.\n" + "And on.\n" * 9))[1]
+    assert "open with a timestamp" in read(CASES / "phone_chat_export.txt")[1]
+    assert (
+        "timestamp" not in read(write(tmp_path / "a.txt", "10:00 we left.\n" + "And on.\n" * 9))[1]
+    )

@@ -337,7 +337,7 @@ def test_reasoning_goes_to_the_template_and_one_that_ignores_it_gets_a_warning()
     assert scored[0] == reply["reasoning_content"] + reply["content"] + "<|im_end|>" and not notes
     learned_from(name, chatting.CHATML, notes)
     assert notes == [
-        "Warning: this model's chat template ignores reasoning, so that of 24 rows is not learned."
+        "This model's chat template ignores reasoning, so that of 24 rows is not learned."
     ]
 
 
