@@ -13,8 +13,8 @@ from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from mlxgpt.errors import MlxgptError, MlxgptWarning
-from mlxgpt.messages import Caution, Notify
+from mlxgpt.errors import MlxgptError
+from mlxgpt.messages import Caution, Notify, raise_warning
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -64,7 +64,7 @@ def also_warning(note: Notify) -> Notify:
     def tell(text: str) -> None:
         note(text)
         if isinstance(text, Caution):
-            warnings.warn(text, MlxgptWarning, stacklevel=2)
+            raise_warning(text)
 
     return tell
 

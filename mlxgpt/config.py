@@ -3,10 +3,11 @@
 import math
 import sys
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Annotated, cast
 
 from mlxgpt.errors import MlxgptError
 from mlxgpt.families import FAMILIES, GPT_FAMILIES, NORM_EPSILON, Parts
+from mlxgpt.traits import Trait
 
 QUANTIZED_BITS = (2, 3, 4, 5, 6, 8)  # what MLX can multiply by
 SCHEDULES = ("wsd", "cosine", "linear", "constant")
@@ -55,29 +56,35 @@ class RopeScaling:
 class ModelConfig:
     """A family and its sizes: all that is needed to build a model."""
 
-    family: str
-    vocab_size: int
-    context: int
-    width: int
-    layers: int
-    heads: int
-    mlp_width: int
-    classes: int = 0  # the labels of a classification head, if there is one
-    window: int = 0  # the tokens that each position sees, in the "mlp" family alone
+    family: Annotated[str, Trait.DERIVED]
+    vocab_size: Annotated[int, Trait.MODEL, Trait.TOKENIZER]
+    context: Annotated[int, Trait.MODEL, Trait.AUTO]
+    width: Annotated[int, Trait.MODEL, Trait.AUTO]
+    layers: Annotated[int, Trait.MODEL, Trait.AUTO]
+    heads: Annotated[int, Trait.MODEL, Trait.AUTO]
+    mlp_width: Annotated[int, Trait.MODEL, Trait.AUTO]
+    # The labels of a classification head, if there is one.
+    classes: Annotated[int, Trait.DERIVED] = 0
+    # The tokens that each position sees, in the "mlp" family alone.
+    window: Annotated[int, Trait.MODEL, Trait.NOT_FOR_TRANSLATE] = 0
     # Each of these is None unless it differs from the family's usual value.
-    kv_heads: int | None = None  # fewer than `heads` is grouped-query attention
-    head_dim: int | None = None  # usually width / heads
-    rope_base: float | None = None
-    rope_scaling: RopeScaling | None = None
-    norm_epsilon: float | None = None
-    attention_bias: bool | None = None
-    mlp_bias: bool | None = None
-    tied_head: bool | None = None
+    # Fewer than `heads` is grouped-query attention.
+    kv_heads: Annotated[int | None, Trait.MODEL, Trait.NOT_FOR_TRANSLATE] = None
+    head_dim: Annotated[int | None, Trait.DERIVED] = None  # usually width / heads
+    rope_base: Annotated[float | None, Trait.DERIVED] = None
+    rope_scaling: Annotated[RopeScaling | None, Trait.DERIVED] = None
+    norm_epsilon: Annotated[float | None, Trait.DERIVED] = None
+    attention_bias: Annotated[bool | None, Trait.DERIVED] = None
+    mlp_bias: Annotated[bool | None, Trait.DERIVED] = None
+    tied_head: Annotated[bool | None, Trait.DERIVED] = None
     # How the weights are held and trained.
-    bits: int | None = None  # of each quantised weight
-    lora: int | None = None  # the rank of the adapters; all other weights are frozen
-    lora_tokens: tuple[int, ...] | None = None  # ids whose embeddings train with the adapters
-    lora_alpha: float | None = None  # The adapters' product is scaled by this over their rank.
+    bits: Annotated[int | None, Trait.DERIVED] = None  # of each quantised weight
+    # The rank of the adapters; all other weights are frozen.
+    lora: Annotated[int | None, Trait.DERIVED] = None
+    # Ids whose embeddings train with the adapters.
+    lora_tokens: Annotated[tuple[int, ...] | None, Trait.DERIVED] = None
+    # The adapters' product is scaled by this over their rank..
+    lora_alpha: Annotated[float | None, Trait.DERIVED] = None
 
     def __post_init__(self) -> None:
         require_choice("family", self.family, tuple(FAMILIES))
@@ -181,44 +188,54 @@ class ModelDetails:
 class BaseModel:
     """The frozen model that an adapter belongs to."""
 
-    name: str  # a hub name, or an absolute path
+    name: str  # a hub name or, once it is loaded, the folder
     digest: str  # of its weights' files
     revision: str | None = None  # the hub's commit
-    relative: str | None = None  # the path from a checkpoint, which holds if both are moved
+    relative: str | None = None  # the folder's path from a checkpoint
 
 
 @dataclass(frozen=True)
 class TrainConfig:
     """How to train. With the data, these decide every batch, rate and dropout mask."""
 
-    steps: int | None = 1000
-    minutes: float | None = None  # with `steps` too, whichever runs out first
-    batch_size: int = 16
-    optimizer: str = "muon"  # Muon for the blocks' matrices and AdamW for the rest, or "adamw"
-    learning_rate: float = 0.004  # AdamW's peak; Muon's is a fixed multiple of it
-    weight_decay: float = 0.1
-    dropout: float = 0.0
+    steps: Annotated[int | None, Trait.LENGTH, Trait.RESUMABLE] = 1000
+    # With `steps` too, whichever runs out first.
+    minutes: Annotated[float | None, Trait.LENGTH, Trait.RESUMABLE] = None
+    # Passes over the data, from which `steps` is worked out.
+    epochs: Annotated[float | None, Trait.LENGTH, Trait.RESUMABLE] = None
+    batch_size: Annotated[int, Trait.AUTO] = 16
+    # Muon for the blocks' matrices and AdamW for the rest, or "adamw".
+    optimizer: Annotated[str, Trait.WORD] = "muon"
+    # AdamW's peak; Muon's is a fixed multiple of it.
+    learning_rate: Annotated[float, Trait.RESUMABLE, Trait.AUTO] = 0.004
+    weight_decay: Annotated[float, Trait.AUTO] = 0.1
+    dropout: Annotated[float, Trait.AUTO] = 0.0
     seed: int = 0
-    precision: str = "float32"
-    save_every: int | None = None  # steps; by default, ten times a run or every ten minutes
+    precision: Annotated[str, Trait.WORD] = "float32"
+    # Steps; by default, ten times a run or every ten minutes.
+    save_every: Annotated[int | None, Trait.RESUMABLE, Trait.INCIDENTAL] = None
     warmup: int = 30  # steps
-    schedule: str = "wsd"  # warm-up, stable, decay
-    eval_every: int | None = None  # steps; by default, as often as costs little
-    keep: int = 2  # the newest checkpoints; the best is kept besides
-    log: str | None = None
+    schedule: Annotated[str, Trait.WORD] = "wsd"  # warm-up, stable, decay
+    # Steps; by default, as often as costs little.
+    eval_every: Annotated[int | None, Trait.RESUMABLE, Trait.INCIDENTAL] = None
+    # The newest checkpoints; the best is kept besides.
+    keep: Annotated[int, Trait.RESUMABLE, Trait.INCIDENTAL] = 2
+    log: Annotated[str | None, Trait.RESUMABLE, Trait.INCIDENTAL, Trait.WORD] = None
 
     def __post_init__(self) -> None:
-        if self.steps is not None or self.minutes is None:
+        if self.steps is not None or (self.minutes is None and self.epochs is None):
             require("steps", self.steps, 1)
-        if self.minutes is not None:
-            require("minutes", self.minutes, 0.001, kind=float)
+        for name in ("minutes", "epochs"):
+            if getattr(self, name) is not None:
+                require(name, getattr(self, name), 0.001, kind=float)
         for name in ("save_every", "eval_every"):
             if getattr(self, name) is not None:
                 require(name, getattr(self, name), 1)
         require("warmup", self.warmup, 0)
         require("keep", self.keep, 2, 1_000_000)
         require_choice("schedule", self.schedule, SCHEDULES)
-        require_choice("log", self.log or "tensorboard", ("tensorboard",))
+        if self.log is not None:
+            require_choice("log", self.log, ("tensorboard",))
         require("batch_size", self.batch_size, 1, 65_536)
         require("learning_rate", self.learning_rate, 1e-12, kind=float)
         require("weight_decay", self.weight_decay, 0, kind=float)

@@ -1,7 +1,12 @@
 """Counts, sizes and times in words, and the callback that is told such lines."""
 
+import sys
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from traceback import walk_stack
+
+from mlxgpt.errors import MlxgptWarning
 
 Notify = Callable[[str], None]  # is given each line that a command would print as a note
 
@@ -10,6 +15,13 @@ MINUTE, HOUR, DAY, YEAR = 60, 3600, 86_400, 365.25 * 86_400
 
 class Caution(str):
     """A note that is a warning: the result may not be what the user takes it for."""
+
+
+def raise_warning(text: str) -> None:
+    """Through `warnings`, as from the line of the user's program that called mlxgpt."""
+    names = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
+    level = next((n for n, name in enumerate(names, 1) if not name.startswith("mlxgpt.")), 1)
+    warnings.warn(text, MlxgptWarning, stacklevel=level)
 
 
 def ignore(event: object) -> None:

@@ -3,14 +3,16 @@
 import hashlib
 import json
 import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import asdict, dataclass
 from functools import cache
 from io import BufferedReader
 from pathlib import Path
-from types import UnionType
-from typing import Any, ClassVar, Self, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, Self, get_type_hints
+
+import msgspec
 
 from mlxgpt.config import MOST_DIGITS
 from mlxgpt.disk import new_file
@@ -33,26 +35,17 @@ def to_json(value: Any) -> Json:
     return asdict(value, dict_factory=lambda items: {k: v for k, v in items if v is not None})
 
 
-def from_json(kind: Any, value: Any, name: str = "") -> Any:
+def from_json(kind: Any, value: Any, name: str = "", strict: bool = True) -> Any:
     """The value as the annotated type, or a TypeError that names the field that is not.
 
-    A dataclass ignores keys that it has no field for, so later versions may add some.
+    A dataclass ignores keys that it has no field for, so later versions may add some. Unless
+    `strict`, "5" will do for a number, and 1 for true.
     """
-    origin, inner = get_origin(kind), get_args(kind)
-    if origin is UnionType:  # X | None
-        return None if value is None else from_json(inner[0], value, name)
-    if origin is tuple and type(value) in (list, tuple):
-        return tuple(from_json(inner[0], item, name) for item in value)
-    if origin is dict and type(value) is dict:
-        return {key: from_json(inner[1], item, name) for key, item in value.items()}
-    if isinstance(kind, type) and is_dataclass(kind) and type(value) is dict:
-        known = value.keys() & kind.__dataclass_fields__.keys()
-        types = field_types(kind)
-        return kind(**{key: from_json(types[key], value[key], key) for key in known})
-    fits = type(value) is kind or (type(value) is int and kind in (float, bool))
-    if kind is Any or (fits and (type(value) is not float or math.isfinite(value))):
-        return value
-    raise TypeError(name)
+    try:
+        return msgspec.convert(value, kind, strict=strict)
+    except msgspec.ValidationError as error:
+        field = re.search(r"\$\.(?:\S*\.)?(\w+)|field `(\w+)", str(error))
+        raise TypeError(field[1] or field[2] if field else name) from error
 
 
 def digest_of(value: object) -> str:
@@ -93,10 +86,18 @@ def read_record(
             raise ValueError
         return int(digits)
 
+    def finite(digits: str) -> float:
+        if not math.isfinite(number := float(digits)):
+            raise ValueError
+        return number
+
     try:
         with reading(path) as file:
             content = file.read(min(path.stat().st_size, limit))
-        record = from_json(Json, json.loads(content, parse_int=whole_number))
+        parsed = json.loads(
+            content, parse_int=whole_number, parse_float=finite, parse_constant=finite
+        )
+        record = from_json(Json, parsed)
         if from_json(int, record.get("format")) > format:
             raise MlxgptError(f"{path} was written by a newer mlxgpt. Upgrade mlxgpt to open it.")
         stated = {key: record.pop(key, None) for key in checksum({})}

@@ -31,7 +31,7 @@ LAYERS = [
     "records presets sizes",
     "arguments",
     "config disk paths messages extras",
-    "errors families version",
+    "errors families traits version",
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}
 MODULES = {path.relative_to(PACKAGE): path for path in sorted(PACKAGE.rglob("*.py"))}

@@ -1,7 +1,6 @@
 """Train, or forecast a run. Under `mlx.launch`, only rank 0 gets events and a folder."""
 
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +8,16 @@ from mlxgpt.api.progress import with_bar
 from mlxgpt.arguments import checked, require_type
 from mlxgpt.config import require_choice
 from mlxgpt.data.in_memory import Texts, with_texts
-from mlxgpt.errors import MlxgptWarning
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.finetune import Finetuning
 from mlxgpt.jobs.pretrain import Pretraining
 from mlxgpt.jobs.translation import Translating
 from mlxgpt.loading import Name
-from mlxgpt.messages import ignore
-from mlxgpt.paths import path_of
+from mlxgpt.messages import ignore, raise_warning
 from mlxgpt.records import Json
-from mlxgpt.store.run import Run
 from mlxgpt.tools.dry_run import Forecast, forecast_run
 from mlxgpt.trainer.beginning import Paths, options_for
-from mlxgpt.trainer.config_files import overridden, read_options
+from mlxgpt.trainer.config_files import with_config
 from mlxgpt.trainer.driver import run_training
 from mlxgpt.trainer.events import Event, OnEvent, TrainResult, Warned
 from mlxgpt.trainer.job import Recipe
@@ -89,7 +85,7 @@ def dry_run(
     For the other kinds of run, add command="finetune" with model=..., or command="translate train".
     """
     command = options.pop("command", "train")
-    names, options = with_config(command, files, options | {"memory": memory})
+    names, options = with_config(files, options | {"memory": memory}, config_types(command))
     options.pop("out", None)
     with with_texts(names, texts_in(options)) as names:
         recipe, memory = recipe_for(command, options), options.pop("memory", None)
@@ -98,7 +94,7 @@ def dry_run(
 
 def run(command: str, files: Paths, options: Json, resume: bool, on_event: OnEvent) -> TrainResult:
     texts, progress = texts_in(options), options.pop("progress", False)
-    files, options = with_config(command, files, options)
+    files, options = with_config(files, options, config_types(command))
     require_type("progress", progress, bool)
     recipe, (out, memory) = (
         recipe_for(command, options),
@@ -115,7 +111,7 @@ def with_warnings(on_event: OnEvent) -> OnEvent:
     def tell(event: Event) -> None:
         on_event(event)
         if isinstance(event, Warned):
-            warnings.warn(event.text, MlxgptWarning, stacklevel=2)
+            raise_warning(event.text)
 
     return tell
 
@@ -125,20 +121,11 @@ def texts_in(options: Json) -> Texts | None:
     return texts  # type: ignore[no-any-return]
 
 
-def with_config(command: str, files: Paths, options: Json) -> tuple[Sequence[str | Path], Json]:
-    """With a TOML file's options under those given. The driver takes a run as `config`."""
-    require_type("config", config := options.get("config"), str | Path | None)
-    if config is None or Run(path_of(config)).exists():
-        return files, options
-    known = {
-        *options_for(recipe_for(command, {})),
-        "out",
-        "memory",
-        *["model"] * (command == "finetune"),
-    }
-    stored = read_options(path_of(options.pop("config")), known - {"loss"})
-    named = stored.pop("files", ())
-    return files or named, overridden(stored, options)
+def config_types(command: str) -> Json:
+    """The keys that a config file may have, and their types."""
+    types = options_for(recipe_for(command, {})) | {"out": str, "memory": float}
+    types.pop("loss", None)
+    return types | {"model": str} if command == "finetune" else types
 
 
 def recipe_for(command: str, options: dict[str, Any]) -> Recipe[Any]:

@@ -120,11 +120,10 @@ def describe(config: ModelConfig, report: dict[str, Any], estimated: bool) -> No
         show(f"Memory to fine-tune, at least: {sizes}")
     show(f"Operations for each token trained on: {report['flops_per_token']:,}")
     if settings := report.get("settings"):
-        own = {
-            k: v
-            for k, v in settings.items()
-            if k not in {*vars(config), "data", "reader", "files"} or k == "context"
-        }
+        from mlxgpt.tools.listing import INCIDENTAL
+
+        shown_above = vars(config).keys() - {"context"}
+        own = {k: v for k, v in settings.items() if k not in INCIDENTAL | shown_above}
         show(
             "\n"
             + textwrap.fill(

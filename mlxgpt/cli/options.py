@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 import click
 
-from mlxgpt.cli.terminal import note
 from mlxgpt.config import SCHEDULES, SampleConfig
 from mlxgpt.paths import path_of
 
@@ -19,19 +18,11 @@ class UserPath(click.Path):
         return super().convert(path_of(value), param, ctx)
 
 
-class LastOneCounts(click.Option):
-    """Given twice, an option takes its last value. This one also says so."""
-
-    def add_to_parser(self, parser: Any, ctx: click.Context) -> None:
-        parser.add_option(obj=self, opts=self.opts, dest=self.name, action="append")
-
-    def handle_parse_result(self, ctx: click.Context, opts: Any, args: list[str]) -> Any:
-        if isinstance(given := opts.get(self.name), list):
-            *earlier, last = given
-            if dropped := [value for value in earlier if value != last]:
-                note(f"Only the last {self.opts[0]} is used: {last}, and not {', '.join(dropped)}.")
-            opts = {**opts, self.name: last}
-        return super().handle_parse_result(ctx, opts, args)
+def only_one(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> str | None:
+    """click would keep the last, and drop the others without a word."""
+    if len(set(given)) > 1:
+        raise click.BadParameter(f"it is given {len(given)} times. Give one.")
+    return given[0] if given else None
 
 
 def use_written_equations(ctx: click.Context, option: click.Parameter, given: bool) -> None:
@@ -61,7 +52,8 @@ encoding = click.option(
 )
 model = click.option(
     "--model",
-    cls=LastOneCounts,
+    multiple=True,
+    callback=only_one,
     metavar="MODEL",
     help="A run, a checkpoint, a Hugging Face folder or a hub name.  [default: the newest run]",
 )
@@ -182,6 +174,7 @@ def training(command: Command) -> Command:
             "--from", "branch_from", metavar="CHECKPOINT", help="Go on from it in a new run."
         ),
         click.option("--steps", type=int, help="How many updates to make, in all."),
+        click.option("--epochs", type=float, help="How many passes over the data, in all."),
         click.option("--minutes", type=float, help="How long to take, in all."),
         click.option("--batch-size", type=int, help="Rows in each update."),
         click.option("--learning-rate", type=float, help="The peak learning rate."),

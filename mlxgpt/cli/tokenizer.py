@@ -62,15 +62,16 @@ def train(
     **reading: Any,
 ) -> None:
     """Learn a tokenizer from files, folders, or - for standard input."""
-    from mlxgpt.data.dataset import read_corpus
+    from mlxgpt.data.dataset import TO_TRAIN, read_corpus
     from mlxgpt.data.options import Reading
 
     require("vocab_size", vocab_size, 256 + len(set(special)), MAX_VOCAB_SIZE)
     check_replaceable(out)
-    corpus = read_corpus(paths, Reading.of(**reading), note)
-    texts = list(corpus.sample())
+    corpus = read_corpus(paths, Reading.of(**reading), note, TO_TRAIN)
+    spans = [corpus.span(file.items) for file in corpus.files if file.role == "train"]
+    texts = list(corpus.sample(spans))
     size = sum(len(text.encode()) for text in texts)
-    if size < corpus.byte_count:
+    if size < sum(stop - start for start, stop in spans):
         note(f"Learning from a sample of {size:,} bytes, spread over all of it.")
     tokenizer = Tokenizer.train(texts, vocab_size, split=split, special_tokens=special)
     if tokenizer.vocab_size < vocab_size:

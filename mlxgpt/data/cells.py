@@ -6,10 +6,19 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 
 from mlxgpt.data import conversations
-from mlxgpt.data.conversations import TEMPLATED, Message, messages_in, parsed, without_markers
+from mlxgpt.data.conversations import (
+    ROLES,
+    TEMPLATED,
+    Message,
+    messages_in,
+    parsed,
+    strings_in,
+    without_markers,
+)
 from mlxgpt.data.examples import Kind
+from mlxgpt.data.markers import has_base64
 from mlxgpt.data.rows import GIVEN_TWICE, Fields
-from mlxgpt.data.schemas import Schema
+from mlxgpt.data.schemas import ADDED_TO_A_PROMPT, Schema
 from mlxgpt.errors import MlxgptError
 
 PYTHON_STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
@@ -23,23 +32,33 @@ def cells_of(row: Fields, schema: Schema, verbatim: bool) -> dict[str, str]:
     """A prompt with its completion becomes a conversation where it has more than those two."""
     kind, (*asking, last) = schema
     require_weight(row)
+    if not verbatim and any(map(has_base64, strings_in([row.get(f) for f in schema.fields]))):
+        raise NotToBeLearned("base64 row")
     if kind is Kind.PREFERENCE:
         return preference_cells(row, asking[:-1])
     if kind is Kind.CHOICE:
         return choice_cells(row, asking[0], asking[1:], last)
     if kind in (Kind.COMPLETION, Kind.CONVERSATION):
-        if "label" in row and not conversations.is_true(row["label"], "label"):
+        if "label" in row and not is_wanted(row, "label"):
             raise NotToBeLearned("thumbs-down row")
         return reply_cells(row, schema, verbatim)
     if len(kind.columns) == 1:
-        return {kind.columns[0]: joined(row, schema.fields)}
-    sides = (joined(row, asking), text_in(row, last))
+        return {kind.columns[0]: text_in(row, last) if kind is Kind.TEXT else prompt_in(row, last)}
+    sides = (
+        text_in(row, asking[0]) if kind is Kind.LABEL else prompt_in(row, asking[0]),
+        text_in(row, last),
+    )
     trimmed = [side.strip() if kind is Kind.TRANSLATION else side for side in sides]
     return dict(zip(kind.columns, trimmed, strict=True))
 
 
+def is_wanted(row: Fields, column: str) -> bool:
+    remedy = f"To learn every row whatever it says, give --columns _={column}"
+    return conversations.is_true(row[column], column, remedy)
+
+
 def require_weight(row: Fields) -> None:
-    if not is_blank(row.get("weight")) and not conversations.is_true(row["weight"], "weight"):
+    if not is_blank(row.get("weight")) and not is_wanted(row, "weight"):
         raise NotToBeLearned("zero-weight row")
 
 
@@ -62,10 +81,10 @@ def text_in(row: Fields, column: str) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def joined(row: Fields, columns: Sequence[str]) -> str:
-    """With a blank line between them. Only one of them has to be filled in."""
-    filled = [column for column in columns if not is_blank(row.get(column))]
-    return "\n\n".join(text_in(row, column) for column in filled or columns)
+def prompt_in(row: Fields, column: str) -> str:
+    """With any `input` and `context`, each after a blank line."""
+    filled = [c for c in dict.fromkeys([column, *ADDED_TO_A_PROMPT]) if not is_blank(row.get(c))]
+    return "\n\n".join(text_in(row, name) for name in filled or [column])
 
 
 def as_json(value: object) -> str:
@@ -74,25 +93,22 @@ def as_json(value: object) -> str:
 
 def is_messages(value: object) -> bool:
     first = value[0] if isinstance(value := parsed(value), list) and value else value
-    return (
-        isinstance(first, dict)
-        and {"role", "from"} & {*first} != set()
-        and {"content", "value", "tool_calls"} & {*first} != set()
-    )
+    if not isinstance(first, dict) or not first.keys() & {"content", "value", "tool_calls"}:
+        return False
+    return str(first.get("role", first.get("from"))).lower() in ROLES
 
 
-def turns_of(
-    row: Fields, columns: Sequence[str], role: str, verbatim: bool = False
-) -> list[Message]:
-    """What these columns say, as messages. An object that is no message is learned as JSON."""
-    value = row.get(columns[0])
+def turns_of(row: Fields, column: str, role: str, verbatim: bool = False) -> list[Message]:
+    """What this column says, as messages. An object that is no message is learned as JSON."""
+    value = row.get(column)
+    value = value.get("messages", value) if isinstance(value, dict) and role == "user" else value
     is_templated = isinstance(value, str) and TEMPLATED.match(value) and not verbatim
-    if columns[0] == "messages" or is_messages(value) or is_templated:
+    if column == "messages" or is_messages(value) or is_templated:
         value = parsed(value)
         return messages_in([value] if isinstance(value, dict) else value)
     if role == "assistant" and isinstance(value, dict | list) and value:
         return [{"role": role, "content": as_json(value)}]
-    text = joined(row, columns)
+    text = prompt_in(row, column) if role == "user" else text_in(row, column)
     return [{"role": role, "content": text if verbatim else without_markers(text)}]
 
 
@@ -114,9 +130,9 @@ def opened(row: Fields, messages: list[Message]) -> list[Message]:
 
 def reply_cells(row: Fields, schema: Schema, verbatim: bool) -> dict[str, str]:
     *asking, last = schema.fields
-    messages = opened(row, turns_of(row, asking or [last], "user", verbatim))
+    messages = opened(row, turns_of(row, schema.fields[0], "user", verbatim))
     if asking:
-        messages += turns_of(row, [last], "assistant", verbatim)
+        messages += turns_of(row, last, "assistant", verbatim)
     if not (replies := conversations.replies_in(messages)):
         if not all(map(conversations.is_learned, messages)):
             raise NotToBeLearned("zero-weight row")
@@ -145,7 +161,7 @@ def preference_cells(row: Fields, asking: Sequence[str]) -> dict[str, str]:
     sides = []
     for column in ("chosen", "rejected"):
         turns = conversations.turns_in(row[column]) if isinstance(row.get(column), str) else []
-        sides.append(messages_in(turns) if turns else turns_of(row, [column], "assistant"))
+        sides.append(messages_in(turns) if turns else turns_of(row, column, "assistant"))
     (*prompt, chosen), (*other_prompt, rejected) = sides
     if (
         prompt != other_prompt
@@ -155,12 +171,13 @@ def preference_cells(row: Fields, asking: Sequence[str]) -> dict[str, str]:
         raise MlxgptError("`chosen` and `rejected` must be two different replies to one prompt.")
     if len(chosen) > 2 or len(rejected) > 2:
         raise MlxgptError("replies with reasoning, tool calls or a weight cannot be compared.")
-    if not prompt and asking:
-        turns = conversations.turns_in(str(row.get(asking[0])))
-        prompt = messages_in(turns) if turns else turns_of(row, asking, "user")
-        prompt = prompt[:-1] if prompt[-1] == chosen else prompt
-    elif not prompt:
-        raise MlxgptError("there is no prompt. Name its column with --columns prompt=NAME")
+    if asking and not is_blank(row.get(asking[0])):
+        turns = conversations.turns_in(str(row[asking[0]]))
+        stated = messages_in(turns) if turns else turns_of(row, asking[0], "user")
+        stated = stated[:-1] if stated[-1] == chosen else stated
+        prompt = max(prompt, stated, key=len)  # Either may lack a system message or earlier turns.
+    if not prompt:
+        raise MlxgptError("there is no prompt. Put it in a column of its own, called `prompt`.")
     if not (prompt := opened(row, prompt)) or prompt[-1]["role"] != "user":
         raise MlxgptError("`prompt` must end with a user's message.")
     replies = {"chosen": chosen["content"], "rejected": rejected["content"]}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from mlxgpt.data import cells, markers
 from mlxgpt.data.columns import UNUSED, Naming, plain_name
-from mlxgpt.data.conversations import TEMPLATED, strings_in, without_markers
+from mlxgpt.data.conversations import TEMPLATED, strings_in, turns_in, without_markers
 from mlxgpt.data.corpus import Corpus, SourceFile
 from mlxgpt.data.examples import Kind, Row
 from mlxgpt.data.files import ENCODINGS, WrongEncoding
@@ -117,7 +117,9 @@ class Collector:
         unused = [name.strip() for name, ours in names if ours not in (*used, UNUSED, "")]
         if unused and not self.reading.text_field:
             self.log.remark(f"Not using the columns {repr(unused)[1:-1][:200]} of ", file.name, ".")
-        if self.wanted.prose and schema.kind is Kind.TEXT:
+        if self.wanted.prose and (
+            schema.kind is Kind.TEXT or (schema.fields == ("text",) and self.reading.verbatim)
+        ):
             return self.add_prose(file, "row", self.text_rows(rows))
         if self.as_text:
             self.log.remark(f"Joined {', '.join(schema.fields)} in each row of ", file.name, ".")
@@ -165,9 +167,10 @@ class Collector:
             )
         if not field:
             cells.require_weight(row)
-        if text and TEMPLATED.match(text) and not self.reading.verbatim:
-            return Row("", 0, cells.cells_of(row, Schema(Kind.CONVERSATION, ("text",)), False)).text
-        return text if text and self.reading.verbatim else without_markers(text or "")
+        if not text or self.reading.verbatim:
+            return text or ""
+        turns = turns_in(text) if TEMPLATED.match(text) else []
+        return "\n".join(turn["content"] for turn in turns) or without_markers(text)
 
     def examples(self, rows: RowSource, schema: Schema) -> Iterator[Row]:
         """A few bad rows are left out and counted."""

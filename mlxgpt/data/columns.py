@@ -15,8 +15,8 @@ OTHER_NAMES = {
     "system": "system_prompt",
     "reasoning": "reasoning_content thinking rationale cot complex_cot",
     "label": "kto_tag",
-    "chosen": "chosen_response response_chosen",
-    "rejected": "rejected_response response_rejected",
+    "chosen": "chosen_response response_chosen preferred_output",
+    "rejected": "rejected_response response_rejected non_preferred_output",
 }
 ALIASES = {other: name for name, others in OTHER_NAMES.items() for other in others.split()}
 

@@ -33,7 +33,7 @@ TRANSCRIPT_TURN = re.compile(r"(?:\A|\n\n)(Human|Assistant): ?")
 START = r"<s>|<bos>|<\|(?:startoftext|begin_of_text)\|>"
 END = r"</s>|<eos>|<end_of_turn>|<\|(?:endoftext|end_of_text|im_end|eot_id|end)\|>"
 TYPED_START, TYPED_END = re.compile(rf"\s*(?:{START})"), re.compile(rf"(?:(?:{END})\s*)+\Z")
-TEMPLATED = re.compile(rf"\s*(?:{START})?\s*(?:{TURN.pattern})")
+TEMPLATED = re.compile(rf"\s*+(?:{START})?\s*+(?:{TURN.pattern})")
 
 
 def parsed(value: object) -> Any:
@@ -46,12 +46,10 @@ def parsed(value: object) -> Any:
     return value
 
 
-def is_true(value: object, column: str) -> bool:
+def is_true(value: object, column: str, remedy: str = "") -> bool:
     if (truth := TRUTH.get(str(value).strip().lower())) is None:
-        raise MlxgptError(
-            f"`{column}` is {value!r:.40}. It says whether to learn this: give true or false. "
-            f"To learn every row whatever it says, give --columns _={column}"
-        )
+        meaning = "It says whether to learn this: give true or false."
+        raise MlxgptError(f"`{column}` is {value!r:.40}. {meaning} {remedy}".strip())
     return truth
 
 
@@ -124,7 +122,7 @@ def message_from(turn: Message) -> Message:
         texts = [part.get("text", part.get("value")) for part in said]
         is_text = all("text" in str(part.get("type", "text")) for part in said)
         if not is_text or not all(isinstance(text, str) for text in texts):
-            raise MlxgptError("is not text alone. Images and sound are not implemented.")
+            raise MlxgptError("is not text alone. Parts of any other type are not implemented.")
         content = "".join(map(str, texts))
     if not isinstance(content, str | None):
         content = json.dumps(content, ensure_ascii=False, default=str)
@@ -135,7 +133,7 @@ def message_from(turn: Message) -> Message:
         message["tool_calls"] = tool_calls_in(parsed(calls))
     if role == "tool":
         message |= {key: str(turn[key]) for key in ("name", "tool_call_id") if turn.get(key)}
-    for key in ("weight", "train", "loss") if role == "assistant" else ():
+    for key in ("weight", "label", "train", "training", "loss") if role == "assistant" else ():
         if turn.get(key) is not None and not is_true(turn[key], key):
             message["weight"] = 0
     return message

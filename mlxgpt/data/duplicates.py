@@ -5,13 +5,14 @@ similarity is their intersection over their union. That is also the chance that 
 agree, which MinHash tries in each of 128 bins.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from hashlib import shake_128
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from mlxgpt.data.corpus import Corpus
+from mlxgpt.data.corpus import Corpus, Span
 from mlxgpt.data.examples import Table
 from mlxgpt.data.hashing import code_points, distinct, is_among, normalised, run_hashes
 from mlxgpt.messages import ignore
@@ -24,7 +25,9 @@ BANDS, BINS = 32, 128  # A pair at 0.6 shares a band 99% of the time.
 ESTIMATE_MARGIN = 0.17  # four standard errors of the similarity that 128 hashes estimate
 EXACT_BYTES = 4_000_000  # Longer documents are compared on a fixed fraction of all shingles.
 BATCH_CHARACTERS, BATCH_TEXTS = 1 << 16, 1000  # so that the arrays stay in the processor's cache
-TEMPLATE_ROWS, TEMPLATE_SHARE = 10, 0.05  # What more rows than both of these say is a template.
+TEMPLATE_ROWS, TEMPLATE_SHARE = 10, 0.25  # What more rows than both of these say is a template.
+PASSAGE, PASSAGES_KEPT = 24, 8  # characters that are not alike by chance; one in so many is used
+STRETCH_BYTES, MOST_KNOWN = 1000, 0.2  # A stretch with more known passages is a copy.
 EMPTY = np.uint64(2**64 - 1)
 NO_HASHES = np.empty(0, np.uint64)
 
@@ -143,3 +146,21 @@ def similar_pairs(dataset: Corpus | Table) -> list[list[int]]:
         hashes, counts = np.unique(hashes, return_counts=True)
         template = hashes[counts > max(TEMPLATE_ROWS, TEMPLATE_SHARE * len(sample))]
     return candidate_pairs(signatures(dataset, range(len(dataset)), template), GROUP_SIMILARITY)
+
+
+def passages(text: str) -> np.ndarray:
+    hashes = run_hashes(code_points(squeezed(text)), PASSAGE)
+    return hashes[hashes < np.uint64(2**64 // PASSAGES_KEPT)]
+
+
+def copied_stretches(corpus: Corpus, spans: Iterable[Span], texts: Iterable[str]) -> Iterator[Span]:
+    """Those parts of the spans that the texts have too, wherever their documents begin and end."""
+    known = distinct(np.concatenate([NO_HASHES, *map(passages, texts)]))
+    for start, stop in (
+        (part for span in spans for part in corpus.parts(*span)) if len(known) else ()
+    ):
+        edges = [*map(corpus.character_start, range(start, stop, STRETCH_BYTES)), stop]
+        for stretch in pairwise(edges):
+            found = is_among(passages(corpus.read(*stretch)), known)
+            if found.sum() > MOST_KNOWN * len(found):
+                yield stretch

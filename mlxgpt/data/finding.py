@@ -7,7 +7,7 @@ from fnmatch import translate
 from pathlib import Path
 
 from mlxgpt.data import archives, files
-from mlxgpt.data.globs import Globs, IgnoreRule, enclosing_rules, is_ignored, rules_in
+from mlxgpt.data.globs import Globs, IgnoreRule, enclosing_rules, is_ignored, parsed_rules, rules_in
 from mlxgpt.data.log import ReadingLog
 from mlxgpt.data.options import Reading
 from mlxgpt.errors import MlxgptError
@@ -21,8 +21,9 @@ GENERATED = re.compile("|".join(map(translate, GENERATED_NAMES.split())), re.IGN
 PRIVATE = re.compile(
     r"id_(rsa|dsa|ecdsa|ed25519).*|_netrc|htpasswd|kubeconfig|wp-config\.php"
     r"|.*\.(pem|key|ppk|p8|p12|pfx|jks|kdbx|env|ovpn|tfvars|tfstate)"
-    r"|(.*[-_. ])?(credentials?|secrets|passwords|(api|access)[-_ ]?(key|token)s?|recovery.codes)"
-    r"(\.(txt|csv|json|ya?ml|toml|ini|cfg|conf|properties|xml))?",
+    r"|env\.(local|production)|(.*[-_. ])?"
+    r"(credentials?|secrets?|passwords?|(api|access)[-_ ]?(key|token)s?|recovery.codes)"
+    r"( ?\(\d+\))?(\.\w+)*|token\.(txt|json)",
     re.IGNORECASE,
 )
 # Files that mark a folder: as a run or a checkpoint, or as a virtual environment or a cache.
@@ -37,10 +38,6 @@ FOLDER_MARKS = {
 KEEP_THEM, NAME_THEM = "--verbatim keeps such files.", "To read one, name it."
 REMEDIES = {"generated": KEEP_THEM, "git-ignored": KEEP_THEM}
 REMEDIES |= {"private": NAME_THEM, "linked": NAME_THEM}
-
-
-class UnmatchedGlob(MlxgptError):
-    """It may be mistyped, and so let in what it was to keep out."""
 
 
 @dataclass(frozen=True)
@@ -115,8 +112,19 @@ class Finder:
         if not file.key.lower().endswith(".zip"):
             return [file]
         with files.open_bytes(file.path) as packed:
-            names = archives.members_of(archives.open_zip(packed, file.name))
-        return [inner for inner in map(file.inner, names) if self.keeps(inner)]
+            archive, top = archives.open_zip(packed, file.name), Path("/zip")
+            names, rules = archives.members_of(archive), []
+            for name in names if not self.reading.verbatim else ():
+                if (path := top / name).name == ".gitignore":
+                    rules += parsed_rules(
+                        path.parent, archives.open_member(archive, name, name).read()
+                    )
+
+        def reason_for(path: Path) -> str:
+            ignored = any(is_ignored(p, p != path, rules) for p in (path, *path.parents))
+            return "git-ignored" if ignored else ""
+
+        return [file.inner(n) for n in names if self.keeps(file.inner(n), reason_for(top / n))]
 
     def keeps(self, found: Found, reason: str = "") -> bool:
         """Whether to read a file or enter a folder. If not, the log says why."""
@@ -143,13 +151,14 @@ class Finder:
     def reason_on_disk(self, path: Path, top: Path, rules: Sequence[IgnoreRule]) -> str:
         if not (path.is_file() or path.is_dir()):
             return "special"  # a broken link, or a pipe that would never end
-        if is_ignored(path, rules):
+        if is_ignored(path, path.is_dir(), rules):
             return "git-ignored"
         if path.is_symlink():  # It must lead to something that would be read anyway.
-            way = [p for p in (path.resolve(), *path.resolve().parents) if p.is_relative_to(top)]
-            if not way or any(
-                self.reason_in_name(p.name) or is_ignored(p, rules) for p in way[:-1]
-            ):
+            if not (target := path.resolve()).is_relative_to(top):
+                return "linked"
+            key, way = str(target.relative_to(top)), (target, *target.parents)
+            is_out = self.reason_in_name(key) or self.exclude.matching(top.name, key)
+            if is_out or any(is_ignored(part, part.is_dir(), rules) for part in way):
                 return "linked"
         for names, reason in FOLDER_MARKS.items() if path.is_dir() else ():
             if all((path / name).exists() for name in names):
@@ -162,8 +171,9 @@ class Finder:
         return self.encodings[globs[-1]] if globs else self.reading.encoding
 
     def require_matches(self) -> None:
+        """A glob that matches nothing may be mistyped, and so let in what it was to keep out."""
         for globs in (self.include, self.exclude):
             for glob in globs.unused:
-                raise UnmatchedGlob(
+                raise MlxgptError(
                     f"{globs.option} {glob!r} matches nothing. Check its spelling, or leave it out."
                 )

@@ -53,6 +53,8 @@ class FileReader:
     def read(self, file: Found, binary: IO[bytes]) -> None:
         name, head = file.name, binary.read(files.HEAD_BYTES)
         binary.seek(0)
+        if not file.given and SECRET.search(head.decode("latin-1")):
+            raise UnusableFile("private file", f"{name} holds a key.", NAME_THEM)
         starts = (suffix for suffix, start in SIGNATURES.items() if re.match(start, head))
         suffix = files.suffix_of(file.key) or next(starts, "")
         if suffix in documents.FROM_BYTES:
@@ -123,8 +125,6 @@ class FileReader:
 
     def check_prose(self, file: Found, head: str, suffix: str) -> None:
         name, lines = file.name, [line for line in head.split("\n") if line.strip()]
-        if not file.given and SECRET.search(head):
-            raise UnusableFile("private file", f"{name} holds a key.", NAME_THEM)
         if self.reading.verbatim or self.reading.text_field == EVERY_FIELD:
             return
         if suffix in MARKUP_SUFFIXES:

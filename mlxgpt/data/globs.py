@@ -13,6 +13,10 @@ from mlxgpt.errors import MlxgptError
 IgnoreRule = tuple[Path, str, GitIgnoreSpec]  # its folder, and its line as written and compiled
 
 
+class StoredGlob(str):
+    """One of an earlier run. What it matched may be gone by now, which is no sign of a typo."""
+
+
 class Globs:
     """An option's globs, written as in .gitignore, but in either letter case."""
 
@@ -24,7 +28,7 @@ class Globs:
                 self.specs[glob] = GitIgnoreSpec.from_lines([line])
             except (ValueError, re.error):
                 raise MlxgptError(f"{option} {glob!r} is not a glob. Try '*.txt'.") from None
-        self.unused = dict.fromkeys(self.specs)
+        self.unused = {glob: None for glob in self.specs if not isinstance(glob, StoredGlob)}
 
     def matching(self, root: str, key: str) -> list[str]:
         """`key` is a path below the folder `root`, with whose name a glob may also start."""
@@ -43,14 +47,17 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).lower()  # macOS may store が as two characters.
 
 
-def rules_in(folder: Path, name: str = ".gitignore") -> list[IgnoreRule]:
+def parsed_rules(folder: Path, content: bytes) -> list[IgnoreRule]:
     """As git does, it passes over a line that is no pattern."""
     rules = []
-    if (path := folder / name).is_file():
-        for line in path.read_text("utf-8-sig", "surrogateescape").splitlines():
-            with suppress(ValueError, re.error):
-                rules.append((folder, line.strip(), GitIgnoreSpec.from_lines([line])))
+    for line in content.decode("utf-8-sig", "surrogateescape").splitlines():
+        with suppress(ValueError, re.error):
+            rules.append((folder, line.strip(), GitIgnoreSpec.from_lines([line])))
     return rules
+
+
+def rules_in(folder: Path, name: str = ".gitignore") -> list[IgnoreRule]:
+    return parsed_rules(folder, (folder / name).read_bytes()) if (folder / name).is_file() else []
 
 
 def enclosing_rules(folder: Path) -> list[IgnoreRule]:
@@ -60,14 +67,15 @@ def enclosing_rules(folder: Path) -> list[IgnoreRule]:
     return rules_in(top, ".git/info/exclude") + [rule for path in above for rule in rules_in(path)]
 
 
-def is_ignored(path: Path, rules: Sequence[IgnoreRule]) -> bool:
+def is_ignored(path: Path, is_folder: bool, rules: Sequence[IgnoreRule]) -> bool:
     """The last rule that speaks of the file decides.
 
     pathspec lets a rule about a folder decide for all that is in it, and git does not.
     """
-    whole = f"{path}/" if rules and path.is_dir() else str(path)
+    whole = f"{path}/" if is_folder else str(path)
     for folder, line, spec in reversed(rules):
-        below = whole.removeprefix(f"{folder}/")
+        if (below := whole.removeprefix(f"{folder}/")) in (whole, ""):
+            continue
         parent = below[: below.rstrip("/").rfind("/") + 1]
         anchored = "/" in line.rstrip("/")
         name = below if anchored else below[len(parent) :]

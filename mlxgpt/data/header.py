@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from mlxgpt.data.columns import UNUSED, Naming, column_names
 from mlxgpt.data.examples import Kind
-from mlxgpt.data.libraries import NotUnderstood
+from mlxgpt.data.libraries import NotUnderstood, UnknownColumns
 from mlxgpt.data.log import ReadingLog
 from mlxgpt.data.rows import Record, RowSource, named, with_first
 from mlxgpt.data.schemas import KNOWN_COLUMNS, schema_of, unknown_columns
@@ -119,16 +119,23 @@ def headerless_names(
             f"{name}, line {start[0][0]}: this is not a row of {', '.join(names)}. Fill it in or, "
             "if it is a title, remove it or put a header row below it."
         )
-    # Above a column of labels, a name is the one value that never comes again.
-    has_header = all(len(cell.split()) <= 3 for cell in first) and (
+    is_short = all(len(cell.split()) <= 3 for cell in first)
+    odd = [
+        rest
+        for top, *rest in columns
+        if top and not top.isdigit() and top not in rest and any(rest)
+    ]
+    has_header = is_short and (
         not KNOWN_COLUMNS.isdisjoint(column_names(first))
-        or any(
-            top and top not in rest and not top.isdigit() and any(rest) and holds_labels(rest)
-            for top, *rest in columns
-        )
+        or any("".join(rest).isdigit() for rest in odd)  # a word above numbers
     )
-    if has_header and not naming.by_place:
-        raise unknown_columns(name, first, kinds, ",".join(names))
+    # Above a column of labels, a value that never comes again may be a name, or a rare label.
+    if not naming.by_place and (has_header or (is_short and any(map(holds_labels, odd)))):
+        by_name = ",".join(
+            f"{ours}={cell.strip()}" for ours, cell in zip(names, first, strict=False)
+        )
+        error = unknown_columns(name, first, kinds, by_name)
+        raise UnknownColumns(f"{error} or, if that row is an example, --columns {','.join(names)}")
     return names, has_header
 
 

@@ -73,12 +73,14 @@ def prose_in(pieces: Iterable[Excerpt], remark: Remark) -> Iterator[Excerpt]:
                 inside = end[1] == "START"
 
 
+def has_base64(text: str) -> bool:
+    # These two searches are many times faster than the pattern's.
+    is_likely = ";base64," in text or b"a" * 60 in text.encode().translate(TO_ONE_LETTER)
+    return is_likely and BASE64.search(text) is not None
+
+
 def without_base64(piece: Excerpt, remark: Remark) -> Iterator[Excerpt]:
-    # This search is many times faster than the pattern's.
-    is_likely = ";base64," in piece.text or b"a" * 60 in piece.text.encode().translate(
-        TO_ONE_LETTER
-    )
-    for part, found in divided(piece, BASE64) if is_likely else [(piece, None)]:
+    for part, found in divided(piece, BASE64) if has_base64(piece.text) else [(piece, None)]:
         if found:
             remark("Left out base64 in ", ". --verbatim keeps it.")
         yield part

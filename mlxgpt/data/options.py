@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from mlxgpt.errors import MlxgptError
+from mlxgpt.traits import Trait, settings_in
 
 EVERY_FIELD = "*"  # as a text field: all the text in a row
-REPEATABLE = ("include", "exclude", "encoding_of")
 
 
 class UsualField(str):
@@ -20,16 +20,18 @@ USUAL_FIELD = UsualField("text")
 @dataclass(frozen=True)
 class Reading:
     encoding: str = "utf-8"
-    encoding_of: tuple[str, ...] = ()  # each is GLOB=ENCODING
-    text_field: str = ""  # the one column to read, as plain text
-    include: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    verbatim: bool = False  # keep markup, markers, licences, and generated and ignored files
-    columns: str = ""  # which column of a table is which
-    label_folders: bool = False
+    encoding_of: Annotated[tuple[str, ...], Trait.NOT_FOR_TRANSLATE] = ()  # each is GLOB=ENCODING
+    # The one column to read, as plain text.
+    text_field: Annotated[str, Trait.NOT_FOR_TRANSLATE] = ""
+    include: Annotated[tuple[str, ...], Trait.NOT_FOR_TRANSLATE] = ()
+    exclude: Annotated[tuple[str, ...], Trait.NOT_FOR_TRANSLATE] = ()
+    # Keep markup, markers, licences, and generated and ignored files.
+    verbatim: Annotated[bool, Trait.NOT_FOR_TRANSLATE] = False
+    columns: Annotated[str, Trait.NOT_FOR_TRAIN] = ""  # which column of a table is which
+    label_folders: Annotated[bool, Trait.NOT_FOR_TRAIN, Trait.NOT_FOR_TRANSLATE] = False
 
     def __post_init__(self) -> None:
-        for name in REPEATABLE:
+        for name in repeatable():
             globs = getattr(self, name)
             if not isinstance(globs, tuple) or not all(isinstance(g, str) and g for g in globs):
                 option = name.replace("_", "-")
@@ -52,6 +54,10 @@ class Reading:
         return Reading(**{k: v for k, v in given if v is not None and v is not USUAL_FIELD})
 
 
+def repeatable() -> list[str]:
+    return [name for name, found in settings_in(Reading).items() if found.type == tuple[str, ...]]
+
+
 def with_tuples(options: Mapping[str, Any]) -> dict[str, Any]:
     """A repeatable option may come as one value or as a list. An empty one is not given."""
 
@@ -60,7 +66,7 @@ def with_tuples(options: Mapping[str, Any]) -> dict[str, Any]:
             return tuple(value) or None
         return None if value is None else (value,)
 
-    return {name: as_tuple(v) if name in REPEATABLE else v for name, v in options.items()}
+    return {name: as_tuple(v) if name in repeatable() else v for name, v in options.items()}
 
 
 def require_encoding(encoding: str) -> None:

@@ -11,33 +11,13 @@ from mlxgpt.data.examples import Kind
 from mlxgpt.data.libraries import NotUnderstood, UnknownColumns
 from mlxgpt.data.rows import RowSource
 
-# The last column holds the completion, and the others make the prompt.
-PAIRS = (
-    ("prompt", "completion"),
-    ("instruction", "input", "output"),
-    ("instruction", "context", "completion"),
-    ("instruction", "input", "completion"),
-    ("instruction", "output"),
-    ("instruction", "completion"),
-    ("context", "question", "answer"),
-    ("question", "answer"),
-    ("question", "completion"),
-    ("prompt", "answer"),
-    ("input", "output"),
-    ("text", "completion"),
-    ("text", "answer"),
-    ("original", "translation"),
-    ("質問", "回答"),
-    ("原文", "訳文"),
+PROMPTS, REPLIES = (
+    ("prompt", "instruction", "question", "input"),
+    ("completion", "output", "answer"),
 )
-PROMPTS = (
-    ("prompt",),
-    ("messages",),
-    ("instruction", "input"),
-    ("instruction",),
-    ("question",),
-    ("input",),
-    (),
+PAIRS = (
+    *((prompt, reply) for prompt in (*PROMPTS, "text") for reply in REPLIES),
+    *(("original", "translation"), ("質問", "回答"), ("原文", "訳文")),
 )
 QUESTIONS = ("text", "prompt", "question")
 # Codes and names, with a region or without. Indonesian's and Norwegian's codes mean other things.
@@ -64,10 +44,15 @@ MEANINGFUL = {
     "chosen",
     "rejected",
 }
-ALSO_USED: dict[Kind, tuple[str, ...]] = dict.fromkeys(Kind, ("weight",))
-ALSO_USED[Kind.PREFERENCE] += ("system", "history")
-ALSO_USED[Kind.COMPLETION] += ("system", "history", "reasoning", "tools", "label")
-ALSO_USED[Kind.CONVERSATION] = ALSO_USED[Kind.COMPLETION]
+ADDED_TO_A_PROMPT = ("input", "context")
+OPENING = ("weight", *ADDED_TO_A_PROMPT, "system", "history")
+ALSO_USED: dict[Kind, tuple[str, ...]] = {
+    Kind.PROMPT: ("weight", *ADDED_TO_A_PROMPT),
+    Kind.TRANSLATION: ("weight", *ADDED_TO_A_PROMPT),
+    Kind.PREFERENCE: OPENING,
+    Kind.COMPLETION: (*OPENING, "reasoning", "tools", "label"),
+    Kind.CONVERSATION: ("weight", "system", "history", "reasoning", "tools", "label"),
+}
 METADATA = re.compile(
     rf"{UNUSED}|source|url|lang(uage)?|license|split|dump|file\w*|meta\w*|\w*(id|date|title|author)"
 )
@@ -80,7 +65,7 @@ class Schema(NamedTuple):
 
     @property
     def used(self) -> set[str]:
-        return {*self.fields, *ALSO_USED[self.kind]}
+        return {*self.fields, *ALSO_USED.get(self.kind, ("weight",))}
 
 
 def schemas_for(columns: Sequence[str]) -> list[Schema]:
@@ -92,7 +77,10 @@ def schemas_for(columns: Sequence[str]) -> list[Schema]:
     sides = [] if "text" in columns else [("source", "target"), languages]
     pairs = [*PAIRS, *(pair for pair in sides if len(pair) == 2)]
     forms = {
-        Kind.PREFERENCE: [(*prompt, "chosen", "rejected") for prompt in PROMPTS],
+        Kind.PREFERENCE: [
+            *((prompt, "chosen", "rejected") for prompt in ("prompt", "messages", *PROMPTS)),
+            ("chosen", "rejected"),
+        ],
         Kind.CHOICE: [(q, *choices, answer) for q in QUESTIONS for answer in ("answer", "label")],
         Kind.PROMPT: [
             ("source",),
@@ -136,14 +124,13 @@ def example_schema(rows: RowSource, kinds: Sequence[Kind], naming: Naming, prose
     }
     if not (schema := schema_of(rows.columns, kinds)):
         raise unknown_columns(rows.name, rows.header, kinds)
+    if schema.kind in (Kind.TEXT, Kind.LABEL) and Kind.CONVERSATION in kinds and is_templated(rows):
+        schema = Schema(Kind.CONVERSATION, ("text",))
     if unread := sorted(naming.given - schema.used):
         raise NotUnderstood(
             f"--columns names {unread[0]!r}, but what is read in {rows.name} is "
             f"{', '.join(schema.fields)}. Write {UNUSED} for a column that is not to be used."
         )
-    texts = [row["text"] for row in rows.first if isinstance(row.get("text"), str)]
-    if schema.kind is Kind.TEXT and Kind.CONVERSATION in kinds and any(map(TEMPLATED.match, texts)):
-        schema = Schema(Kind.CONVERSATION, ("text",))
     for name, column in zip(map(str.strip, rows.header), rows.columns, strict=True):
         if column in schema.used or column in blank or schema.kind is Kind.PROMPT:
             continue
@@ -161,6 +148,12 @@ def example_schema(rows: RowSource, kinds: Sequence[Kind], naming: Naming, prose
                 f"--columns {shlex.quote(f'label={name}')}. For plain text, give --text-field text."
             )
     return schema
+
+
+def is_templated(rows: RowSource) -> bool:
+    return 2 * sum(1 for row in rows.first if TEMPLATED.match(str(row.get("text")))) > len(
+        rows.first
+    )
 
 
 def require_named(rows: RowSource, naming: Naming) -> None:

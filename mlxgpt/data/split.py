@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from mlxgpt.data.corpus import Corpus, Span
-from mlxgpt.data.duplicates import similar_pairs
+from mlxgpt.data.duplicates import copied_stretches, similar_pairs
 from mlxgpt.data.examples import Table
 from mlxgpt.data.hashing import normalised, scramble
 from mlxgpt.errors import MlxgptError
@@ -122,7 +122,14 @@ def split_dataset(
         names = [dataset.name_of(item) for item in copies]
         note(Caution(f"Left out {which} that those have too, or nearly ({first_few(names)})."))
     size = dataset.span(range(len(dataset)))[1]
-    return Split.of(size, valid, spans_of(dataset, test_items), spans_of(dataset, copies))
+    split = Split.of(size, valid, spans_of(dataset, test_items), spans_of(dataset, copies))
+    if isinstance(dataset, Corpus) and held:  # A held-out file may be a part of a longer one.
+        texts = (block for item in held for block in dataset.blocks(item))
+        copied = list(copied_stretches(dataset, split.train, texts))
+        if 0 < size_of(copied) <= MOST_LOST * size_of(split.train):
+            note(Caution(f"Left out {size_of(copied):,} bytes that those have too."))
+            return Split.of(size, valid, split.test, [*spans_of(dataset, copies), *copied])
+    return split
 
 
 def items_of(dataset: Corpus | Table, role: str) -> list[int]:

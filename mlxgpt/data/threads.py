@@ -1,7 +1,6 @@
 """Put conversations together from an assistant's export, or from one message in each row."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 from mlxgpt.data.conversations import Message
 from mlxgpt.data.log import ReadingLog
@@ -16,7 +15,9 @@ def threaded(rows: RowSource, log: ReadingLog) -> RowSource:
     columns = set(rows.columns)
     has_messages = "role" in columns and bool(columns & {"text", "content"})
     if {"mapping", "current_node"} <= columns:
-        records = exported(rows, log)
+        records = exported(rows, chatgpt_messages, log)
+    elif {"chat_messages", "uuid"} <= {*rows.header}:
+        records = exported(rows, claude_messages, log)
     elif has_messages and "parent_id" in columns and columns & {"message_id", "id"}:
         records = along_parents(rows, "message_id" if "message_id" in columns else "id", log)
     else:
@@ -32,13 +33,15 @@ def whole(rows: RowSource) -> Iterator[tuple[int, Fields]]:
         yield line, row
 
 
-def exported(rows: RowSource, log: ReadingLog) -> Iterator[Record]:
-    """ChatGPT's export keeps every edit in a tree. `current_node` ends the branch in view."""
+def exported(
+    rows: RowSource, messages_of: Callable[[Fields], tuple[list[Message], bool]], log: ReadingLog
+) -> Iterator[Record]:
+    """`messages_of` gives them as far as they are text alone, and whether that is all of them."""
     for line, row in whole(rows):
         try:
-            messages, is_whole = shown_messages(dict(row["mapping"]), row["current_node"])
+            messages, is_whole = messages_of(row)
         except (KeyError, TypeError, ValueError, AttributeError):
-            yield line, "its `mapping` is not a tree of messages that ends in `current_node`."
+            yield line, "this is not a conversation as the assistant exports one."
             continue
         if not is_whole:
             log.remark(
@@ -50,8 +53,19 @@ def exported(rows: RowSource, log: ReadingLog) -> Iterator[Record]:
             log.skip("unanswered conversation", f"{rows.name}:{line}")
 
 
-def shown_messages(nodes: dict[str, Any], last: str | None) -> tuple[list[Message], bool]:
-    """As far as they are text alone, and whether that is all of them."""
+def claude_messages(row: Fields) -> tuple[list[Message], bool]:
+    messages: list[Message] = []
+    for message in row["messages"]:
+        kinds = {part["type"] for part in message.get("content") or ()}
+        if kinds - {"text", "thinking"} or message.get("files") or message.get("attachments"):
+            return messages, False
+        messages.append({**message, "role": message["sender"]})
+    return messages, True
+
+
+def chatgpt_messages(row: Fields) -> tuple[list[Message], bool]:
+    """The export keeps every edit in a tree. `current_node` ends the branch in view."""
+    nodes, last = dict(row["mapping"]), row["current_node"]
     branch, messages = [], list[Message]()
     while last is not None:
         branch.append((node := nodes.pop(last)).get("message"))

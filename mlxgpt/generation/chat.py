@@ -44,7 +44,7 @@ class Chat:
         )
 
     def _fitted(self, messages: list[Message], config: SampleConfig) -> list[Message]:
-        context = self._model.context
+        context = self._model.config.context
         room = context - min(config.max_tokens, context // 4)
         if len(self._template.encode(messages, True)) <= room:
             return messages
@@ -69,10 +69,10 @@ def message(role: str, content: str) -> Message:
 
 def reply_to(model: LanguageModel, ids: Sequence[int], config: SampleConfig) -> Continuation:
     """A row that is yet to be written. It ends with the context, so that its start is not lost."""
-    if len(ids) >= model.context:
+    if len(ids) >= model.config.context:
         raise MlxgptError(
-            f"That makes {len(ids):,} tokens, and the model's context is {model.context:,}. "
+            f"That makes {len(ids):,} tokens, and the model's context is {model.config.context:,}. "
             "Shorten the message."
         )
-    config = replace(config, max_tokens=min(config.max_tokens, model.context - len(ids)))
+    config = replace(config, max_tokens=min(config.max_tokens, model.config.context - len(ids)))
     return Continuation([[id] for id in ids], model.tokenizer, config, model.reply_ends)

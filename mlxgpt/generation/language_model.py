@@ -69,7 +69,7 @@ class LanguageModel:
 
     @property
     def context(self) -> int:
-        """The most tokens in a row that it was last trained on."""
+        """The most tokens in a row that it was last trained on. It can read `config.context`."""
         return self.details.context or self.config.context
 
     @cached_property
@@ -106,7 +106,7 @@ class LanguageModel:
         texts = listed(texts)
         first = prefix_of(self.tokenizer) or [self.start]
         rows = [self.tokenizer.encode(text) for text in texts]
-        found = log_probs_of(self.gpt, [first + ids for ids in rows], self.context)
+        found = log_probs_of(self.gpt, [first + ids for ids in rows], self.config.context)
         found = [log_probs[len(first) - 1 :] for log_probs in found]
         return [
             Score(t, float(p.sum()), ids, p) for t, ids, p in zip(texts, rows, found, strict=True)

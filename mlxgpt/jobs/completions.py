@@ -53,6 +53,7 @@ def job_for(
         evaluate,
         evaluation_tokens=sum(tested.lengths),
         longest=min(padded_length(max(every.lengths)), model.context),
+        epoch_rows=count,
         sample=sample,
         finish=lambda result: replace(result, text=sample()),
     )

@@ -1,7 +1,9 @@
 """`mlxgpt finetune`: a trained model on new data, whose columns decide the kind of job."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 import mlx.core as mx
@@ -31,6 +33,9 @@ from mlxgpt.messages import Notify, ignore
 from mlxgpt.model.build import new_model
 from mlxgpt.paths import model_name, path_of
 from mlxgpt.presets import FINETUNING
+from mlxgpt.records import Json
+from mlxgpt.store.checkpoint import CheckpointManifest
+from mlxgpt.store.run import Run
 from mlxgpt.tokens.foreign import ForeignTokenizer
 from mlxgpt.tokens.labels import label_names
 from mlxgpt.trainer.job import Job, Recipe, Setup
@@ -53,11 +58,12 @@ EXAMPLE_JOBS = {
 
 
 class Finetuning(Recipe[FinetuneSettings]):
-    command, settings_type, not_options = "finetune", FinetuneSettings, ("model", "kind", "labels")
+    command, settings_type = "finetune", FinetuneSettings
 
     def __init__(self, model: LanguageModel | Name = None) -> None:
         self.model = model
         self.base: LanguageModel | None = None  # from `begin` until `job` takes it
+        self.repeated: Json = {}  # settings of the run being repeated that are not options
 
     def begin(
         self, files: Sequence[str], options: Options, machine: Machine, note: Notify
@@ -73,6 +79,7 @@ class Finetuning(Recipe[FinetuneSettings]):
             kind = KIND_OF[data.kind]
             labels = label_names(data.rows) if kind == "labels" else []
         settings = replace(settings, kind=kind, labels=tuple(labels))
+        self.model = newest_pretrained() if self.model is None else self.model
         config, tokenizer = self.outline()
         foreign = isinstance(tokenizer, ForeignTokenizer)
         defaults = {
@@ -97,10 +104,11 @@ class Finetuning(Recipe[FinetuneSettings]):
             settings = replace(settings, kind=(kind := "chat"))
         half = settings.lora and self.base.gpt.precision != mx.float32
         found = {
-            "model": lasting_name(self.model or self.base),
+            "model": lasting_name(self.base if is_checkpoint(self.base) else self.model),
+            "date": date.today().isoformat(),
             "precision": "bfloat16" if half else None,
         }
-        settings = with_options(settings, found | given(options))
+        settings = with_options(settings, found | self.repeated | given(options))
         if not sets_length(options):
             settings = with_options(settings, {"steps": default_steps(data, settings)})
         how = "a model with the shape and tokenizer of " * bool(settings.from_scratch)
@@ -113,9 +121,17 @@ class Finetuning(Recipe[FinetuneSettings]):
             return self.model.config, self.model.tokenizer
         return load_config(self.model, note=ignore), load_tokenizer(self.model, note=ignore)
 
-    def repeating(self, settings: FinetuneSettings) -> None:
-        if not settings.branch_from:
-            self.model = self.model or settings.model
+    def repeating(self, run: Run, settings: FinetuneSettings, note: Notify) -> None:
+        self.repeated = {"date": settings.date or None}
+        if self.model is not None or settings.branch_from:
+            return
+        if Run(Path(settings.model)).exists():  # Format 1 stored the run that was named.
+            raise MlxgptError(
+                f"{run.folder} does not record which checkpoint of {settings.model} it began with. "
+                "Name that checkpoint with --model."
+            )
+        self.model = run.start if run.start.is_dir() else settings.model
+        self.repeated["model"] = settings.model
 
     def fitting(self, settings: FinetuneSettings, data: Dataset) -> None:
         kind = KIND_OF[data.kind] if isinstance(data, Table) else "text"
@@ -141,6 +157,7 @@ class Finetuning(Recipe[FinetuneSettings]):
         bits, training = with_bits(base.config, settings.bits).bits, settings.training
         dtype = getattr(mx, training.precision)
         model = adapted(base, settings.labels, ends, settings.lora, bits, dtype, training.seed)
+        start = base.source if is_checkpoint(base) and not setup.run.checkpoints() else None
         del base
         model = ready_to_chat(model) if chats else model
         if settings.from_scratch:
@@ -152,26 +169,57 @@ class Finetuning(Recipe[FinetuneSettings]):
             model = replace(
                 model, details=replace(model.details, context=context, prompt_end=prompt_end)
             )
+            if chats and settings.date:
+                model.template.today = date.fromisoformat(settings.date)
             job = EXAMPLE_JOBS[settings.kind](setup, model, train, held_out)
         else:
             job = text_job(setup, model, setup.tokens(model.tokenizer, context), context)
-        return replace(job, default_lr=default_lr(model.config, settings.kind), pretrained=True)
+        rate = default_lr(model.config, settings.kind)
+        return replace(job, default_lr=rate, pretrained=True, start=start)
 
     def base_to_resume(self, setup: Setup[FinetuneSettings]) -> LanguageModel:
         """A checkpoint has all that is needed, so the model that the run began with may be gone."""
         model, run, began_with = self.model, setup.run, setup.settings.model
         name = began_with if model is None else lasting_name(model)
-        if began_with not in (name, str(path_of(name).absolute())) and not setup.world.rank:
+        is_within = Path(began_with).is_relative_to(path_of(name).absolute())  # a run's checkpoint
+        is_around = Path(name).is_relative_to(began_with)  # Format 1 stored the run.
+        if not (is_within or is_around or setup.world.rank):
             raise MlxgptError(
                 f"{run.folder} was started from {model_name(Path(began_with))}, and cannot go on "
                 f"from {model_name(Path(name))}. Leave out --model, or start a new run."
             )
         if run.checkpoints():
             return load(run.folder, note=ignore)  # Restoring will report any damage.
-        return loaded(model or began_with, setup.note, bits=setup.settings.bits)
+        return loaded(
+            model if isinstance(model, LanguageModel) else began_with,
+            setup.note,
+            bits=setup.settings.bits,
+        )
 
 
 def lasting_name(model: LanguageModel | Name) -> str:
     """A hub name, or a path that still holds when the run is resumed from another folder."""
     name = str(model.source if isinstance(model, LanguageModel) else model)
     return str(path_of(name).absolute()) if path_of(name).exists() else name
+
+
+def is_checkpoint(model: LanguageModel) -> bool:
+    return model.source is not None and (model.source / CheckpointManifest.FILE).is_file()
+
+
+def newest_pretrained() -> Path:
+    """The newest run or, if that is fine-tuned, the one it came from.
+
+    So the same command given twice does the same twice.
+    """
+    newest = Run.newest(trained=True)
+    if (record := newest.record()).command != "finetune":
+        return newest.folder
+    began_with = Path(record.settings["model"])
+    parent = Run(began_with.parents[1] if began_with.parent.name == "checkpoints" else began_with)
+    if parent.exists() and parent.record().command == "train":
+        return parent.folder
+    raise MlxgptError(
+        f"The newest run is itself fine-tuned. Give --model {shlex.quote(str(newest.folder))} to "
+        f"tune it further, or --model {shlex.quote(model_name(began_with))} to start where it did."
+    )

@@ -1,6 +1,7 @@
 """The settings of a fine-tuning run, and the defaults that follow from its model and data."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from mlxgpt.config import ModelConfig, require, require_choice
 from mlxgpt.data.dataset import Dataset
@@ -10,6 +11,7 @@ from mlxgpt.errors import MlxgptError
 from mlxgpt.loading import require_bits
 from mlxgpt.planning.auto import BYTES_PER_TOKEN, FEWEST_STEPS
 from mlxgpt.trainer.settings import Settings
+from mlxgpt.traits import Trait
 
 KINDS = {
     "text": "plain text",
@@ -27,15 +29,18 @@ TEXT_CONTEXT = 256
 
 @dataclass(frozen=True)
 class FinetuneSettings(Settings):
-    model: str  # where it began: an absolute path, or a hub name
-    kind: str
-    context: int
-    labels: tuple[str, ...] = ()
+    # Where it began: a checkpoint, a folder or a hub name.
+    model: Annotated[str, Trait.DERIVED, Trait.MODEL, Trait.TOKENIZER]
+    kind: Annotated[str, Trait.DERIVED]
+    context: Annotated[int, Trait.MODEL]
+    labels: Annotated[tuple[str, ...], Trait.DERIVED] = ()
     lm_weight: float = 0.0
-    from_scratch: bool = False
-    lora: int | None = None
-    bits: int | None = None
+    from_scratch: Annotated[bool, Trait.MODEL] = False
+    lora: Annotated[int | None, Trait.MODEL] = None
+    bits: Annotated[int | None, Trait.MODEL] = None
     beta: float | None = None  # DPO's
+    # What the chat template takes for today, so that every session has the same ids.
+    date: Annotated[str, Trait.DERIVED, Trait.INCIDENTAL] = ""
 
     def __post_init__(self) -> None:
         require_choice("kind", self.kind, tuple(KINDS))

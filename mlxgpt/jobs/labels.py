@@ -39,4 +39,5 @@ def label_job(
         evaluate,
         evaluation_tokens=sum(tested.lengths),
         longest=min(padded_length(max(texts.lengths)), context),
+        epoch_rows=cut,
     )

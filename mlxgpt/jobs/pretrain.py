@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import mlx.core as mx
 
@@ -28,7 +29,6 @@ from mlxgpt.tokens.prepare import TokenizerPlan
 from mlxgpt.trainer.job import Job, Recipe, Setup
 from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.settings import (
-    NOT_FROM_SCRATCH,
     DataConfig,
     Options,
     ScratchSettings,
@@ -36,23 +36,21 @@ from mlxgpt.trainer.settings import (
     sets_length,
     with_options,
 )
+from mlxgpt.traits import Trait, names_with
 from tokenizer import Tokenizer
 
 TokenLoss = Callable[[mx.array, mx.array], mx.array]  # (B, T, V), (B, T) -> (B, T)
 
 TIMED_SECONDS = 2.0
-AUTO_CHOOSES = {
-    *("context", "width", "layers", "heads", "mlp_width", "batch_size", "learning_rate"),
-    *("weight_decay", "dropout", "bpe_dropout", "renaming", "induction_head", "split"),
-}
 
 
 @dataclass(frozen=True)
 class PretrainSettings(ScratchSettings):
-    bpe_dropout: float = 0.0
-    renaming: float = 0.0
-    induction_head: bool = False
-    tokenizer: str | None = None  # a file, in place of one that is learned
+    bpe_dropout: Annotated[float, Trait.AUTO] = 0.0
+    renaming: Annotated[float, Trait.AUTO] = 0.0
+    induction_head: Annotated[bool, Trait.MODEL, Trait.AUTO] = False
+    # A file, in place of one that is learned.
+    tokenizer: Annotated[str | None, Trait.MODEL, Trait.TOKENIZER, Trait.PATH] = None
     loss: str | None = None  # the name of the user's own function
 
     def __post_init__(self) -> None:
@@ -71,7 +69,6 @@ class PretrainSettings(ScratchSettings):
 
 class Pretraining(Recipe[PretrainSettings]):
     command, settings_type = "train", PretrainSettings
-    not_options = (*NOT_FROM_SCRATCH, "columns", "label_folders")
 
     def __init__(self, loss: TokenLoss | None = None) -> None:
         self.loss = loss
@@ -79,7 +76,7 @@ class Pretraining(Recipe[PretrainSettings]):
     def begin(
         self, files: Sequence[str], options: Options, machine: Machine, note: Notify
     ) -> tuple[PretrainSettings, Corpus]:
-        name = options.get("preset") or "mini"
+        name = given(options).get("preset", "mini")
         if name in PRESETS and name not in TEXT_PRESETS:
             raise MlxgptError(
                 f"{name} is an encoder-decoder, which learns from pairs of sentences. "
@@ -91,8 +88,8 @@ class Pretraining(Recipe[PretrainSettings]):
         options = {**options, "files": tuple(files) or (str(default_text(note).absolute()),)}
         settings = with_options(settings, {"files": options["files"]})
         corpus, training = self.read(settings, note), settings.training
-        if name == "auto" and given(options).keys() >= AUTO_CHOOSES:  # as when a run is repeated
-            return with_options(settings, options), corpus
+        if name == "auto" and given(options).keys() >= names_with(Trait.AUTO, PretrainSettings):
+            return with_options(settings, options), corpus  # as when a run is repeated
         if name == "auto":
             return automatic_settings(corpus.byte_count, options, machine, note), corpus
         steps = steps_for_text(corpus.byte_count, training.batch_size * settings.model.context)
@@ -198,8 +195,8 @@ def automatic_settings(
         f"{settings.bpe_dropout:g}, renaming {settings.renaming:g} and weight decay "
         f"{settings.training.weight_decay:g}."
     )
-    if options.get("steps") is not None:
-        note("With --steps, the run may take more or less time than that.")
+    if given(options).keys() & {"steps", "epochs"}:
+        note("With --steps or --epochs, the run may take more or less time than that.")
         return settings
     tokens = (preset.training.steps or 0) * preset.training.batch_size * preset.model.context
     steps = None

@@ -88,6 +88,7 @@ def text_job(
         evaluate,
         evaluation_tokens=min(len(tokens.held_out), HELD_OUT_LIMIT) * (2 if source.mix else 1),
         longest=model.context,
+        epoch_rows=max(setup.train_tokens // model.context - 1, 1),
         sample=lambda: model.generate(max_tokens=40, seed=0),
         finish=finish,
         passes=passes,

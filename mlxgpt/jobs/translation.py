@@ -31,16 +31,15 @@ from mlxgpt.trainer.job import Job, Recipe, Setup
 from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.parallel import scorer
 from mlxgpt.trainer.settings import (
-    NOT_FROM_SCRATCH,
     DataConfig,
     Options,
     ScratchSettings,
+    given,
     sets_length,
     with_options,
 )
 
 TRANSLATORS = tuple(name for name in PRESETS if PRESETS[name].model.family == "transformer")
-FOR_TEXT = ("text_field", "verbatim", "include", "exclude", "encoding_of")
 TRANSLATIONS = Wanted((Kind.TRANSLATION,), Kind.TRANSLATION, own_split=True)
 SCORED_PAIRS = 2000  # at most, at each evaluation
 MOST_PASSES = 30  # beyond these, a preset's steps only memorise the pairs
@@ -48,19 +47,11 @@ MOST_PASSES = 30  # beyond these, a preset's steps only memorise the pairs
 
 class Translating(Recipe[ScratchSettings]):
     command, settings_type = "translate train", ScratchSettings
-    not_options = (
-        *NOT_FROM_SCRATCH,
-        "kv_heads",
-        "mix",
-        "held_out_from",
-        "label_folders",
-        *FOR_TEXT,
-    )
 
     def begin(
         self, files: Sequence[str], options: Options, machine: Machine, note: Notify
     ) -> tuple[ScratchSettings, Table]:
-        name = options.get("preset") or TRANSLATORS[0]
+        name = given(options).get("preset", TRANSLATORS[0])
         require_choice("preset", name, TRANSLATORS)
         preset, source = PRESETS[name], DataConfig(files=tuple(files), held_out=0.02)
         settings = ScratchSettings(preset.training, source, preset.model, name, preset.split)
@@ -137,4 +128,5 @@ def translation_job(
         evaluation_tokens=sum(pair.length for pair in held_out),
         # A row is a source and a target, and each passes through a stack of its own.
         longest=2 * min(padded_length(longest), model.context),
+        epoch_rows=len(train),
     )

@@ -13,7 +13,7 @@ from mlxgpt.convert.hf_weights import read_weights
 from mlxgpt.convert.hub import model_folder
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel
-from mlxgpt.loading.base import base_weights, located
+from mlxgpt.loading.base import base_weights
 from mlxgpt.messages import Notify
 from mlxgpt.model.build import assemble
 from mlxgpt.paths import path_of
@@ -36,13 +36,8 @@ def load(
 
     def ours(checkpoint: Checkpoint) -> LanguageModel:
         found, folder = checkpoint.manifest, checkpoint.folder
-        config, weights, base = (
-            with_bits(found.config, bits),
-            checkpoint.arrays(WEIGHTS),
-            found.base,
-        )
-        if base:
-            base = located(base, folder)
+        config, weights = with_bits(found.config, bits), checkpoint.arrays(WEIGHTS)
+        if base := checkpoint.base:
             network = assemble(config, base_weights(base, config), weights)
         else:
             network = assemble(config, weights)

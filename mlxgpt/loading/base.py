@@ -1,6 +1,5 @@
 """An adapter's base: what a checkpoint records of it, and finding it again."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -33,14 +32,6 @@ def base_of(model: LanguageModel) -> BaseModel:
 
 def digest_of_weights(folder: Path) -> str:
     return digest_of([describe_file(path)["sha256"] for path in weight_files(folder)])
-
-
-def located(base: BaseModel, checkpoint: Path) -> BaseModel:
-    """With the path that the base has now, if it was moved together with the run."""
-    if base.relative is None or Path(base.name).is_dir():
-        return base
-    moved = os.path.normpath(checkpoint.resolve() / base.relative)
-    return replace(base, name=moved) if Path(moved).is_dir() else base
 
 
 def base_weights(base: BaseModel, config: ModelConfig) -> Arrays:

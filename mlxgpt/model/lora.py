@@ -40,7 +40,7 @@ class LoRALinear(Module):
 
 
 def spread(b: mx.array, widths: np.ndarray, scale: float) -> mx.array:
-    """(O, rank) -> (O, parts * rank): the scaled Bs along a diagonal, so that one product serves them all."""
+    """(O, rank) -> (O, parts * rank): the scaled Bs along a diagonal, for one product."""
     diagonal = np.repeat(np.eye(len(widths), dtype=np.float32), widths, axis=0)  # (O, parts)
     return (mx.array(diagonal * scale)[:, :, None] * b[:, None]).flatten(1)
 

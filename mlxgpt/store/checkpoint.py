@@ -13,6 +13,7 @@ from mlxgpt.errors import MlxgptError
 from mlxgpt.model.loss import Arrays
 from mlxgpt.records import Damaged, Json, Manifest, describe_file, from_json, read_record
 from mlxgpt.sizes import count_trainable
+from mlxgpt.store.linking import BASE, link_model
 from mlxgpt.tokens.foreign import open_tokenizer
 from tokenizer import Tokenizer
 
@@ -64,9 +65,10 @@ def save_checkpoint(
     optimizer: Arrays,
 ) -> None:
     folder.parent.mkdir(exist_ok=True)
-    if (base := manifest.base) and base.revision is None:
-        base = replace(base, relative=os.path.relpath(base.name, folder.resolve()))
     with new_directory(folder) as staging:
+        if (base := manifest.base) and base.revision is None:
+            link_model(Path(base.name), staging / BASE)
+            base = replace(base, name=BASE, relative=BASE)
         for name, arrays in ((WEIGHTS, weights), (OPTIMIZER, optimizer)):
             with (staging / name).open("wb") as file:  # Given a path, MLX hides why a write failed.
                 mx.save_safetensors(file, arrays)
@@ -104,6 +106,18 @@ class Checkpoint:
             # So that no model is built that is far larger than the file that is to fill it.
             and count_trainable(manifest.config) <= manifest.files[WEIGHTS].bytes
         )
+
+    @property
+    def base(self) -> BaseModel | None:
+        """With the path that its folder has now. Format 1 stored an absolute one too."""
+        base = self.manifest.base
+        if (
+            base is None
+            or base.relative is None
+            or (Path(base.name).is_absolute() and Path(base.name).is_dir())
+        ):
+            return base
+        return replace(base, name=os.path.normpath(self.folder.resolve() / base.relative))
 
     def verified(self, name: str) -> Path:
         return self.manifest.verified(self.folder / name)

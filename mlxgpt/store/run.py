@@ -7,10 +7,11 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
+from mlxgpt.config import BaseModel
 from mlxgpt.data.in_memory import TEXTS_FILE
 from mlxgpt.disk import PARTIAL, is_open_as, path_of_open, remove_directory
 from mlxgpt.errors import MlxgptError
@@ -19,6 +20,7 @@ from mlxgpt.model.loss import Arrays
 from mlxgpt.paths import writing
 from mlxgpt.records import Damaged, Json, read_record, write_record
 from mlxgpt.store.checkpoint import Checkpoint, CheckpointManifest, save_checkpoint
+from mlxgpt.store.linking import link_model
 from mlxgpt.store.run_log import METRICS, RATES, RunLog
 from mlxgpt.tokens.folder import TokensManifest
 from tokenizer import Tokenizer
@@ -95,6 +97,27 @@ class Run(RunLog):
         return self.folder / "reference.json"
 
     @property
+    def start(self) -> Path:
+        """The checkpoint that fine-tuning began with, which its own run may prune."""
+        return self.folder / "start-model"
+
+    @property
+    def base(self) -> Path:
+        """The frozen model under an adapter, from which each checkpoint links its own."""
+        return self.folder / "base-model"
+
+    def keep_models(self, start: Path | None, base: BaseModel | None) -> None:
+        frozen = Path(base.name) if base and base.revision is None else None
+        for source, target in ((start, self.start), (frozen, self.base)):
+            if source and not target.exists():
+                with writing(target):
+                    link_model(source, target)
+
+    def drop_models(self) -> None:
+        for folder in filter(Path.exists, (self.start, self.base)):
+            remove_directory(folder)
+
+    @property
     def events(self) -> Path:
         return self.folder / "tensorboard"
 
@@ -149,6 +172,8 @@ class Run(RunLog):
                 self.tokens,
                 self.examples,
                 self.split,
+                self.start,
+                self.base,
                 self.reference,
                 self.folder / TEXTS_FILE,
             }
@@ -162,6 +187,7 @@ class Run(RunLog):
         for name in (METRICS, RATES, TEXTS_FILE):
             (self.folder / name).unlink(missing_ok=True)
         shutil.rmtree(self.events, ignore_errors=True)
+        self.drop_models()
         for path in (self.examples, self.split, self.reference):
             path.unlink(missing_ok=True)
         shutil.rmtree(self.folder / "checkpoints", ignore_errors=True)
@@ -216,6 +242,8 @@ class Run(RunLog):
     ) -> None:
         """Add a checkpoint, and remove those that are no longer needed."""
         target = self.checkpoint_folder(manifest.step)
+        if manifest.base and self.base.is_dir():
+            manifest = replace(manifest, base=replace(manifest.base, name=str(self.base)))
         try:
             with writing(target, "move the run"):
                 if target not in self.checkpoints():

@@ -6,7 +6,7 @@ import operator
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import date, datetime
 from functools import cached_property
 from itertools import takewhile
 from typing import Any, NoReturn
@@ -33,6 +33,9 @@ class ChatTemplate:
     def __init__(self, source: str, tokenizer: Tokenizer) -> None:
         self.source, self.tokenizer = source, tokenizer
         self.tools: list[Any] | None = None
+        self.today: date | None = (
+            None  # for a template that writes the date, in place of the clock's
+        )
         names = sorted(tokenizer.special_tokens, key=len, reverse=True)
         starts = {name[:length] for name in names for length in range(1, len(name))}
         self.special = re.compile(f"({either(names)})")
@@ -51,10 +54,7 @@ class ChatTemplate:
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         jinja.filters["tojson"] = lambda x, **how: json.dumps(x, **{"ensure_ascii": False} | how)
-        jinja.globals |= {
-            "raise_exception": raise_exception,
-            "strftime_now": lambda form: datetime.now().strftime(form),
-        }
+        jinja.globals["raise_exception"] = raise_exception
         plain = GENERATION_TAG.sub(
             lambda m: m[1] + ("endif" if m[2] else "if true") + m[3], self.source
         )
@@ -80,7 +80,12 @@ class ChatTemplate:
             m | {"thinking": m["reasoning_content"]} if "reasoning_content" in m else m
             for m in messages
         ]
-        given = {"messages": messages, "add_generation_prompt": reply_next, "tools": self.tools}
+        given: dict[str, Any] = {
+            "messages": messages,
+            "add_generation_prompt": reply_next,
+            "tools": self.tools,
+        }
+        given["strftime_now"] = (self.today or datetime.now()).strftime
         try:
             for piece in self.compiled.generate(documents=None, **given, **roles):
                 pieces.append(piece)

@@ -36,11 +36,7 @@ def report_lengths(shortened: int, too_long: list[str], context: int, note: Noti
         note(Caution(f"Cut the start off {counted(shortened, 'prompt')}, to fit {fit}."))
     if too_long:
         which = f"{counted(len(too_long), 'answer')} ({first_few(too_long)})"
-        note(
-            Caution(
-                f"Left out {which}, as too long for {fit}. A reply is never learned without its end."
-            )
-        )
+        note(Caution(f"Left out {which}, as too long for {fit}. A reply is never cut."))
 
 
 def nothing_fits(context: int) -> MlxgptError:

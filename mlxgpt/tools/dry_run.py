@@ -31,7 +31,7 @@ from mlxgpt.trainer.beginning import Paths, begin
 from mlxgpt.trainer.clock import Clock
 from mlxgpt.trainer.data import store_data
 from mlxgpt.trainer.events import OnEvent, notes_to
-from mlxgpt.trainer.job import Job, Recipe, Setup
+from mlxgpt.trainer.job import Job, Recipe, Setup, with_steps
 from mlxgpt.trainer.machine import Machine, seconds_each
 from mlxgpt.trainer.parallel import split_rows
 from mlxgpt.trainer.settings import Options, S
@@ -92,6 +92,7 @@ class TrialSetup(Setup[S]):
         tokens = Tokens(next(trial), next(trial), cut, total - cut, tokenizer)
         tokens = replace(tokens, sources=tuple(sources)) if len(split) > 1 else tokens
         self.require_enough(tokens, context)
+        self.train_tokens = train
         self.note(f"Tokens    about {train:,} to train on, {held_out:,} held out")
         return tokens
 
@@ -113,7 +114,7 @@ def forecast_run(
         if isinstance(data, Table):
             store_data(setup.run, data, split)
             setup.disk = setup.run.examples.stat().st_size
-        job, training = recipe.job(setup), settings.training
+        training = with_steps(settings, job := recipe.job(setup)).training
         preparing = time.monotonic() - machine.started + setup.seconds
         config = job.model.config
         plan = machine.plan(replace(config, context=job.longest), training)

@@ -9,11 +9,14 @@ from pathlib import Path
 
 from mlxgpt.config import TrainConfig
 from mlxgpt.errors import MlxgptError
+from mlxgpt.jobs.finetune_settings import FinetuneSettings
+from mlxgpt.jobs.pretrain import PretrainSettings
 from mlxgpt.messages import first_few
 from mlxgpt.records import Json, from_json, read_record
 from mlxgpt.store.checkpoint import CheckpointManifest
 from mlxgpt.store.run import RECORD, Run
-from mlxgpt.trainer.settings import DataConfig
+from mlxgpt.trainer.settings import DataConfig, current_settings
+from mlxgpt.traits import Trait, names_with
 
 # For the settings that are newer than a run.
 DEFAULTS = {
@@ -22,9 +25,10 @@ DEFAULTS = {
     for f in fields(kind)
     if f.default not in (MISSING, ())
 }
-# These say where things were or how the run was watched, and change nothing that it learns.
-INCIDENTAL = {"files", "data", "reader", "held_out_rows", "save_every", "eval_every", "log", "keep"}
-SPLIT = ("data", "held_out", "held_out_from", "held_out_rows")
+INCIDENTAL, SPLIT, TOKENIZER = (
+    names_with(trait, PretrainSettings, FinetuneSettings)
+    for trait in (Trait.INCIDENTAL, Trait.SPLIT, Trait.TOKENIZER)
+)
 SCORES = ("bits_per_byte", "loss", "accuracy")
 
 
@@ -80,7 +84,7 @@ def summary_of(folder: Path) -> RunSummary:
         if run.is_locked()
         else "stopped"
     )
-    settings = DEFAULTS | record.settings
+    settings = DEFAULTS | current_settings(record)
     return RunSummary(
         folder,
         state,
@@ -171,7 +175,7 @@ def warnings_on(runs: Sequence[RunSummary]) -> list[str]:
     """Why their scores may not compare."""
     by_text = defaultdict(list)
     for run in runs:
-        by_text[tuple(value_of(run.settings, name) for name in SPLIT)].append(str(run.run))
+        by_text[tuple(value_of(run.settings, name) for name in sorted(SPLIT))].append(str(run.run))
     lines = [
         f"{run.run} is {run.state}. {run.problem or ''}".strip()
         for run in runs
@@ -186,7 +190,7 @@ def warnings_on(runs: Sequence[RunSummary]) -> list[str]:
         lines.append(
             f"These were scored on different text, so their scores do not compare: {sides}."
         )
-    if {"vocab_size", "split", "tokenizer", "model"} & {*differing(runs)}:
+    if TOKENIZER & {*differing(runs)}:
         lines.append("Their tokenizers may differ. Then bits per byte compare, and losses do not.")
     return lines
 

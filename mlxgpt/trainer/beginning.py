@@ -29,22 +29,18 @@ from mlxgpt.trainer.origins import (
     settings_from,
 )
 from mlxgpt.trainer.settings import (
-    LENGTH,
     Options,
     S,
     flatten,
     given,
-    option_types,
     weights_from,
     with_options,
 )
 from mlxgpt.trainer.splitting import new_split
+from mlxgpt.traits import Trait, names_with, option_types
 
 Paths = Sequence[str | Path]
 
-WATCHING = ("save_every", "eval_every", "keep", "log")  # These change nothing that is learned.
-MAY_CHANGE = (*LENGTH, *WATCHING, "learning_rate", "files")  # on resuming
-NOT_OPTIONS = ("files", "data", "reader", "held_out_rows", "replayed_steps")
 IN_PYTHON = {
     "dry_run": "Call mlxgpt.dry_run instead.",
     "workers": "Start this script with mlx.launch instead.",
@@ -74,8 +70,7 @@ def with_copies(run: Run, settings: S, options: Options, keep_file: bool) -> S:
 
 def options_for(recipe: Recipe[S]) -> Json:
     """Each option's type."""
-    types = option_types(recipe.settings_type).items()
-    return {name: kind for name, kind in types if name not in {*NOT_OPTIONS, *recipe.not_options}}
+    return option_types(recipe.settings_type, recipe.command)
 
 
 def checked_options(recipe: Recipe[S], options: Options, also: Sequence[str] = ()) -> Options:
@@ -91,7 +86,10 @@ def checked_options(recipe: Recipe[S], options: Options, also: Sequence[str] = (
     options = with_tuples(options)
     if options.get("mix") is not None:
         options |= {"mix": weights_from(options["mix"])}
-    return options | {"preset": options["preset"].lower()} if options.get("preset") else options
+    if options.get("steps") is not None and options.get("epochs") is not None:
+        raise MlxgptError("--epochs sets the number of steps. Give it or --steps, not both.")
+    words = names_with(Trait.WORD, recipe.settings_type) & given(options).keys()
+    return options | {name: options[name].lower() for name in words}
 
 
 def begin(
@@ -126,26 +124,23 @@ def settings_and_data(
 def begin_repeat(
     recipe: Recipe[S], run: Run, files: Paths, options: Options, machine: Machine, note: Notify
 ) -> tuple[S, Dataset]:
-    recipe.repeating(old := settings_from(run, recipe))
+    recipe.repeating(run, old := settings_from(run, recipe), note)
     stored = {name: value for name, value in options_of(old).items() if name in options_for(recipe)}
     changed = {
         name for name, value in given(with_tuples(options)).items() if value != stored.get(name)
     }
+    changed -= names_with(Trait.INCIDENTAL, recipe.settings_type)
     settings, data = settings_and_data(
-        recipe, files or old.source.files, overridden(stored, options), machine, note
+        recipe, files or old.source.files, overridden(stored, with_tuples(options)), machine, note
     )
-    note(f"Repeating {run.folder}{' with other settings' * bool(changed - set(WATCHING))}.")
+    note(f"Repeating {run.folder}{' with other settings' if changed else ''}.")
     if settings.source.data != old.source.data:
         note(Caution("The data is not what that run had, so the result will differ."))
-    elif changed <= set(WATCHING) and (steps := replay_of(run, old)):
+    elif not changed and (steps := replay_of(run, old)):
         note(f"It takes the same {steps:,} steps, at the rates that they had.")
         settings = with_options(settings, {"steps": steps, "replayed_steps": steps})
-    elif changed <= set(WATCHING) and old.training.minutes:
-        note(
-            Caution(
-                "That run's rates followed the clock and are not on record, so the result will differ."
-            )
-        )
+    elif not changed and old.training.minutes:
+        note(Caution("That run's rates followed the clock, so the result will differ."))
     return settings, data
 
 

@@ -19,7 +19,6 @@ from mlxgpt.store.run import Run, RunRecord
 from mlxgpt.store.run_log import METRICS
 from mlxgpt.trainer.advice import resume_command
 from mlxgpt.trainer.beginning import (
-    MAY_CHANGE,
     Paths,
     begin,
     checked_options,
@@ -29,7 +28,7 @@ from mlxgpt.trainer.beginning import (
 from mlxgpt.trainer.data import store_data
 from mlxgpt.trainer.events import OnEvent, TrainResult, notes_to
 from mlxgpt.trainer.interrupts import exit_on_signals
-from mlxgpt.trainer.job import Recipe, Setup
+from mlxgpt.trainer.job import Recipe, Setup, with_steps
 from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.origins import (
     copy_start,
@@ -46,6 +45,7 @@ from mlxgpt.trainer.settings import (
     with_options,
 )
 from mlxgpt.trainer.splitting import data_to_resume
+from mlxgpt.traits import Trait, names_with
 from mlxgpt.version import __version__
 
 
@@ -91,7 +91,9 @@ def run_training(
         world.require_agreement(
             {"model": to_json(job.model.config), "tokenizer": merges, "base": base}
         )
-        result = fit(job, run, settings, machine, on_event)
+        if not world.rank:
+            run.keep_models(job.start, job.model.base)
+        result = fit(job, run, with_steps(settings, job), machine, on_event)
         return job.finish(result) if result.finished and not world.rank else result
 
 
@@ -117,6 +119,7 @@ def new_run(command: str, settings: Settings, out: str | Path | None) -> Iterato
         try:
             for path in (run.examples, run.split, run.reference, run.folder / METRICS):
                 path.unlink(missing_ok=True)
+            run.drop_models()
             now = datetime.now().isoformat(" ", "seconds")
             run.write_record(RunRecord(uuid.uuid4().hex, command, flatten(settings), versions, now))
             yield run
@@ -152,13 +155,14 @@ def resumed_run(
         stored = stored_settings(run, recipe.settings_type)
         old = flatten(stored)
         options = given(checked_options(recipe, given(options), also=list(old)))
+        may_change, paths = (names_with(t, type(stored)) for t in (Trait.RESUMABLE, Trait.PATH))
         for name, value in options.items():
-            if name not in MAY_CHANGE and not agrees(name, value, old[name]):
+            if name not in may_change and not agrees(value, old[name], name in paths):
                 raise MlxgptError(
                     f"{run.folder} was started with {name.replace('_', '-')} {old[name]}, "
                     f"and cannot go on with {value}. Leave that option out, or start a new run."
                 )
-        settings = with_options(stored, {name: options.get(name) for name in MAY_CHANGE})
+        settings = with_options(stored, {name: options.get(name) for name in may_change})
         note(f"Resuming {run.folder}.")
         if (lr := settings.training.learning_rate) != (old_lr := stored.training.learning_rate):
             note(f"Its peak learning rate was {old_lr:g}, and is now {lr:g}.")
@@ -166,8 +170,8 @@ def resumed_run(
         yield run, settings
 
 
-def agrees(name: str, value: object, stored: object) -> bool:
+def agrees(value: object, stored: object, is_path: bool) -> bool:
     """A path is stored absolute, and a run that is branched from as one of its checkpoints."""
-    if name in ("branch_from", "tokenizer") and stored:
+    if is_path and stored:
         return Path(str(stored)).is_relative_to(path_of(str(value)).absolute())
     return value == stored

@@ -3,7 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import ClassVar, Generic, cast
 
 from mlxgpt.data.corpus import Corpus
@@ -40,6 +41,8 @@ class Job:
     evaluate: Callable[[int, bool, int], dict[str, float]]
     evaluation_tokens: int  # how many tokens `evaluate` reads, which decides how often it runs
     longest: int  # positions in the longest row
+    epoch_rows: int = 0  # in one pass over the training data
+    start: Path | None = None  # the checkpoint that a new run's model came from
     sample: Callable[[], str] | None = None  # a short text for the log, at each evaluation
     finish: Callable[[TrainResult], TrainResult] = lambda result: result  # adds to a finished run's
     default_lr: float = math.inf  # the learning rate to advise if training diverges
@@ -49,6 +52,14 @@ class Job:
     prepare: Callable[[int], None] = lambda rows: None
     preparation_tokens: int = 0
     closing_tokens: int = 0  # of the training data, which the last evaluation reads as well
+
+
+def with_steps(settings: S, job: Job) -> S:
+    """With the steps that its epochs take, if it has any."""
+    if (training := settings.training).epochs is None:
+        return settings
+    steps = math.ceil(round(training.epochs * math.ceil(job.epoch_rows / training.batch_size), 6))
+    return replace(settings, training=replace(training, steps=steps))
 
 
 @dataclass
@@ -61,6 +72,7 @@ class Setup(Generic[S]):
     run: Run
     world: World
     on_event: OnEvent
+    train_tokens: int = 0  # known once `tokens` has been called
 
     def note(self, text: str) -> None:
         notes_to(self.on_event)(text)
@@ -74,6 +86,7 @@ class Setup(Generic[S]):
             if not self.run.checkpoints():
                 clear(self.run.tokens)  # So few are not worth keeping the run's folder for.
             raise
+        self.train_tokens = len(tokens.train)
         self.note(f"Tokens    {len(tokens.train):,} to train on, {len(tokens.held_out):,} held out")
         return tokens
 
@@ -135,7 +148,6 @@ class Recipe(ABC, Generic[S]):
 
     command: ClassVar[str]  # what follows `mlxgpt`
     settings_type: type[S]
-    not_options: ClassVar[tuple[str, ...]]  # settings that the recipe works out by itself
 
     @abstractmethod
     def begin(
@@ -150,8 +162,8 @@ class Recipe(ABC, Generic[S]):
     def fitting(self, settings: S, data: Dataset) -> None:
         """Refuse data that a branch of a run with these settings could not learn from."""
 
-    def repeating(self, settings: S) -> None:
-        """Take what is no option from a run that is to be repeated."""
+    def repeating(self, run: Run, settings: S, note: Notify) -> None:
+        """Copy the settings that are not options from the run being repeated."""
 
     @abstractmethod
     def job(self, setup: Setup[S]) -> Job: ...

@@ -16,12 +16,7 @@ from mlxgpt.trainer.job import Recipe
 from mlxgpt.trainer.settings import Options, S, Settings, flatten, stored_settings
 from mlxgpt.training.loop import lr_schedule
 from mlxgpt.training.optimizer import Optimizer
-
-# What a checkpoint's weights and tokenizer have settled, so that a branch cannot change it.
-SETTLED = {
-    *("preset", "split", "tokenizer", "vocab_size", "context", "width", "layers", "heads"),
-    *("kv_heads", "mlp_width", "window", "induction_head", "model", "lora", "bits", "from_scratch"),
-}
+from mlxgpt.traits import Trait, names_with
 
 
 def settings_from(run: Run, recipe: Recipe[S]) -> S:
@@ -33,6 +28,8 @@ def settings_from(run: Run, recipe: Recipe[S]) -> S:
 def options_of(settings: Settings) -> Json:
     """Those that would make these settings again."""
     options = flatten(settings)
+    if settings.training.epochs:
+        del options["steps"]
     if options.get("tokenizer"):
         del options["vocab_size"], options["split"]
     return options
@@ -72,7 +69,7 @@ def require_branchable(
     checkpoint: Checkpoint, old: Settings, new: Settings, options: Options
 ) -> None:
     before, manifest, training = flatten(old), checkpoint.manifest, new.training
-    for name in sorted(SETTLED & options.keys()):
+    for name in sorted(names_with(Trait.MODEL, type(old)) & options.keys()):
         if options[name] != before.get(name):
             raise MlxgptError(
                 f"A branch keeps the model of its checkpoint, so --{name.replace('_', '-')} "
@@ -121,6 +118,6 @@ def copy_start(run: Run, settings: Settings, note: Notify) -> None:
         with writing(run.reference):
             shutil.copyfile(parent.reference, run.reference)
     note(f"Branching from {checkpoint.folder}.")
-    run.save(
-        replace(manifest, scores={}, progress=progress), checkpoint.tokenizer(), weights, state
-    )
+    run.keep_models(None, base := checkpoint.base)
+    manifest = replace(manifest, scores={}, progress=progress, base=base)
+    run.save(manifest, checkpoint.tokenizer(), weights, state)

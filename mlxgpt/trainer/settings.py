@@ -1,38 +1,38 @@
 """A run's settings: frozen dataclasses here, and one flat table in options and in run.json."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, is_dataclass
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from mlxgpt.config import ModelConfig, TrainConfig, require, require_choice
+from mlxgpt.data.globs import StoredGlob
 from mlxgpt.data.options import Reading
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import counted
 from mlxgpt.records import Damaged, Json, field_types, from_json
-from mlxgpt.store.run import RECORD, Run
+from mlxgpt.store.run import RECORD, Run, RunRecord
+from mlxgpt.traits import Trait, names_with
 
 Options = Mapping[str, Any]  # keyword arguments as the caller gave them; None means not given
 S = TypeVar("S", bound="Settings")
 
 READER = 3  # Raise it whenever the same files and options may give other data.
-LENGTH = ("steps", "minutes")
-# Those of ModelConfig that a preset or a published model decides.
-NOT_FROM_SCRATCH = (
-    *("family", "classes", "head_dim", "rope_base", "rope_scaling", "norm_epsilon"),
-    *("attention_bias", "mlp_bias", "tied_head", "bits", "lora", "lora_tokens", "lora_alpha"),
-)
+LIMITS = names_with(Trait.LENGTH, TrainConfig)
 
 
 @dataclass(frozen=True)
 class DataConfig(Reading):
-    files: tuple[str, ...] = ()
-    data: str = ""  # a digest of their contents
-    reader: int = 1  # the version of the rules by which they were read
-    held_out: float = 0.1
-    held_out_from: str = "end"
-    held_out_rows: int = 0  # in format 1: so many last examples, and not a choice by their hashes
-    mix: tuple[float, ...] = ()  # a weight for each of the files
+    files: Annotated[tuple[str, ...], Trait.DERIVED, Trait.RESUMABLE, Trait.INCIDENTAL] = ()
+    # A digest of their contents.
+    data: Annotated[str, Trait.DERIVED, Trait.INCIDENTAL, Trait.SPLIT] = ""
+    # The version of the rules by which they were read.
+    reader: Annotated[int, Trait.DERIVED, Trait.INCIDENTAL] = 1
+    held_out: Annotated[float, Trait.SPLIT] = 0.1
+    held_out_from: Annotated[str, Trait.SPLIT, Trait.WORD, Trait.NOT_FOR_TRANSLATE] = "end"
+    # In format 1: so many last examples, and not a choice by their hashes.
+    held_out_rows: Annotated[int, Trait.DERIVED, Trait.INCIDENTAL, Trait.SPLIT] = 0
+    # A weight for each of the files.
+    mix: Annotated[tuple[float, ...], Trait.NOT_FOR_TRANSLATE] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,8 +61,10 @@ class Settings:
     training: TrainConfig
     source: DataConfig
     _: KW_ONLY
-    branch_from: str | None = None  # the checkpoint of another run that it began with
-    replayed_steps: int | None = None  # so many steps take the rates of the run that it repeats
+    # The checkpoint of another run that it began with.
+    branch_from: Annotated[str | None, Trait.PATH] = None
+    # So many steps take the rates of the run that it repeats.
+    replayed_steps: Annotated[int | None, Trait.DERIVED] = None
 
     @property
     def run_name(self) -> str:
@@ -75,8 +77,8 @@ class ScratchSettings(Settings):
     """Of a run that starts with a new model and a new tokenizer."""
 
     model: ModelConfig  # with the vocabulary that was asked for; a short text fills less
-    preset: str
-    split: str
+    preset: Annotated[str, Trait.MODEL, Trait.WORD]
+    split: Annotated[str, Trait.MODEL, Trait.TOKENIZER, Trait.AUTO]
 
     @property
     def run_name(self) -> str:
@@ -96,20 +98,20 @@ def given(options: Options) -> Json:
 
 
 def weights_from(mix: Any) -> tuple[float, ...]:
-    """From `3,1` or `3:1`, or a list of numbers."""
+    """From `3,1`, or a list of numbers."""
     try:
-        return tuple(map(float, re.split("[,:]", mix) if isinstance(mix, str) else mix))
+        return tuple(map(float, mix.split(",") if isinstance(mix, str) else mix))
     except (TypeError, ValueError, OverflowError):
         raise MlxgptError(f"mix is {mix!r:.100}. Give a weight for each text, as in 3,1.") from None
 
 
 def sets_length(options: Options) -> bool:
-    return not given(options).keys().isdisjoint(LENGTH)
+    return not given(options).keys().isdisjoint(LIMITS)
 
 
 def with_options(settings: S, options: Options) -> S:
-    """A copy with the given options in place, checked. A new length replaces both old limits."""
-    changes = dict.fromkeys(LENGTH if sets_length(options) else ()) | given(options)
+    """A copy with the given options in place, checked. A new length replaces all old limits."""
+    changes = dict.fromkeys(LIMITS if sets_length(options) else ()) | given(options)
 
     def rebuilt(part: Any) -> Any:
         values = vars(part).items()
@@ -120,27 +122,32 @@ def with_options(settings: S, options: Options) -> S:
     return result
 
 
-def option_types(kind: Any) -> Json:
-    found: Json = {}
-    for name, part in field_types(kind).items():
-        found |= option_types(part) if is_dataclass(part) else {name: part}
-    return {name: part for name, part in found.items() if part is not KW_ONLY}
-
-
 def unflatten(kind: type[S], flat: Json) -> S:
     nested = {name: flat for name, part in field_types(kind).items() if is_dataclass(part)}
-    settings: S = from_json(kind, flat | nested)
+    settings: S = from_json(kind, flat | nested, strict=False)
     return settings
+
+
+def current_settings(record: RunRecord) -> Json:
+    """Format 1 stored some defaults in other terms."""
+    flat = dict(record.settings)
+    if flat.get("reader") in (None, 1, 2):
+        flat["log"] = flat.get("log") or None
+        if flat.get("text_field") == "text":
+            flat["text_field"] = ""
+        if record.command == "finetune":
+            flat["date"] = (record.started or "")[:10]
+        if record.command == "translate train" or flat.get("kind", "text") != "text":
+            flat["held_out_from"] = "end" if flat.get("held_out_rows") else "spread"
+    return flat
 
 
 def stored_settings(run: Run, kind: type[S]) -> S:
     """The settings in run.json. One that is newer than the run takes its default."""
-    flat = (record := run.record()).settings
-    if flat.get("reader") in (None, 1, 2):  # Format 1 stored these defaults in other terms.
-        flat = flat | ({"text_field": ""} if flat.get("text_field") == "text" else {})
-        if record.command == "translate train" or flat.get("kind", "text") != "text":
-            flat = flat | {"held_out_from": "end" if flat.get("held_out_rows") else "spread"}
+    flat = current_settings(run.record())
     try:
-        return unflatten(kind, flat)
+        settings = unflatten(kind, flat)
+        include, exclude = (tuple(map(StoredGlob, flat.get(n, ()))) for n in ("include", "exclude"))
+        return with_options(settings, {"include": include, "exclude": exclude})
     except (TypeError, MlxgptError) as error:
         raise Damaged(f"{run.folder / RECORD} has impossible settings.") from error

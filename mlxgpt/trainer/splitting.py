@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +9,8 @@ import numpy as np
 from mlxgpt.data import files
 from mlxgpt.data.corpus import Corpus, Span
 from mlxgpt.data.dataset import Dataset
-from mlxgpt.data.duplicates import squeezed
+from mlxgpt.data.duplicates import copied_stretches
 from mlxgpt.data.examples import Kind, Table
-from mlxgpt.data.finding import UnmatchedGlob
-from mlxgpt.data.hashing import code_points, distinct, is_among, run_hashes
 from mlxgpt.data.split import Split, groups_in, merged, size_of, split_dataset
 from mlxgpt.distributed.world import World
 from mlxgpt.errors import MlxgptError
@@ -26,12 +23,6 @@ from mlxgpt.trainer.format_1 import format_1_split
 from mlxgpt.trainer.job import Recipe
 from mlxgpt.trainer.origins import parent_of
 from mlxgpt.trainer.settings import READER, S, Settings, stored_settings
-
-PASSAGE, PASSAGES_KEPT = (
-    32,
-    8,
-)  # characters that are not alike by chance; one in so many is compared
-STRETCH_BYTES, MOST_KNOWN = 1000, 0.2  # A stretch with more known passages was learned before.
 
 
 def new_split(data: Dataset, settings: Settings, note: Notify) -> Split:
@@ -71,21 +62,13 @@ def new_rows(table: Table, split: Split, learned: Table) -> Iterator[Span]:
             yield from (table.span(numbers[row]) for row in group)
 
 
-def new_stretches(corpus: Corpus, split: Split, learned: Tokens) -> Iterator[Span]:
-    def passages(text: str) -> np.ndarray:
-        hashes = run_hashes(code_points(squeezed(text)), PASSAGE)
-        return hashes[hashes < np.uint64(2**64 // PASSAGES_KEPT)]
-
+def new_stretches(corpus: Corpus, split: Split, learned: Tokens) -> list[Span]:
     blocks = np.array_split(learned.train, len(learned.train) // 100_000 + 1)
-    known = distinct(
-        np.concatenate([passages(learned.tokenizer.decode(b.tolist())) for b in blocks])
-    )
-    for start, stop in (part for span in split.valid for part in corpus.parts(*span)):
-        edges = [*map(corpus.character_start, range(start, stop, STRETCH_BYTES)), stop]
-        for stretch in pairwise(edges):
-            found = is_among(passages(corpus.read(*stretch)), known)
-            if len(found) and found.mean() <= MOST_KNOWN:
-                yield stretch
+    texts = (learned.tokenizer.decode(block.tolist()) for block in blocks)
+    known = copied_stretches(corpus, split.valid, texts)
+    return Split.of(
+        corpus.byte_count, [*known, *Split.of(corpus.byte_count, split.valid).train]
+    ).train
 
 
 def data_to_resume(
@@ -113,12 +96,7 @@ def data_to_resume(
         and (gone := [name for name in source.files if not Path(name).exists()])
     ):
         return own_copy(f"{files.shown(gone[0])} is gone")
-    try:
-        data = recipe.read(settings, note)
-    except UnmatchedGlob:
-        if not has_copy:
-            raise
-        return own_copy("one of its globs no longer matches")
+    data = recipe.read(settings, note)
     if data.digest != source.data:
         is_translator = isinstance(data, Table) and data.kind is Kind.TRANSLATION
         advice = "" if is_translator else " `mlxgpt finetune` teaches this model the new data."

@@ -10,7 +10,14 @@ import numpy as np
 import published
 import pytest
 import tiny
-from small_runs import Listener, command, final_bits, refusal, report, steps_saved, unhurried  # noqa: F401
+from small_runs import (
+    Listener,
+    command,
+    final_bits,
+    refusal,
+    report,
+    steps_saved,
+)
 
 import mlxgpt
 
@@ -165,15 +172,14 @@ def test_a_long_text_scores_as_in_eval_and_each_line_by_itself():
     assert command(*words, "--stride=2").exit_code == 2
 
 
-def test_sample_reads_standard_input_and_line_ends_and_names_a_dropped_model():
+def test_sample_reads_standard_input_and_line_ends_and_refuses_two_models():
     words = ["sample", "--model", GPT, "--seed=0", "--max-tokens=60"]
     whole = report(*words, "--prompt=my cat")["text"]
     assert report(*words, "--prompt=-", input="my cat")["text"] == whole
     assert (
         report(*words, "--prompt=my cat", "--stop=\\n")["text"] == whole.partition("\n")[0] != whole
     )
-    twice = report("sample", "--model=first", *words[1:], "--prompt=my cat")
-    assert twice["text"] == whole and "and not first" in twice["notes"]
+    assert "given 2 times" in command("sample", "--model=first", *words[1:]).stderr
 
 
 def test_the_example_notebook_goes_from_text_to_a_plot(data_file):

@@ -64,6 +64,8 @@ def test_a_zip_is_read_as_a_folder_is(tmp_path):
         "b/.hidden": "no",
         "node_modules/x.js": "no",
         "draft.txt": "no",
+        "b/.gitignore": "out/",
+        "b/out/a.txt": "no",
         "c.png": b"\x89PNG\0\0",
         "../up.txt": "zero",
         "z.txt": "é".encode("cp1252"),

@@ -1,5 +1,6 @@
 """Which files of a folder are read."""
 
+import json
 import random
 import subprocess
 import unicodedata
@@ -109,6 +110,9 @@ def test_nothing_private_is_read_unless_it_is_named(tmp_path):
         "prod.env": "5",
         "backup.txt": key,
         "upload.py": f"token = 'hf_{'x' * 34}'",
+        "passwords (1).txt.bak": "6",
+        "secrets.py": "7",
+        "keys.jsonl": json.dumps({"text": key + "."}),
         "diary.txt": "ignored by the repository",
         "drafts/a.txt": "ignored by this clone",
     }
@@ -122,7 +126,7 @@ def test_nothing_private_is_read_unless_it_is_named(tmp_path):
     found, notes = read(folder)
     assert found == list(kept.values())
     for said in [
-        "7 private files",
+        "10 private files",
         "git-ignored file",
         "git-ignored folder",
         "3 linked files",
@@ -130,5 +134,10 @@ def test_nothing_private_is_read_unless_it_is_named(tmp_path):
     ]:
         assert said in notes
     assert not {"1", key, "far"} & {*documents(folder, verbatim=True)}
-    assert documents(*(folder / name for name in private)) == list(private.values())
+    assert documents(*(folder / name for name in private)) == [
+        key + "." if "{" in text else text for text in private.values()
+    ]
+    write(folder / "old/a.txt", "old")
+    (folder / "today.txt").symlink_to("old/a.txt")
+    assert documents(folder, exclude="old") == list(kept.values())
     assert documents(folder / "far.txt") == documents(folder / "far") == ["far"]

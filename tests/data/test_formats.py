@@ -131,5 +131,5 @@ def test_without_the_extra_a_document_is_an_error_with_the_install_line(
 def test_timestamps_on_most_lines_get_a_warning(tmp_path):
     assert "open with a timestamp" in read(CASES / "phone_chat_export.txt")[1]
     assert (
-        "timestamp" not in read(write(tmp_path / "a.txt", "10:00 we left.\n" + "And on.\n" * 9))[1]
+        "open with" not in read(write(tmp_path / "a.txt", "10:00 we left.\n" + "And on.\n" * 9))[1]
     )

@@ -9,6 +9,7 @@ from written import write_all
 
 from mlxgpt.data.dataset import TO_FINETUNE, TO_TRAIN, read
 from mlxgpt.data.options import Reading
+from mlxgpt.errors import MlxgptError
 
 
 def content(name):
@@ -31,6 +32,14 @@ def roles_in(*paths):
         "train/a.txt=train train/b/c.txt=train val/a.txt=valid test/a.txt=test about.txt=",
         "data.jsonl=train test.jsonl=test",
         "notes.txt=train dev/posts.jsonl=train train/a.py=train test/a.py=train",
+        "train-00000-of-00002.jsonl=train test-00000-of-00001.jsonl=test README.md=",
+        "train=train test=test README.md=",
+        "train.en=train val.en=valid test.en=test",
+        "train_data.txt=train train_10M.txt=train dev.txt=valid test_set.txt=test",
+        "myTrain.jsonl=train myTest.jsonl=test",
+        "data.jsonl=train test/train_like.jsonl=test",
+        "a.md=train docs/train.md=train docs/eval.md=train training/a.txt=train dev/a.txt=train",
+        "training_faq.jsonl=train billing_faq.jsonl=train blood_test_faq.jsonl=test",
         "story.txt=train valid.txt=valid",
         "train.py=train test.py=train test/a.py=train requirements/dev.txt=train",
         "train-journey.txt=train dev-notes.txt=train blood_test.txt=train",
@@ -71,3 +80,8 @@ def test_label_folders_within_a_split(tmp_path):
     )
     found = [(f.role, table.rows[f.items[0]]["label"]) for f in table.files]
     assert found == [Path(name).parts[:2] for name in names[2:] + names[:2]]
+
+
+def test_a_folder_of_held_out_files_alone_has_nothing_to_train_on(tmp_path):
+    with pytest.raises(MlxgptError, match="no text to train on"):
+        roles_in(write_all(tmp_path, {n: content(n) for n in ("valid.jsonl", "test.jsonl")}))

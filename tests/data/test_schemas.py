@@ -211,3 +211,57 @@ def test_what_is_not_understood_is_never_learned_as_prose(tmp_path, name, conten
         with pytest.raises(MlxgptError, match=found):
             reader(path)
     assert documents(path, verbatim=True) == [content]
+
+
+JSON_REPLY = '{"from": "Ann", "content": "hi"}'
+PREFERRED = {"prompt": turns("q", system="be"), "chosen": "a", "rejected": "b"}
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        (dict(prompt="q", context="c", response="a"), dict(prompt="q\n\nc", completion="a")),
+        (dict(question="q", input="i", output="a"), dict(prompt="q\n\ni", completion="a")),
+        (dict(prompt="q", completion=JSON_REPLY), dict(prompt="q", completion=JSON_REPLY)),
+        (PREFERRED | dict(chosen=turns("q", "a"), rejected=turns("q", "b")), PREFERRED),
+        (
+            dict(
+                input={"messages": PREFERRED["prompt"]},
+                preferred_output=turns("", "a")[1:],
+                non_preferred_output=turns("", "b")[1:],
+            ),
+            PREFERRED,
+        ),
+        (dict(text="<|user|>q<|assistant|>a", label=True), {"messages": turns("q", "a")}),
+    ],
+)
+def test_no_part_of_a_row_is_lost(row, expected, tmp_path):
+    assert found_in(write_rows(tmp_path / "a.jsonl", [row])).rows[0].as_written() == expected
+
+
+def test_what_is_not_to_be_learned_is_counted(tmp_path):
+    refused = [
+        {"role": "user", "content": "q"},
+        {"role": "assistant", "content": "a", "label": False},
+    ]
+    chats = [turns("q", "a"), refused, turns("q", "Ab1" * 70)]
+    table = found_in(write_rows(tmp_path / "a.jsonl", [{"messages": chat} for chat in chats]))
+    assert len(table) == 1 and list(table.log.skipped) == ["zero-weight row", "base64 row"]
+
+
+def test_claudes_export_is_read_up_to_a_tool(tmp_path):
+    said = [{"sender": s, "content": [{"type": "text", "text": s}]} for s in ("human", "assistant")]
+    tool = {"sender": "assistant", "content": [{"type": "tool_use"}]}
+    rows = [{"uuid": "", "chat_messages": chat} for chat in ([], [*said, said[0], tool])]
+    (row,) = found_in(write_rows(tmp_path / "a.jsonl", rows)).rows
+    assert row.messages == turns("human", "assistant")
+
+
+def test_a_rare_first_label_is_in_doubt_and_either_option_works(tmp_path):
+    path = write(
+        tmp_path / "a.csv", "so so,meh\n" + "".join(f"n {n},{'ab'[n % 2]}\n" for n in range(8))
+    )
+    with pytest.raises(MlxgptError) as caught:
+        found_in(path)
+    options = [shlex.split(part)[0] for part in str(caught.value).split("--columns ")[1:]]
+    assert [len(found_in(path, columns=option)) for option in options] == [8, 9]

@@ -190,3 +190,24 @@ def test_a_valid_file_that_is_the_train_file_again_is_an_error(tmp_path):
     write_all(tmp_path, dict.fromkeys(["train.csv", "valid.csv"], "text,label\na,1\nb,0"))
     with pytest.raises(MlxgptError, match="in the valid or test files too"):
         split_dataset(read([tmp_path], Reading(), TO_FINETUNE), 0.1)
+
+
+def test_a_valid_file_that_is_a_part_of_the_train_file_is_not_learned(tmp_path):
+    text = letters(random.Random(0), 20_000)
+    write_all(tmp_path, {"train.txt": text, "valid.txt": text[5500:8500]})
+    split = split_dataset(read([tmp_path], Reading(), TO_FINETUNE), 0.1)
+    assert split.train == [(0, 5000), (9000, 20_000)]
+
+
+def test_many_copies_of_an_example_are_no_template(tmp_path):
+    rng = random.Random(0)
+    texts = [letters(rng, 300) for _ in range(15)]
+    rows = [
+        {"text": edited(text, 0.01, rng), "label": n}
+        for n, text in enumerate(texts)
+        for _ in range(12)
+    ]
+    table = read([write(tmp_path / "a.json", json.dumps(rows))], Reading(), TO_FINETUNE)
+    split = split_dataset(table, 0.2)
+    train, valid = ({row["label"] for row in table.rows_in(s)} for s in (split.train, split.valid))
+    assert len(valid) == 3 and train.isdisjoint(valid)

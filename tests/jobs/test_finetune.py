@@ -2,11 +2,15 @@
 
 import json
 import shutil
+from datetime import datetime
 
+import chatting
 import mlx.core as mx
 import pytest
 import tiny
 from click.testing import CliRunner
+from small_runs import Listener, final_bits
+from written import write, write_all
 
 import mlxgpt
 from mlxgpt import MlxgptError
@@ -206,3 +210,33 @@ def test_commands_explain_their_misuse(command, stdin, status, message, labeller
     monkeypatch.chdir(labeller.run.parent)
     (labeller.run.parent / "new.csv").write_text("text,label\nhi,dog\n")
     assert message in run(*command.split(), status=status, stdin=stdin)
+
+
+def test_python_raises_the_commands_warnings(home, tmp_path):
+    folder = write_all(tmp_path / "in", {"a.txt": tiny.text(30), "id_rsa": "key", ".x": "x"})
+    with pytest.warns(mlxgpt.MlxgptWarning) as caught:
+        options = dict(steps=2, learning_rate=5.0, context=8, out=tmp_path / "run")
+        mlxgpt.finetune(home / "base", folder, on_event=(heard := Listener()), **options)
+        mlxgpt.evaluate(home / "base", folder)
+    said = [str(warning.message) for warning in caught if warning.category is mlxgpt.MlxgptWarning]
+    assert [text[:21] for text in said] == [
+        "Skipped 1 private fil",
+        "The model did better ",
+        said[0][:21],
+    ]
+    assert caught[-1].filename == __file__
+    assert [event.text for event in heard if isinstance(event, mlxgpt.Warned)] == said[:2]
+
+
+def test_a_template_that_writes_the_date_gives_a_resumed_run_the_same_tokens(tmp_path, monkeypatch):
+    class Later(datetime):
+        @classmethod
+        def now(cls):
+            return cls(2099, 11, 22)
+
+    model = chatting.model(template="{{ strftime_now('%d %b %Y') }}" + chatting.CHATML)
+    path = write(tmp_path / "a.csv", "prompt,completion\n" + "".join(f"{n},a\n" for n in range(9)))
+    whole = mlxgpt.finetune(model, path, steps=4, out=tmp_path / "whole").run
+    mlxgpt.finetune(model, path, steps=4, out=tmp_path / "cut", on_event=Listener(1))
+    monkeypatch.setattr("mlxgpt.tokens.chat_template.datetime", Later)
+    assert final_bits(mlxgpt.finetune(out=tmp_path / "cut", resume=True).run) == final_bits(whole)

@@ -1,10 +1,13 @@
 """Fine-tuning with LoRA: what is trained, what is stored, and what happens to its base."""
 
+import errno
 import json
+import os
 import shlex
 import shutil
 from pathlib import Path
 
+import chatting
 import exported
 import mlx.core as mx
 import numpy as np
@@ -47,20 +50,65 @@ def test_it_learns_and_stores_the_adapter_alone(bits, base):
     assert result["trainable_parameters"] == sum(a.size for a in adapter.values()) == count
     assert sum(a.size for a in moments.values() if a.ndim) == 2 * count
     stored = json.loads((best / "checkpoint.json").read_text())["base"]
-    assert stored["name"] == str(base.resolve()) and contents(base) == before
+    assert str(Path.cwd()) not in json.dumps(stored) and contents(base) == before
 
 
 def test_a_base_that_is_missing_or_changed_is_named(base):
     run = tuned("--lora=2")["run"]
     uses = [["sample", "--model", run], ["finetune", "--resume", "--out", run, "--steps=5"]]
-    exported.edit(base / "config.json", {"rms_norm_eps": 0.1})
+    (own,) = Path(run).glob("checkpoints/*/base")
+    exported.edit(own / "config.json", {"rms_norm_eps": 0.1})
     assert all("settings have changed" in refusal(*words) for words in uses)
-    shutil.rmtree(base)
-    assert all(f"{base.resolve()}. It is missing" in refusal(*words) for words in uses)
+    shutil.rmtree(own)
+    assert all(f"{own.resolve()}. It is missing" in refusal(*words) for words in uses)
     other = exported.model("llama", width=32, heads=4, kv_heads=2)
     other.network.norm.weight += 1
-    mlxgpt.export(other, base)
+    mlxgpt.export(other, own)
     assert all("weights have changed" in refusal(*words) for words in uses)
+
+
+@pytest.mark.parametrize("links", [True, False])
+def test_an_adapter_outlives_its_base_run_wherever_it_is_moved(monkeypatch, links):
+    def across_disks(*paths):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    if not links:
+        monkeypatch.setattr(os, "link", across_disks)
+    first = mlxgpt.train(
+        "my text.txt", **tiny.OPTIONS | {"context": 16}, steps=2, out="ours"
+    ).best_checkpoint
+    best = Path(tuned("--lora=2", model="ours", out="tuned")["best_checkpoint"])
+    expected = mlxgpt.load(best).logits(IDS)
+    assert (first / "model.safetensors").samefile(best / "base/model.safetensors") == links
+    mlxgpt.train(out="ours", resume=True, steps=40, save_every=10)
+    assert not first.exists()
+    np.testing.assert_array_equal(mlxgpt.load("tuned").logits(IDS), expected)
+    again = mlxgpt.finetune(config="tuned", out="again").run
+    np.testing.assert_array_equal(mlxgpt.load(again).logits(IDS), expected)
+    shutil.rmtree("ours")
+    assert report("finetune", "--from=tuned", "--steps=9", "--out=branch")["step"] == 9
+    best.rename("alone")
+    shutil.rmtree("tuned")
+    np.testing.assert_array_equal(mlxgpt.load("alone").logits(IDS), expected)
+    assert mlxgpt.load("branch").step
+
+
+def test_an_adapter_keeps_the_scale_that_it_was_trained_with(monkeypatch):
+    expected = mlxgpt.load(run := tuned("--lora=2", "--learning-rate=0.05")["run"]).logits(IDS)
+    monkeypatch.setattr("mlxgpt.jobs.adapt.ALPHA", 4)
+    other = mlxgpt.load(tuned("--lora=2", "--learning-rate=0.05", out="other")["run"])
+    assert (mlxgpt.load(run).config.lora_scale, other.config.lora_scale) == (16, 2)
+    assert abs(other.logits(IDS) - expected).max() > 1e-3
+    merged = mlxgpt.load(mlxgpt.export(other, "merged"))
+    np.testing.assert_allclose(merged.logits(IDS), other.logits(IDS), atol=1e-4)
+
+
+def test_without_a_model_the_same_command_twice_starts_from_the_same_one():
+    tune = ("finetune", "my text.txt", "--steps=2", "--learning-rate=0.05")
+    report(*tune, "--model=project/base")
+    assert "--model runs/finetuned-1 to tune it further" in refusal(*tune)
+    mlxgpt.train("my text.txt", **tiny.OPTIONS, steps=1)
+    assert report(*tune)["initial_scores"] == report(*tune)["initial_scores"]
 
 
 def test_a_run_that_is_moved_with_its_base_still_opens_and_resumes():
@@ -145,3 +193,11 @@ def test_kv_heads_train_from_scratch_and_export():
     assert plain["parameters"] - shared["parameters"] == 2 * 16 * 8
     assert mlxgpt.load(mlxgpt.export(shared["run"], "out")).config.kv_heads == 2
     assert "divisor of 4" in refusal("train", "my text.txt", *flags, "--kv-heads=3")
+
+
+def test_a_short_context_for_training_leaves_the_model_its_own():
+    model = mlxgpt.export(chatting.model(200), "chats")
+    chat = mlxgpt.chat(tuned("--lora=2", model=model)["run"])
+    chat.send("my cat " * 9, max_tokens=2)
+    chat.send("and?", max_tokens=2)
+    assert len(chat.messages) == 4

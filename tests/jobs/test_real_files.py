@@ -57,7 +57,7 @@ def examples_of(result):
         ("stories.txt.xz", 1, "\0", "Read"),
         ("posts_with_ids.csv --text-field body", 30, "2024", "30 documents"),
         ("posts_with_ids.csv --verbatim", 1, "\0", "as plain text"),
-        ("instruction_array.json", 24, "{", "Joined instruction, input, output"),
+        ("instruction_array.json", 24, "{", "Joined instruction, output"),
         ("messages_one_turn.jsonl", 24, "role", "Joined messages"),
     ],
 )
@@ -89,7 +89,7 @@ SAILOR, CATS = "A sailor mended an old drum.", ["I see one cats.", "Je vois un c
             " " + CATS[1],
             "as too long for a context",
         ),
-        ("instruction_array.json", 24, CATS[1], "Reading instruction, input, output"),
+        ("instruction_array.json", 24, CATS[1], "Reading instruction, output"),
         ("pairs_folder", 24, " " + CATS[1], "20 to train on, 4 held out"),
         ("labels_under_another_name.jsonl --columns label=sentiment", 16, "good", "'bad' in 8"),
         ("label_folders --label-folders", 8, "neg", "'pos' in 4 rows"),
@@ -221,7 +221,7 @@ def test_workers_and_a_dry_run_get_the_options_for_reading(sources, tmp_path):
         *sources,
         *tiny.FLAGS,
         "--steps=2",
-        "--mix=3:1",
+        "--mix=3,1",
         "--encoding-of=x=ascii",
         "--encoding-of=y=ascii",
     ]

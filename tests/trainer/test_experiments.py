@@ -121,7 +121,7 @@ def test_a_config_file_takes_any_option_and_flags_override_it():
         ("steps: 5", "not TOML"),
         ("[train]\nsteps = 5", "top level"),
         ("batch_size = 1\nbatch-size = 2", "twice"),
-        ("files = [1]", "names in quotes"),
+        ("files = [1]", "each item a string"),
     ],
 )
 def test_a_fault_in_a_config_file_is_named(line, cause):

@@ -110,3 +110,7 @@ def test_a_run_resumes_when_what_it_excluded_is_gone(tmp_path):
     mlxgpt.train(folder, **tiny.OPTIONS, **options)
     (folder / "diary.txt").unlink()
     assert mlxgpt.train(out=tmp_path / "run", resume=True).finished
+    assert mlxgpt.train(branch_from=tmp_path / "run", steps=4, out=tmp_path / "branch").finished
+    write(folder / "diary.txt", "diary")
+    again = report("train", "--config", tmp_path / "run", "--out", tmp_path / "again")
+    assert sides_of(again["run"]) == sides_of(tmp_path / "run")
