@@ -6,15 +6,7 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 
 from mlxgpt.data import conversations
-from mlxgpt.data.conversations import (
-    ROLES,
-    TEMPLATED,
-    Message,
-    messages_in,
-    parsed,
-    strings_in,
-    without_markers,
-)
+from mlxgpt.data.conversations import TEMPLATED, Message, messages_in, parsed, without_markers
 from mlxgpt.data.examples import Kind
 from mlxgpt.data.markers import has_base64
 from mlxgpt.data.rows import GIVEN_TWICE, Fields
@@ -22,6 +14,7 @@ from mlxgpt.data.schemas import ADDED_TO_A_PROMPT, Schema
 from mlxgpt.errors import MlxgptError
 
 PYTHON_STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+PANDAS_ARRAY = re.compile(rf"\[(?:(?:{PYTHON_STRING})\s*)++\]")
 
 
 class NotToBeLearned(Exception):
@@ -32,7 +25,8 @@ def cells_of(row: Fields, schema: Schema, verbatim: bool) -> dict[str, str]:
     """A prompt with its completion becomes a conversation where it has more than those two."""
     kind, (*asking, last) = schema
     require_weight(row)
-    if not verbatim and any(map(has_base64, strings_in([row.get(f) for f in schema.fields]))):
+    texts = conversations.strings_in([row.get(field) for field in schema.fields])
+    if not verbatim and any(map(has_base64, texts)):
         raise NotToBeLearned("base64 row")
     if kind is Kind.PREFERENCE:
         return preference_cells(row, asking[:-1])
@@ -42,14 +36,11 @@ def cells_of(row: Fields, schema: Schema, verbatim: bool) -> dict[str, str]:
         if "label" in row and not is_wanted(row, "label"):
             raise NotToBeLearned("thumbs-down row")
         return reply_cells(row, schema, verbatim)
-    if len(kind.columns) == 1:
-        return {kind.columns[0]: text_in(row, last) if kind is Kind.TEXT else prompt_in(row, last)}
-    sides = (
-        text_in(row, asking[0]) if kind is Kind.LABEL else prompt_in(row, asking[0]),
-        text_in(row, last),
-    )
-    trimmed = [side.strip() if kind is Kind.TRANSLATION else side for side in sides]
-    return dict(zip(kind.columns, trimmed, strict=True))
+    if kind is Kind.TRANSLATION:
+        return {"source": prompt_in(row, asking[0]).strip(), "target": text_in(row, last).strip()}
+    if kind is Kind.PROMPT:
+        return {"prompt": prompt_in(row, last)}
+    return {ours: text_in(row, f) for ours, f in zip(kind.columns, schema.fields, strict=True)}
 
 
 def is_wanted(row: Fields, column: str) -> bool:
@@ -95,7 +86,7 @@ def is_messages(value: object) -> bool:
     first = value[0] if isinstance(value := parsed(value), list) and value else value
     if not isinstance(first, dict) or not first.keys() & {"content", "value", "tool_calls"}:
         return False
-    return str(first.get("role", first.get("from"))).lower() in ROLES
+    return str(first.get("role", first.get("from"))).lower() in conversations.ROLES
 
 
 def turns_of(row: Fields, column: str, role: str, verbatim: bool = False) -> list[Message]:
@@ -114,9 +105,7 @@ def turns_of(row: Fields, column: str, role: str, verbatim: bool = False) -> lis
 
 def opened(row: Fields, messages: list[Message]) -> list[Message]:
     """After the row's `system` and `history`, and without a blank reply that a template began."""
-    if messages[-1]["role"] == "assistant" and not (
-        messages[-1]["content"] or len(messages[-1]) > 2
-    ):
+    if messages[-1] == {"role": "assistant", "content": ""}:
         messages = messages[:-1]
     system = [message for message in messages[:1] if message["role"] == "system"]
     history = [] if is_blank(row.get("history")) else messages_in(row["history"])
@@ -136,9 +125,7 @@ def reply_cells(row: Fields, schema: Schema, verbatim: bool) -> dict[str, str]:
     if not (replies := conversations.replies_in(messages)):
         if not all(map(conversations.is_learned, messages)):
             raise NotToBeLearned("zero-weight row")
-        raise MlxgptError(
-            "this conversation has no reply to a user's message. Add one, or remove it."
-        )
+        raise MlxgptError("there is no reply to a user's message. Add one, or remove the row.")
     messages = messages[: replies[-1] + 1]
     if not verbatim:
         messages = [m | {"content": without_markers(m["content"])} for m in messages]
@@ -148,10 +135,9 @@ def reply_cells(row: Fields, schema: Schema, verbatim: bool) -> dict[str, str]:
         if not isinstance(tools := parsed(row["tools"]), list):
             raise MlxgptError("`tools` is not a list of JSON.")
         return {"messages": as_json(messages), "tools": as_json(tools)}
-    was_text = asking and not any(
-        is_messages(row.get(f)) or TEMPLATED.match(str(row.get(f))) for f in schema.fields
-    )
-    if schema.kind is Kind.COMPLETION and was_text and list(map(len, messages)) == [2, 2]:
+    values = [row.get(field) for field in schema.fields]
+    had_turns = any(is_messages(value) or TEMPLATED.match(str(value)) for value in values)
+    if schema.kind is Kind.COMPLETION and not had_turns and list(map(len, messages)) == [2, 2]:
         return {"prompt": messages[0]["content"], "completion": messages[1]["content"]}
     return {"messages": as_json(messages)}
 
@@ -163,11 +149,8 @@ def preference_cells(row: Fields, asking: Sequence[str]) -> dict[str, str]:
         turns = conversations.turns_in(row[column]) if isinstance(row.get(column), str) else []
         sides.append(messages_in(turns) if turns else turns_of(row, column, "assistant"))
     (*prompt, chosen), (*other_prompt, rejected) = sides
-    if (
-        prompt != other_prompt
-        or chosen == rejected
-        or {chosen["role"], rejected["role"]} != {"assistant"}
-    ):
+    are_replies = chosen["role"] == rejected["role"] == "assistant"
+    if prompt != other_prompt or chosen == rejected or not are_replies:
         raise MlxgptError("`chosen` and `rejected` must be two different replies to one prompt.")
     if len(chosen) > 2 or len(rejected) > 2:
         raise MlxgptError("replies with reasoning, tool calls or a weight cannot be compared.")
@@ -188,10 +171,8 @@ def choice_cells(row: Fields, question: str, listing: Sequence[str], answer: str
     choices = listed(row.get("choices")) if len(listing) == 1 else [row.get(c) for c in listing]
     while len(choices) > 2 and is_blank(choices[-1]):
         choices.pop()
-    texts, label = (
-        [text_in({"choices": choice}, "choices") for choice in choices],
-        text_in(row, answer),
-    )
+    texts = [text_in({"choices": choice}, "choices") for choice in choices]
+    label = text_in(row, answer)
     # Under option1 and option2, an answer counts from 1. As a letter it needs no rule.
     numbers = [column[-1] for column in listing]
     if numbers[0] == "1" and label in numbers and label not in texts:
@@ -202,11 +183,7 @@ def choice_cells(row: Fields, question: str, listing: Sequence[str], answer: str
 def listed(cell: object) -> list[object]:
     """A cell that holds several values: a list of JSON or Python, or `red | green | blue`."""
     # pandas writes ['a' 'b'] for an array, which Python would read as one string.
-    if (
-        isinstance(cell, str)
-        and "'" in cell
-        and re.fullmatch(rf"\[(?:(?:{PYTHON_STRING})\s*)++\]", cell)
-    ):
+    if isinstance(cell, str) and "'" in cell and PANDAS_ARRAY.fullmatch(cell):
         cell = f"[{','.join(re.findall(PYTHON_STRING, cell))}]"
     if isinstance(values := parsed(cell), list):
         return list(values)

@@ -96,11 +96,8 @@ class Collector:
 
     def add_lines(self, file: Found, pieces: Iterable[Excerpt]) -> None:
         if not self.wanted.lines:
-            raise UnusableFile(
-                "other file",
-                f"{file.name} is not a table.",
-                "Save a table as .csv, .tsv or .jsonl.",
-            )
+            remedy = "Save a table as .csv, .tsv or .jsonl."
+            raise UnusableFile("other file", f"{file.name} is not a table.", remedy)
         lines = (pair for piece in pieces for pair in enumerate(piece.text.split("\n"), piece.line))
         rows = [Row(file.name, n, {"text": line.strip()}) for n, line in lines if line.strip()]
         if rows and all("\t" in row["text"] for row in rows):
@@ -186,17 +183,10 @@ class Collector:
             except MlxgptError as error:
                 faults.append((line, "" if faults else f"{rows.name}, line {line}: {error}"))
         if not count:
-            raise NotUnderstood(
-                f"{rows.name} has a header but no rows. Give it one example on each line."
-            )
+            raise NotUnderstood(f"{rows.name} has a header but no rows. Give it some examples.")
         if len(faults) > MOST_BAD_ROWS * count:
-            others = f" {len(faults):,} rows of {count:,} are bad." if len(faults) > 1 else ""
-            has = (
-                f" What was found has the columns {rows.header!r:.200}."
-                if len(faults) == count
-                else ""
-            )
-            raise NotUnderstood(faults[0][1] + others + has)
+            share = f"{len(faults):,} rows of {count:,} are bad, under {rows.header!r:.200}."
+            raise NotUnderstood(f"{faults[0][1]} {share}")
         for line, fault in faults:
             self.log.skip("bad row", f"{rows.name}:{line}", fault)
 
@@ -206,13 +196,10 @@ class Collector:
             raise failures[0][1]
         lines = [error.args[0] for _, error in failures]
         if undecoded := [file for file, error in failures if isinstance(error, WrongEncoding)]:
-            lines += [
-                f"Name the encoding, {ENCODINGS}. Use --encoding for all files, or:",
-                "  "
-                + " ".join(f"--encoding-of {shlex.quote(f'{f.glob}=cp1252')}" for f in undecoded),
-            ]
+            options = (f"--encoding-of {shlex.quote(f'{file.glob}=cp1252')}" for file in undecoded)
+            lines.append(f"Name the encoding, {ENCODINGS}. Use --encoding for all files, or:")
+            lines.append("  " + " ".join(options))
         if failures:
-            options = " ".join(f"--exclude {shlex.quote(file.glob)}" for file, _ in failures)
-            raise MlxgptError(
-                "\n".join([*lines, "Or leave out what cannot be read:", f"  {options}"])
-            )
+            options = (f"--exclude {shlex.quote(file.glob)}" for file, _ in failures)
+            lines += ["Or leave out what cannot be read:", "  " + " ".join(options)]
+            raise MlxgptError("\n".join(lines))

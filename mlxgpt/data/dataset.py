@@ -42,9 +42,8 @@ def read(paths: Inputs, reading: Reading, wanted: Wanted, note: Notify = ignore)
     suffixes = {files.suffix_of(file.key) for part in found for file in part}
     if wanted.options_must_apply and suffixes.isdisjoint(rows.WORKBOOK_SUFFIXES):
         finder.require_matches()
-    for path, part in zip(
-        paths, with_roles(found, log) if wanted.own_split else found, strict=True
-    ):
+    found = with_roles(found, log) if wanted.own_split else found
+    for path, part in zip(paths, found, strict=True):
         first = len(corpus)
         read_files(part, FileReader(collector, finder))
         corpus.sources.append((files.shown(path), range(first, len(corpus))))
@@ -58,14 +57,9 @@ def read(paths: Inputs, reading: Reading, wanted: Wanted, note: Notify = ignore)
     dataset = labelled_by_folder(collector) if reading.label_folders else dataset_of(collector)
     if not any(file.role == "train" for file in dataset.files):
         where = files.shown(paths[0]) if len(paths) == 1 else "what was named"
-        what = (
-            f"is no text{' to train on' if len(dataset) else ''}"
-            if wanted.prose
-            else "are no examples"
-        )
-        raise MlxgptError(
-            " ".join([f"There {what} in {where}.", *log.lines(), "Name a file that holds some."])
-        )
+        what = "is no text" if wanted.prose else "are no examples"
+        fault = f"There {what}{' to train on' if len(dataset) else ''} in {where}."
+        raise MlxgptError(" ".join([fault, *log.lines(), "Name a file that holds some."]))
     option = "--columns" if reading.columns else "--text-field"
     if collector.naming.given and wanted.options_must_apply and not collector.has_read_rows:
         raise MlxgptError(f"{option} is for tables, and none of these files is one. Leave it out.")
@@ -98,9 +92,9 @@ def read_files(found: Sequence[Found], reader: FileReader) -> None:
             archive = archives.open_zip(packed, name) if members[0].member else None
             for file in members:
                 with reader.collector.going_on_after(file):
-                    opened = (
-                        archives.open_member(archive, file.member, file.name) if archive else packed
-                    )
+                    opened = packed
+                    if archive:
+                        opened = archives.open_member(archive, file.member, file.name)
                     reader.read(file, archives.decompressed(opened, file.name))
 
 
@@ -160,22 +154,14 @@ def labelled_by_folder(collector: Collector) -> Table:
     """A text's label is the name of the topmost folder that it is in, below any `train`."""
     corpus, table = collector.corpus, Table([], [], collector.log)
     if corpus.byte_count > CHARACTER_LIMIT:
-        raise MlxgptError(
-            f"Examples are held in memory, up to {CHARACTER_LIMIT:,} bytes. Use fewer."
-        )
-    is_split = any(file.role != "train" for file in corpus.files)
+        raise MlxgptError(f"Examples may have up to {CHARACTER_LIMIT:,} bytes. Use fewer.")
+    roles = ROLES if any(file.role != "train" for file in corpus.files) else {}
     for file, source in zip(collector.prose_files, corpus.files, strict=True):
         folders = (file.member or file.key).split("/")[:-1]
-        if not (folders := [name for name in folders if not (is_split and name.lower() in ROLES)]):
-            collector.log.skip(
-                "unlabelled file", file.name, "--label-folders needs a folder for each label."
-            )
-            continue
-        texts = (
-            (corpus.cite(corpus.start(n)).line, "".join(corpus.blocks(n))) for n in source.items
-        )
-        found = [
-            Row(file.name, line or 0, {"text": text, "label": folders[0]}) for line, text in texts
-        ]
-        table.add(file.name, file.role, found)
+        if label := next((name for name in folders if name.lower() not in roles), None):
+            texts = ("".join(corpus.blocks(document)) for document in source.items)
+            found = [Row(file.name, 0, {"text": text, "label": label}) for text in texts]
+            table.add(file.name, file.role, found)
+        else:
+            collector.log.skip("unlabelled file", file.name, "Give each label a folder.")
     return table

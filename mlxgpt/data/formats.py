@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import IO
 
 from mlxgpt.data import documents, files, rows, sheets
@@ -100,8 +100,7 @@ class FileReader:
                 raise MlxgptError(
                     f"{name} has over {MARKUP_LIMIT:,} characters. Split it, or leave it out."
                 )
-            found = documents.FROM_TEXT[suffix](markup, name)
-            return self.add_documents(file, found)
+            return self.add_documents(file, documents.FROM_TEXT[suffix](markup, name))
         self.check_prose(file, head, suffix)
         self.collector.add_prose(file, "line", [blocks_of(text)])
 
@@ -140,27 +139,25 @@ class FileReader:
         if not file.given and GENERATED_COMMENT.search("\n".join(lines[:5])[:1000]):
             raise UnusableFile("generated file", f"{name} says that it is generated.", KEEP_THEM)
         has_tabs = len(lines) > 3 and all("\t" in line.strip() for line in lines[:-1])
-        could_be_examples = (
-            suffix in ("", ".txt") and self.collector.wanted.prose and not self.collector.as_text
-        )
-        if could_be_examples and (has_tabs or self.has_header(head)):
+        takes_both = self.collector.wanted.prose and not self.collector.as_text
+        if takes_both and suffix in ("", ".txt") and (has_tabs or self.has_header(head)):
             advice = " is plain text. To learn its rows, name the columns with --columns."
             self.log.warn("The table in ", name, advice)
         if 2 * sum(1 for line in lines if TIMESTAMP.match(line)) > max(len(lines), 4):
-            advice = (
-                " open with a timestamp, which is learned too. Remove them, unless that is meant."
-            )
+            advice = " open with a timestamp, which is learned too. Remove them first."
             self.log.warn("Most lines of ", name, advice)
 
     def add_documents(self, file: Found, found: Iterable[documents.Document]) -> None:
-        unit, pieces = "", []
-        for text, line, pages, warning in found:
+        def excerpts(document: documents.Document) -> list[Excerpt]:
+            text, line, pages, warning = document._replace(text=document.text + "\n")
             if warning:
                 self.log.warn(warning)
-            unit, text = "page" if pages else "row" if line else "", text + "\n"
             spans = enumerate(pairwise([0, *pages[1:], len(text)]), 1 if pages else 0)
-            pieces.append([Excerpt(text[start:end], line, page) for page, (start, end) in spans])
-        self.collector.add_prose(file, unit, pieces)
+            return [Excerpt(text[start:end], line, page) for page, (start, end) in spans]
+
+        first = next(rest := iter(found), documents.Document(""))  # A mailbox may be very large.
+        unit = "page" if first.pages else "row" if first.line else ""
+        self.collector.add_prose(file, unit, map(excerpts, chain([first], rest)))
 
     def add_objects(self, file: Found, objects: Iterator[tuple[int, rows.Fields]]) -> None:
         self.collector.add_rows(file, rows.object_rows(objects, file.name, self.collector.naming))
@@ -168,9 +165,8 @@ class FileReader:
     def add_sheet(self, file: Found, sheet: sheets.Sheet) -> None:
         collector = self.collector
         usual = None if collector.as_text else collector.wanted.headerless
-        collector.add_rows(
-            file, sheet_rows(sheet, collector.kinds, collector.naming, usual, self.log)
-        )
+        found = sheet_rows(sheet, collector.kinds, collector.naming, usual, self.log)
+        collector.add_rows(file, found)
 
     def read_workbook(self, file: Found, binary: IO[bytes]) -> None:
         found = list(sheets.workbook_sheets(binary, file.name))

@@ -31,9 +31,8 @@ def find_header(sheet: Sheet, kinds: Sequence[Kind], naming: Naming) -> tuple[st
                 below_title = all(filled(above) < filled(cells) for _, above in rows[:place])
                 is_ours = schema.fields == schema.kind.columns
                 if below_title or (is_ours and (len(schema.fields) > 1 or filled(cells) == 1)):
-                    found.append(
-                        ((len(schema.fields), len(cells), -line), separator, (line, cells))
-                    )
+                    fit = (len(schema.fields), len(cells), -line)
+                    found.append((fit, separator, (line, cells)))
     return max(found, key=lambda entry: entry[0])[1:] if found else None
 
 
@@ -44,9 +43,7 @@ def sheet_rows(
     if found := find_header(sheet, kinds, naming):
         separator, (line, header) = found
         if line > sheet.starts[separator][0][0]:
-            log.remark(
-                "In ", sheet.name, f", the header is on line {line}. What is above it is left out."
-            )
+            log.remark("In ", sheet.name, f", the header is on line {line}, below a title.")
         spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:] if cell)
         alone = len(header) == 1 and len(sheet.starts) > 1
         rows = sheet.rows(NO_SEPARATOR if alone else separator, line, spaced)
@@ -120,11 +117,8 @@ def headerless_names(
             "if it is a title, remove it or put a header row below it."
         )
     is_short = all(len(cell.split()) <= 3 for cell in first)
-    odd = [
-        rest
-        for top, *rest in columns
-        if top and not top.isdigit() and top not in rest and any(rest)
-    ]
+    unique = [(top, rest) for top, *rest in columns if top and top not in rest and any(rest)]
+    odd = [rest for top, rest in unique if not top.isdigit()]
     has_header = is_short and (
         not KNOWN_COLUMNS.isdisjoint(column_names(first))
         or any("".join(rest).isdigit() for rest in odd)  # a word above numbers

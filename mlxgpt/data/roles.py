@@ -16,6 +16,7 @@ FILLER = re.compile(r"data(set)?|set|split|of|\d\w*")
 WORD = re.compile(r"(?i:train|test)(?=set|data)|\d[^\W_]*|[A-Z]?[a-z]+|[^\W\d_a-z]+")
 NOT_DATA = {".py", ".js", ".ts", ".sh", ".go", ".rs", ".c", ".cpp", ".java", ".yml", ".yaml"}
 NOT_DATA |= {".toml", ".log", ".bat", *documents.FROM_TEXT, *documents.FROM_BYTES}
+NAME_IT = "The folder has its own split. To add a file, name it too."
 
 
 class NamedRole(NamedTuple):
@@ -27,19 +28,15 @@ class NamedRole(NamedTuple):
 def named_role(file: Found, with_root: bool) -> NamedRole | None:
     """A table's name is clear. A text may be called `train-journey.txt` or `dev-notes.txt`."""
     *folders, name = (file.member or file.key).split("/")
-    folders = [
-        folder.lower() for folder in ([file.root] if with_root and not file.given else []) + folders
-    ]
+    root = [file.root] if with_root and not file.given else []
+    folders = [folder.lower() for folder in root + folders]
     suffix = files.suffix_of(name)
     is_table = suffix in rows.SUFFIXES
     for depth, folder in enumerate(folders):
         # A folder of notes may well have `training` and `dev` in it.
         if folder in ROLES and (is_table or (folder != "training" and suffix not in NOT_DATA)):
-            return NamedRole(
-                ROLES[folder],
-                "/".join([*folders[:depth], ""]),
-                is_table and folder in ("test", "valid"),
-            )
+            is_clear = is_table and folder in ("test", "valid")
+            return NamedRole(ROLES[folder], "/".join([*folders[:depth], ""]), is_clear)
     words = [word.lower() for word in WORD.findall(re.sub(r"\d+-of-[^.]*", "", name))]
     roles = [ROLES[word] for word in words if word in ROLES]
     if not roles or suffix in NOT_DATA or (suffix == ".md" and folders):
@@ -62,9 +59,7 @@ def with_roles(found: Sequence[list[Found]], log: ReadingLog) -> list[list[Found
     for part in found:
         if any(named[file].rest in paired and not file.given for file in part if file in named):
             for other in (file for file in part if file not in roles):
-                log.skip(
-                    "other file", other.name, "The folder has its own split. To add one, name it."
-                )
+                log.skip("other file", other.name, NAME_IT)
             part = [file for file in part if file in roles]
         part = [replace(file, role=roles.get(file, "train")) for file in part]
         kept.append(sorted(part, key=lambda file: ("train", "valid", "test").index(file.role)))

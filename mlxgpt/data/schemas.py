@@ -11,10 +11,8 @@ from mlxgpt.data.examples import Kind
 from mlxgpt.data.libraries import NotUnderstood, UnknownColumns
 from mlxgpt.data.rows import RowSource
 
-PROMPTS, REPLIES = (
-    ("prompt", "instruction", "question", "input"),
-    ("completion", "output", "answer"),
-)
+PROMPTS = ("prompt", "instruction", "question", "input")
+REPLIES = ("completion", "output", "answer")
 PAIRS = (
     *((prompt, reply) for prompt in (*PROMPTS, "text") for reply in REPLIES),
     *(("original", "translation"), ("質問", "回答"), ("原文", "訳文")),
@@ -33,17 +31,8 @@ LANGUAGE = re.compile(
 CHOICE = re.compile(r"(?:(?:choice|option|answer)_?)?([a-j])|(?:choice|option|ending)_?(\d)")
 
 # These change what a row means. So a kind uses them, or they are an error.
-MEANINGFUL = {
-    "system",
-    "history",
-    "reasoning",
-    "tools",
-    "weight",
-    "label",
-    "choices",
-    "chosen",
-    "rejected",
-}
+MEANINGFUL = {"system", "history", "reasoning", "tools", "weight", "label"}
+MEANINGFUL |= {"choices", "chosen", "rejected"}
 ADDED_TO_A_PROMPT = ("input", "context")
 OPENING = ("weight", *ADDED_TO_A_PROMPT, "system", "history")
 ALSO_USED: dict[Kind, tuple[str, ...]] = {
@@ -76,18 +65,12 @@ def schemas_for(columns: Sequence[str]) -> list[Schema]:
     # Beside `text`, these are more likely to say where it is from.
     sides = [] if "text" in columns else [("source", "target"), languages]
     pairs = [*PAIRS, *(pair for pair in sides if len(pair) == 2)]
-    forms = {
-        Kind.PREFERENCE: [
-            *((prompt, "chosen", "rejected") for prompt in ("prompt", "messages", *PROMPTS)),
-            ("chosen", "rejected"),
-        ],
+    prompts = [(prompt,) for prompt in ("prompt", "messages", *PROMPTS)]
+    sources = [pair[:1] for pair in pairs if {*pair} <= {*columns}]
+    forms: dict[Kind, Sequence[tuple[str, ...]]] = {
+        Kind.PREFERENCE: [(*prompt, "chosen", "rejected") for prompt in [*prompts, ()]],
         Kind.CHOICE: [(q, *choices, answer) for q in QUESTIONS for answer in ("answer", "label")],
-        Kind.PROMPT: [
-            ("source",),
-            ("text",),
-            ("prompt",),
-            *(pair[:-1] for pair in pairs if {*pair} <= {*columns}),
-        ],
+        Kind.PROMPT: [("source",), ("text",), ("prompt",), *sources],
         Kind.TRANSLATION: [("source", "target"), *pairs],
         Kind.CONVERSATION: [("messages", "completion"), ("messages",)],
         Kind.COMPLETION: pairs,
@@ -117,11 +100,6 @@ def text_schema(rows: RowSource, naming: Naming) -> Schema:
 def example_schema(rows: RowSource, kinds: Sequence[Kind], naming: Naming, prose: bool) -> Schema:
     """With `prose`, rows of `text` alone would be learned as plain text."""
     require_named(rows, naming)
-    blank = {
-        c
-        for c in MEANINGFUL
-        if rows.first and all(row.get(c) in (None, "", []) for row in rows.first)
-    }
     if not (schema := schema_of(rows.columns, kinds)):
         raise unknown_columns(rows.name, rows.header, kinds)
     if schema.kind in (Kind.TEXT, Kind.LABEL) and Kind.CONVERSATION in kinds and is_templated(rows):
@@ -131,18 +109,20 @@ def example_schema(rows: RowSource, kinds: Sequence[Kind], naming: Naming, prose
             f"--columns names {unread[0]!r}, but what is read in {rows.name} is "
             f"{', '.join(schema.fields)}. Write {UNUSED} for a column that is not to be used."
         )
-    for name, column in zip(map(str.strip, rows.header), rows.columns, strict=True):
-        if column in schema.used or column in blank or schema.kind is Kind.PROMPT:
+    names = zip(map(str.strip, rows.header), rows.columns, strict=True)
+    for name, column in names if schema.kind is not Kind.PROMPT else ():
+        values = [str(row[column]) for row in rows.first if row.get(column) not in (None, "", [])]
+        is_prose = prose and schema.kind is Kind.TEXT
+        if column in schema.used or not values:
             continue
-        without = f"--columns {shlex.quote(f'{UNUSED}={name}')}"
-        if column in MEANINGFUL or (column == "prompt" and schema.kind is Kind.TEXT and prose):
+        if column in MEANINGFUL or (is_prose and column == "prompt"):
             raise NotUnderstood(
                 f"In {rows.name}, the column {name!r} changes what a row means, and cannot be used "
-                f"with {', '.join(schema.fields)}. To do without it, give {without}"
+                f"with {', '.join(schema.fields)}. To do without it, give "
+                f"--columns {shlex.quote(f'{UNUSED}={name}')}"
             )
-        values = [str(row[column]) for row in rows.first if row.get(column) not in (None, "")]
-        could_be_labels = len(values) >= 2 * len(set(values)) > 2 and not METADATA.fullmatch(column)
-        if could_be_labels and schema.kind is Kind.TEXT and Kind.LABEL in kinds and prose:
+        repeats = len(values) >= 2 * len(set(values)) > 2
+        if is_prose and repeats and Kind.LABEL in kinds and not METADATA.fullmatch(column):
             raise NotUnderstood(
                 f"In {rows.name}, the column {name!r} could be labels. To learn them, give "
                 f"--columns {shlex.quote(f'label={name}')}. For plain text, give --text-field text."
@@ -151,9 +131,8 @@ def example_schema(rows: RowSource, kinds: Sequence[Kind], naming: Naming, prose
 
 
 def is_templated(rows: RowSource) -> bool:
-    return 2 * sum(1 for row in rows.first if TEMPLATED.match(str(row.get("text")))) > len(
-        rows.first
-    )
+    count = sum(1 for row in rows.first if TEMPLATED.match(str(row.get("text"))))
+    return count > len(rows.first) / 2
 
 
 def require_named(rows: RowSource, naming: Naming) -> None:
@@ -171,9 +150,7 @@ def unknown_columns(
 ) -> UnknownColumns:
     shown = repr([cell[:50] for cell in found])[:400]
     fault = f"{name} does not name the columns that are needed: it starts with {shown}."
-    one_column = (
-        " --text-field NAME learns one column as plain text, and --verbatim the whole file."
-    )
+    one_column = " --text-field NAME learns one column as text, and --verbatim the whole file."
     if kinds[0] is Kind.TEXT:
         return UnknownColumns(fault + one_column)
     choices = "; or ".join(", ".join(kind.columns) for kind in kinds)

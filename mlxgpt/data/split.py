@@ -1,19 +1,16 @@
-"""Split a dataset into what is trained on, validated on and never used: the only hold-out.
-
-Near-copies form a group, and so do examples that share a prompt. A group stays on one side.
-"""
+"""Split a dataset by group into what is trained on, validated on and never used."""
 
 import math
 from bisect import bisect_left
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 
 from mlxgpt.data.corpus import Corpus, Span
-from mlxgpt.data.duplicates import copied_stretches, similar_pairs
+from mlxgpt.data.duplicates import copied_stretches
 from mlxgpt.data.examples import Table
-from mlxgpt.data.hashing import normalised, scramble
+from mlxgpt.data.groups import Group, groups_in
+from mlxgpt.data.hashing import scramble
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import Caution, Notify, counted, first_few, ignore
 
@@ -25,7 +22,7 @@ MOST_LOST = 0.9  # of the training data. If more is like the held-out files, all
 CLEAN_THEM = "Copies are memorised. `mlxgpt data TEXT --out clean.jsonl` removes them."
 ALL_ALIKE = Caution("Nearly all of the data is alike, which will flatter the held-out score.")
 
-Group = list[int]  # documents or rows, in order
+Spans = Iterable[Span]
 
 
 @dataclass(frozen=True)
@@ -37,13 +34,7 @@ class Split:
     test: list[Span] = field(default_factory=list)
 
     @classmethod
-    def of(
-        cls,
-        size: int,
-        valid: Iterable[Span],
-        test: Iterable[Span] = (),
-        unused: Iterable[Span] = (),
-    ) -> "Split":
+    def of(cls, size: int, valid: Spans, test: Spans = (), unused: Spans = ()) -> "Split":
         """All the rest is trained on."""
         valid, test = merged(valid), merged(test)
         edges = [0, *(edge for span in merged([*valid, *test, *unused]) for edge in span), size]
@@ -54,7 +45,7 @@ class Split:
         return Split(*(merged((max(a, start), min(b, stop)) for a, b in side) for side in sides))
 
 
-def merged(spans: Iterable[Span]) -> list[Span]:
+def merged(spans: Spans) -> list[Span]:
     """In order, with those that touch joined and the empty ones dropped."""
     found: list[Span] = []
     for start, stop in sorted(span for span in spans if span[0] < span[1]):
@@ -64,7 +55,7 @@ def merged(spans: Iterable[Span]) -> list[Span]:
     return found
 
 
-def size_of(spans: Iterable[Span]) -> int:
+def size_of(spans: Spans) -> int:
     return sum(stop - start for start, stop in spans)
 
 
@@ -81,100 +72,53 @@ def split_dataset(
 ) -> Split:
     """Hold out the dataset's own valid files, or else this fraction: from all over, or its end."""
     share = Fraction(str(fraction))  # In floating point, a tenth of 30 is a little more than 3.
-    valid_items, test_items = (items_of(dataset, role) for role in ("valid", "test"))
-    held = {*valid_items, *test_items}
+    held = {item for file in dataset.files if file.role != "train" for item in file.items}
+    own_train, own_valid, test = (
+        [dataset.span(file.items) for file in dataset.files if file.role == role]
+        for role in ("train", "valid", "test")
+    )
 
     def split_by(groups: list[Group]) -> tuple[list[Span], list[int]]:
-        """What to validate on, and the items that copy one of the dataset's own held-out ones."""
+        """What to validate on, and the items in a group with the dataset's own held-out ones."""
         free = [group for group in groups if held.isdisjoint(group)]
-        copies = [
-            n for group in groups if not held.isdisjoint(group) for n in group if n not in held
-        ]
-        valid = spans_of(dataset, valid_items) or held_out_of(
-            dataset, free, share, spread, by_source
-        )
-        return valid, sorted(copies)
+        touched = (item for group in groups if not held.isdisjoint(group) for item in group)
+        valid = own_valid or held_out_of(dataset, free, share, spread, by_source)
+        return valid, sorted({*touched} - held)
 
     valid, copies = split_by(groups := groups_in(dataset, near=bool(share or held)))
-    alike = len(dataset) - len(groups)
-    trainable = size_of(dataset.span(file.items) for file in dataset.files if file.role == "train")
-    if alike and (
-        size_of(spans_of(dataset, copies)) > MOST_LOST * trainable or (share and not valid)
-    ):
+    alike, lost = len(dataset) - len(groups), size_of(spans_of(dataset, copies))
+    if alike and (lost > MOST_LOST * size_of(own_train) or (share and not valid)):
         valid, copies = split_by(apart := groups_in(dataset, near=False))
         if valid and len(apart) > len(groups):
             note(ALL_ALIKE)
     if isinstance(dataset, Corpus) and alike >= MANY_COPIES * len(dataset):
-        note(
-            Caution(
-                f"{alike:,} of the {len(dataset):,} documents nearly copy another. {CLEAN_THEM}"
-            )
-        )
-    if len(copies) + len(held) == len(dataset):
-        raise MlxgptError(
-            "All that there is to train on is in the valid or test files too. Leave those out."
-        )
-    for role, use in (("valid", "Holding out"), ("test", "Never training on")):
-        if names := [file.name for file in dataset.files if file.role == role]:
-            note(f"{use} {first_few(names)}.")
-    if copies:
-        which = counted(len(copies), "row" if isinstance(dataset, Table) else "document")
-        names = [dataset.name_of(item) for item in copies]
-        note(Caution(f"Left out {which} that those have too, or nearly ({first_few(names)})."))
+        note(Caution(f"{alike:,} of {len(dataset):,} documents nearly copy another. {CLEAN_THEM}"))
     size = dataset.span(range(len(dataset)))[1]
-    split = Split.of(size, valid, spans_of(dataset, test_items), spans_of(dataset, copies))
-    if isinstance(dataset, Corpus) and held:  # A held-out file may be a part of a longer one.
+    split = Split.of(size, valid, test, unused := spans_of(dataset, copies))
+    if held:
+        note_own_split(dataset, copies, note)
+    if held and not split.train:
+        raise MlxgptError("All the training data is in the valid or test files too. Remove those.")
+    if held and isinstance(dataset, Corpus):  # A held-out file may be a part of a longer one.
         texts = (block for item in held for block in dataset.blocks(item))
         copied = list(copied_stretches(dataset, split.train, texts))
         if 0 < size_of(copied) <= MOST_LOST * size_of(split.train):
             note(Caution(f"Left out {size_of(copied):,} bytes that those have too."))
-            return Split.of(size, valid, split.test, [*spans_of(dataset, copies), *copied])
+            return Split.of(size, valid, test, unused + copied)
     return split
 
 
-def items_of(dataset: Corpus | Table, role: str) -> list[int]:
-    return [item for file in dataset.files if file.role == role for item in file.items]
+def note_own_split(dataset: Corpus | Table, copies: list[int], note: Notify) -> None:
+    for role, use in (("valid", "Holding out"), ("test", "Never training on")):
+        if names := [file.name for file in dataset.files if file.role == role]:
+            note(f"{use} {first_few(names)}.")
+    if names := [dataset.name_of(item) for item in copies]:
+        which = counted(len(names), "row" if isinstance(dataset, Table) else "document")
+        note(Caution(f"Left out {which} that those have too, or nearly ({first_few(names)})."))
 
 
 def spans_of(dataset: Corpus | Table, items: Iterable[int]) -> list[Span]:
     return [dataset.span(item) for item in items]
-
-
-def prompts_of(table: Table) -> list[str]:
-    """The user's first message. Where that is a greeting, which a third of the rows have, all."""
-    said = [
-        [
-            " ".join(normalised(m["content"]).split()).rstrip(".!?。 ")
-            for m in row.messages
-            if m["role"] == "user"
-        ]
-        for row in table.rows
-    ]
-    counts, many = Counter(turns[0] for turns in said), max(len(said) / 3, 10)
-    return ["\n".join(turns if counts[turns[0]] > many else turns[:1]) for turns in said]
-
-
-def groups_in(dataset: Corpus | Table, near: bool = True) -> list[Group]:
-    """Unless `near`, only documents that are equal form a group, and rows that share a prompt."""
-    pairs, firsts = similar_pairs(dataset) if near else [], dict[object, int]()
-    keys: Iterable[object] = prompts_of(dataset) if isinstance(dataset, Table) else ()
-    if isinstance(dataset, Corpus) and not near:
-        keys = (tuple(map(hash, dataset.blocks(n))) for n in range(len(dataset)))
-    pairs += [[item, firsts.setdefault(key, item)] for item, key in enumerate(keys)]
-    leaders = list(range(len(dataset)))
-
-    def leader_of(item: int) -> int:
-        while leaders[item] != item:
-            leaders[item] = leaders[leaders[item]]
-            item = leaders[item]
-        return item
-
-    for later, earlier in pairs:
-        leaders[leader_of(later)] = leader_of(earlier)
-    groups = defaultdict(list)
-    for item in range(len(dataset)):
-        groups[leader_of(item)].append(item)
-    return list(groups.values())
 
 
 def held_out_of(
@@ -183,11 +127,10 @@ def held_out_of(
     if not share:
         return []
     if isinstance(dataset, Table):
-        # By a hash, so that a file may be sorted by label.
-        order = sorted(
-            groups, key=lambda g: scramble(dataset.rows[g[0]].prompt) if spread else -g[-1]
-        )
         rows = sum(map(len, groups))
+        order = sorted(groups, key=lambda group: -group[-1])
+        if spread:  # By a hash, so that a file may be sorted by label.
+            order.sort(key=lambda group: scramble(dataset.rows[group[0]].prompt))
         count = max(int(rows * share), rows >= 10) if spread else math.ceil(rows * share)
         return whole_groups(dataset, order, min(count, rows - 1))
     apart = by_source or (spread and len(dataset.sources) <= FEW_SOURCES)
@@ -235,9 +178,8 @@ def spread_over(corpus: Corpus, groups: list[Group], share: Fraction) -> list[Sp
     sizes = [size_of(spans_of(corpus, group)) for group in groups]
     longest = sum(sizes) * min(share, 1 - share) // 2
     spans, copied, owed = list[Span](), [], share.denominator // 2
-    for size, group in sorted(
-        zip(sizes, groups, strict=True), key=lambda pair: -pair[0].bit_length()
-    ):
+    sized = zip(sizes, groups, strict=True)
+    for size, group in sorted(sized, key=lambda entry: -entry[0].bit_length()):
         if size <= longest:
             taken, owed = divmod(owed + share.numerator, share.denominator)
             spans += spans_of(corpus, group) if taken else []

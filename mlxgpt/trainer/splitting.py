@@ -11,7 +11,8 @@ from mlxgpt.data.corpus import Corpus, Span
 from mlxgpt.data.dataset import Dataset
 from mlxgpt.data.duplicates import copied_stretches
 from mlxgpt.data.examples import Kind, Table
-from mlxgpt.data.split import Split, groups_in, merged, size_of, split_dataset
+from mlxgpt.data.groups import groups_in
+from mlxgpt.data.split import Split, merged, size_of, split_dataset
 from mlxgpt.distributed.world import World
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import Caution, Notify, counted

@@ -78,18 +78,18 @@ def test_an_adapter_outlives_its_base_run_wherever_it_is_moved(monkeypatch, link
         "my text.txt", **tiny.OPTIONS | {"context": 16}, steps=2, out="ours"
     ).best_checkpoint
     best = Path(tuned("--lora=2", model="ours", out="tuned")["best_checkpoint"])
-    expected = mlxgpt.load(best).logits(IDS)
+    expected = mlxgpt.load(best).logits([3, 1, 4])
     assert (first / "model.safetensors").samefile(best / "base/model.safetensors") == links
     mlxgpt.train(out="ours", resume=True, steps=40, save_every=10)
     assert not first.exists()
-    np.testing.assert_array_equal(mlxgpt.load("tuned").logits(IDS), expected)
+    np.testing.assert_array_equal(mlxgpt.load("tuned").logits([3, 1, 4]), expected)
     again = mlxgpt.finetune(config="tuned", out="again").run
-    np.testing.assert_array_equal(mlxgpt.load(again).logits(IDS), expected)
+    np.testing.assert_array_equal(mlxgpt.load(again).logits([3, 1, 4]), expected)
     shutil.rmtree("ours")
     assert report("finetune", "--from=tuned", "--steps=9", "--out=branch")["step"] == 9
     best.rename("alone")
     shutil.rmtree("tuned")
-    np.testing.assert_array_equal(mlxgpt.load("alone").logits(IDS), expected)
+    np.testing.assert_array_equal(mlxgpt.load("alone").logits([3, 1, 4]), expected)
     assert mlxgpt.load("branch").step
 
 

@@ -32,7 +32,7 @@ USUAL = {
 }
 # Another value than the usual one, for each option. An option that is missing here fails.
 OTHER = {
-    **dict(steps=3, minutes=0.001, epochs=0.1, batch_size=3, optimizer="adamw", seed=1),
+    **dict(steps=3, minutes=0.001, epochs=0.03, batch_size=3, optimizer="adamw", seed=1),
     **dict(learning_rate=0.02, weight_decay=0.5, dropout=0.3, precision="bfloat16", warmup=4),
     **dict(schedule="constant", save_every=5, eval_every=5, keep=4, log="tensorboard"),
     **dict(encoding="cp1252", encoding_of=["*=cp1252"], text_field="label", verbatim=True),
