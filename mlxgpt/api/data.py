@@ -12,7 +12,7 @@ from mlxgpt.config import require
 from mlxgpt.data.collector import Wanted
 from mlxgpt.data.corpus import Corpus
 from mlxgpt.data.dataset import TO_FINETUNE, read, read_corpus
-from mlxgpt.data.duplicates import SIMILARITY
+from mlxgpt.data.duplicates import SIMILARITY, template_of
 from mlxgpt.data.examples import Table
 from mlxgpt.data.markers import Excerpt
 from mlxgpt.data.options import EVERY_FIELD, USUAL_FIELD, Reading
@@ -94,7 +94,9 @@ def data(
         split = split_dataset(table, DataConfig.held_out, note=note)
         about["split"] = {side: size_of(spans) for side, spans in vars(split).items()}
         about["examples"] = previews(table.rows_in(split.train), model, note)
-    dropped = filters.choose_drops(corpus, similarity, good, tests, seed, note, progress)
+    dropped = filters.choose_drops(
+        corpus, template_of(dataset), similarity, good, tests, seed, note, progress
+    )
     if out is not None:
         if len(dropped) == len(corpus):
             raise MlxgptError("Every document would be dropped. Leave out --out to see why.")

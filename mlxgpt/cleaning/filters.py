@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mlxgpt.cleaning.contamination import WORDS, Passages
 from mlxgpt.cleaning.quality import pareto_keeps, quality_scores
 from mlxgpt.data.corpus import Corpus
@@ -13,7 +15,7 @@ from mlxgpt.data.duplicates import near_duplicates
 from mlxgpt.data.examples import Table
 from mlxgpt.disk import new_file
 from mlxgpt.errors import MlxgptError
-from mlxgpt.messages import Notify, counted
+from mlxgpt.messages import Caution, Notify, counted
 from mlxgpt.paths import writing
 
 CONTAMINATED, FILTERED, NEAR_DUPLICATE = "contaminated", "filtered", "near-duplicate"
@@ -27,6 +29,7 @@ class Dropped(NamedTuple):
 
 def choose_drops(
     corpus: Corpus,
+    template: np.ndarray,
     similarity: float,
     good: Corpus | None,
     tests: Corpus | None,
@@ -49,8 +52,10 @@ def choose_drops(
     if tests:
         if short := (passages := Passages(tests)).too_short:
             note(
-                f"Of the {counted(len(tests), 'text')} in --without, {short:,} cannot be found, "
-                f"as they have under {WORDS} words."
+                Caution(
+                    f"Of the {counted(len(tests), 'text')} in --without, {short:,} cannot be found, "
+                    f"as they have under {WORDS} words."
+                )
             )
         for document in remaining():
             if shared := passages.shared_with(corpus, document):
@@ -63,7 +68,9 @@ def choose_drops(
         ):
             if not kept:
                 dropped[document] = Dropped(FILTERED, {"score": round(float(score), 3)})
-    copies = near_duplicates(corpus, remaining(), similarity, partial(progress, "comparing"))
+    copies = near_duplicates(
+        corpus, remaining(), similarity, partial(progress, "comparing"), template
+    )
     for document, (original, alike) in copies.items():
         evidence = {"original": corpus.name_of(original), "similarity": round(alike, 3)}
         dropped[document] = Dropped(NEAR_DUPLICATE, evidence)

@@ -103,12 +103,14 @@ def candidate_pairs(found: np.ndarray, agreement: float) -> list[list[int]]:
     return list(np.stack(np.divmod(pairs, max(count, 1)), axis=1).tolist())
 
 
-def jaccard(corpus: Corpus, first: int, second: int) -> float:
+def jaccard(corpus: Corpus, first: int, second: int, template: np.ndarray = NO_HASHES) -> float:
     longest = max(stop - start for start, stop in map(corpus.span, (first, second)))
     bound = np.uint64((2**64 - 1) // -(-longest // EXACT_BYTES))
 
     def shingle_set(document: int) -> np.ndarray:
-        hashes = map(shingles, corpus.blocks(document))
+        hashes = (
+            part[~is_among(part, template)] for part in map(shingles, corpus.blocks(document))
+        )
         return distinct(np.concatenate([distinct(part[part <= bound]) for part in hashes]))
 
     a, b = shingle_set(first), shingle_set(second)
@@ -121,31 +123,37 @@ def near_duplicates(
     documents: Sequence[int],
     similarity: float = SIMILARITY,
     progress: Callable[[float], None] = ignore,
+    template: np.ndarray = NO_HASHES,
 ) -> dict[int, NearCopy]:
     """Those of the documents that are so similar to an earlier one which is kept.
 
     Similarity is not passed along: if B copies A and C copies only B, then C stays.
     """
-    found, copies = signatures(corpus, documents, progress=progress), dict[int, NearCopy]()
+    found, copies = signatures(corpus, documents, template, progress), dict[int, NearCopy]()
     for row, earlier_row in candidate_pairs(found, similarity - ESTIMATE_MARGIN):
         later, earlier = documents[row], documents[earlier_row]
         earlier = copies[earlier].original if earlier in copies else earlier
-        if later not in copies and (exact := jaccard(corpus, earlier, later)) >= similarity:
+        if (
+            later not in copies
+            and (exact := jaccard(corpus, earlier, later, template)) >= similarity
+        ):
             copies[later] = NearCopy(earlier, exact)
     return copies
 
 
+def template_of(dataset: Corpus | Table) -> np.ndarray:
+    """Examples often share a wording or a system message, which does not make them copies."""
+    if isinstance(dataset, Corpus):
+        return NO_HASHES
+    sample = dataset.rows[:: len(dataset) // 1000 + 1]
+    hashes = np.concatenate([distinct(shingles(row.text[:20_000])) for row in sample])
+    hashes, counts = np.unique(hashes, return_counts=True)
+    return np.asarray(hashes[counts > max(TEMPLATE_ROWS, TEMPLATE_SHARE * len(sample))])
+
+
 def similar_pairs(dataset: Corpus | Table) -> list[list[int]]:
-    """Examples often share a template or a system message, which does not make them copies."""
-    if len(dataset) < 2:
-        return []
-    template = NO_HASHES
-    if isinstance(dataset, Table):
-        sample = dataset.rows[:: len(dataset) // 1000 + 1]
-        hashes = np.concatenate([distinct(shingles(row.text[:20_000])) for row in sample])
-        hashes, counts = np.unique(hashes, return_counts=True)
-        template = hashes[counts > max(TEMPLATE_ROWS, TEMPLATE_SHARE * len(sample))]
-    return candidate_pairs(signatures(dataset, range(len(dataset)), template), GROUP_SIMILARITY)
+    items = range(len(dataset) if len(dataset) > 1 else 0)
+    return candidate_pairs(signatures(dataset, items, template_of(dataset)), GROUP_SIMILARITY)
 
 
 def passages(text: str) -> np.ndarray:

@@ -3,7 +3,9 @@
 import json
 import random
 
+import chatting
 import pytest
+from chatting import turns, write_rows
 from pollution import edited
 from small_runs import command, contents, refusal, report
 from written import documents, write, write_all
@@ -105,3 +107,17 @@ def test_a_refusal_writes_nothing(folder, flags, cause):
     before = contents(folder.parent)
     assert cause in refusal("data", "in", *flags.split())
     assert contents(folder.parent) == before
+
+
+def test_examples_are_shown_as_the_model_will_see_them_and_cleaned_as_examples(tmp_path):
+    words = [" ".join(f"w{RNG.randrange(9999)}" for _ in range(20)) for _ in range(20)]
+    rows = [{"messages": turns(text, f"a{n}", system=ESSAY)} for n, text in enumerate(words)]
+    path = write_rows(tmp_path / "a.jsonl", [*rows, rows[5]])
+    found = report("data", path, "--out", out := tmp_path / "clean.jsonl")
+    assert (found["kind"], sum(found["split"].values()), found["kept"]) == ("conversation", 21, 20)
+    assert [row["messages"] for row in rows_of(out)] == [row["messages"] for row in rows]
+    line = int((first := found["examples"][0])["source"].rpartition(":")[2])
+    assert [part["text"] for part in first["parts"] if part["scored"]] == [f"a{line - 1}<|im_end|>"]
+    model = mlxgpt.export(chatting.model(900, "Log:" + chatting.CHATML), tmp_path / "model")
+    shown = command("data", path, "--model", model).stdout
+    assert "Log:<|im_start|>system" in shown and f"assistant\n  ⟦a{line - 1}<|im_end|>⟧" in shown
