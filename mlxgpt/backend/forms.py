@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 import mlx.core as mx
 
 from mlxgpt.backend.device import on_gpu
+from mlxgpt.backend.edits import is_edited
 from mlxgpt.backend.linux import tune
 
 Equation = Callable[..., mx.array]
@@ -18,21 +19,29 @@ Written = TypeVar("Written", bound=Equation)
 # "fused" is for a GPU, "cpu" for tuned Linux, and "one_token" for sampling on either.
 # All of them run on a CPU, which is how they are tested there.
 FORMS: dict[str, dict[str, Equation]] = {"written": {}, "fused": {}, "one_token": {}, "cpu": {}}
+EDITED: set[str] = set()  # the equations that have lost their faster forms to an edit
 _chosen: ContextVar[Form | None] = ContextVar("form", default=None)
 
 
 def faster_forms(**forms: Equation) -> Callable[[Written], Written]:
-    """Name the functions that run in place of this one, unless `as_written` is in force."""
+    """Name the functions that run in place of this one, for as long as it is as released.
+
+    After an edit to it, or to anything that it uses, they compute something else, and are dropped.
+    """
 
     def decorate(written: Written) -> Written:
         name = written.__name__
         one_token = {"one_token": forms["fused"]} if "fused" in forms else {}
-        for form, function in (one_token | forms | {"written": written}).items():
-            FORMS[form][name] = function
+        FORMS["written"][name] = written
+        EDITED.discard(name)  # A notebook may be reloading the file.
+        if is_edited(written.__module__, name):
+            EDITED.add(name)
+        for form, faster in (one_token | forms).items():
+            FORMS[form][name] = written if name in EDITED else faster
 
         @functools.wraps(written)
-        def equation(*arguments: Any) -> mx.array:
-            return current_form().get(name, FORMS["written"][name])(*arguments)
+        def equation(*arguments: Any, **named: Any) -> mx.array:
+            return current_form().get(name, FORMS["written"][name])(*arguments, **named)
 
         return cast(Written, equation)
 
@@ -61,7 +70,7 @@ def as_written() -> AbstractContextManager[None]:
 
 def as_written_flag() -> str:
     """What a suggested command needs, to compute what this one does."""
-    return " --as-written" * (_chosen.get() is FORMS["written"])
+    return " --as-written" if _chosen.get() is FORMS["written"] else ""
 
 
 def held_as(stored: mx.Dtype) -> mx.Dtype:
@@ -69,5 +78,5 @@ def held_as(stored: mx.Dtype) -> mx.Dtype:
 
     A CPU has no fast 16-bit products, and the written equations would overflow float16.
     """
-    half = stored in (mx.float16, mx.bfloat16)
+    half = stored == mx.bfloat16 or (stored == mx.float16 and not EDITED)
     return stored if half and on_gpu() and not as_written_flag() else mx.float32

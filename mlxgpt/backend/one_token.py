@@ -2,6 +2,7 @@
 
 Sampling from a small model is bound by how many ops are handed to the device, and that includes
 those that only change a shape. Each function here is one such op where the model has more.
+An edited model may pass more positions even then, as one with extra keys does.
 """
 
 import mlx.core as mx
@@ -15,8 +16,12 @@ def project(x: mx.array, weight: mx.array) -> mx.array:
 
 
 def split_heads(x: mx.array, heads: int) -> mx.array:
+    if x.size > x.shape[-1]:
+        return mx.unflatten(x, -1, (heads, -1)).swapaxes(1, 2)
     return x.reshape(1, heads, 1, -1)
 
 
 def join_heads(x: mx.array) -> mx.array:
+    if x.shape[0] * x.shape[2] > 1:
+        return x.swapaxes(1, 2).flatten(2)
     return x.reshape(1, 1, -1)

@@ -18,6 +18,7 @@ def command(as_json: bool) -> None:
     # M5 and NVIDIA chips otherwise round their products, which is no fault.
     os.environ.setdefault("MLX_ENABLE_TF32", "0")
     from mlxgpt.backend.device import device_name
+    from mlxgpt.backend.edits import edited_code
     from mlxgpt.tools.check import check_device
 
     note(f"Checking {device_name()} against float64 NumPy.")
@@ -31,11 +32,15 @@ def command(as_json: bool) -> None:
             outcome = "ok" if found.passed else f"FAILED {found.failure or ''}".rstrip()
             show(ROW.format(found.family, found.check, error, f"{found.tolerance:.0e}", outcome))
     failed = sum(not finding["passed"] for finding in findings)
+    edited = edited_code()
     if as_json:
-        show_json({"device": device_name(), "passed": not failed, "checks": findings})
-    if any(finding["family"] == "form" and not finding["passed"] for finding in findings):
-        note("If you edited an equation, make the same edit in its faster forms, or give train and")
-        note("sample --as-written. The other checks compare with the unedited reference.py.")
+        outcomes = {"passed": not failed, "checks": findings, "edited_code": edited}
+        show_json({"device": device_name(), **outcomes})
+    if failed and edited:
+        raise click.ClickException(
+            f"{failed} of {len(findings)} checks failed, with edits to {', '.join(edited)}. "
+            "Make the same edits in reference.py, or undo them to check the device alone."
+        )
     if failed:
         raise click.ClickException(
             f"{failed} of {len(findings)} checks failed, so training here cannot be trusted. "

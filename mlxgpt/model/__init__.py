@@ -4,7 +4,7 @@ Shapes: B batch, T new positions, S positions attended to, C width, H heads, D h
 V vocabulary. A family, such as "gpt2", is a choice of `parts`: which norm, which positions, and so
 on. families.py lists them.
 
-An equation under `@faster_forms` does not run by default: a GPU runs its `fused` form, Linux its
-`cpu` form, and decoding a single token its `one_token` form. So an edit to it has no effect until
-you give the command `--as-written`, or use `with mlxgpt.as_written():` in Python.
+`@faster_forms` names functions that compute the same as an equation, faster: `fused` on a GPU,
+`cpu` on Linux, and `one_token` in sampling. Once you edit the equation, or anything that it uses,
+your code runs and they do not.
 """

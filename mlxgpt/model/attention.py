@@ -1,7 +1,4 @@
-"""Attention: each position takes a weighted mean of the values of the positions before it.
-
-To run an edit of an equation in place of its `@faster_forms`, give the command `--as-written`.
-"""
+"""Attention: each position takes a weighted mean of the values of the positions before it."""
 
 import functools
 import math

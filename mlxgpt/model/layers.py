@@ -1,7 +1,6 @@
 """Layers that work on each position alone: linear maps, norms and the MLP.
 
 Weights that train are kept in float32. Each layer computes in the precision of its input.
-To run an edit of an equation in place of its `@faster_forms`, give the command `--as-written`.
 """
 
 import math

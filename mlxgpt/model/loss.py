@@ -1,7 +1,4 @@
-"""The loss: the negative log-probability of the token that really came next.
-
-To run an edit of an equation in place of its `@faster_forms`, give the command `--as-written`.
-"""
+"""The loss: the negative log-probability of the token that really came next."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Hold this machine's device against the NumPy reference."""
+"""Compare this device's results with the NumPy reference."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -27,11 +27,8 @@ class Finding:
 
 
 def check_device() -> Iterator[Finding]:
-    trials = [
-        Trial("gpt2"),
-        Trial("modern"),
-        AdapterTrial(),
-    ]  # Between them they use every equation.
+    # Between them they use every equation.
+    trials = [Trial("gpt2"), Trial("modern"), AdapterTrial()]
     # Those that this device trains with, and those that it samples with.
     for name, faster in dict.fromkeys([*current_form().items(), *current_form(True).items()]):
         if faster is not FORMS["written"][name]:
@@ -59,7 +56,7 @@ def form_finding(trials: list[Trial], name: str, faster: Equation) -> Finding:
     module = faster.__module__.rpartition(".")[2]
     errors = (trial.form_error(name, faster, module == "one_token") for trial in trials)
     found = find("form", f"{module}.{name}", lambda: float(np.max([*errors])), 1e-3)
-    differs = f"{name} in {files[0]} no longer agrees with its equation in {files[1]}."
+    differs = f"{name} in {files[0]} does not agree with its equation in {files[1]}."
     return found if found.passed else replace(found, failure=found.failure or differs)
 
 

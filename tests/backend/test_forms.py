@@ -1,4 +1,4 @@
-"""An edit to an equation runs under --as-written, and only then."""
+"""--as-written runs every equation as model/ has it, even one that was replaced in Python."""
 
 import math
 

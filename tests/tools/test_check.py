@@ -92,7 +92,7 @@ def test_each_fault_is_noticed(monkeypatch, fault):
 @pytest.mark.parametrize(
     ("name", "home"), [("attend", "attention"), ("cross_entropy", "loss"), ("project", "layers")]
 )
-def test_an_edited_equation_names_the_faster_forms_that_it_left_behind(monkeypatch, name, home):
+def test_a_faster_form_that_differs_from_its_equation_is_named(monkeypatch, name, home):
     written = FORMS["written"][name]
     monkeypatch.setitem(FORMS["written"], name, wraps(written)(lambda *a: 1.1 * written(*a)))
     find = check.find
@@ -101,6 +101,14 @@ def test_an_edited_equation_names_the_faster_forms_that_it_left_behind(monkeypat
     )
     result = command("check")
     failed = [line for line in result.stdout.splitlines() if "FAILED" in line]
-    assert failed and "--as-written" in result.stderr
+    assert failed and result.exit_code == 1
     for line in failed:
         assert f"{name} in mlxgpt/backend/" in line and f"mlxgpt/model/{home}.py" in line
+
+
+def test_a_failure_after_an_edit_is_not_blamed_on_the_device(monkeypatch):
+    monkeypatch.setattr("mlxgpt.backend.edits.edited_code", lambda: {"model/layers.py:gelu": "0"})
+    monkeypatch.setattr(check, "check_device", lambda: [check.Finding("mini", "logits", 1, 0)])
+    result = command("check")
+    assert result.exit_code == 1 and "with edits to model/layers.py:gelu" in result.stderr
+    assert "cannot be trusted" not in result.stderr
