@@ -94,8 +94,9 @@ def cosine(a, b):
 
 
 @contextmanager
-def serving(model, prompt=PROMPT, note=print, port=0, bits=None):
+def serving(model, prompt=PROMPT, note=print, port=0, bits=None, token=None):
     with Server(Explored(model, prompt, note, bits), port) as server:
+        server.token = token or server.token
         thread = threading.Thread(target=server.serve_forever, args=[0.01])
         thread.start()
         try:
@@ -103,6 +104,11 @@ def serving(model, prompt=PROMPT, note=print, port=0, bits=None):
         finally:
             server.shutdown()
             thread.join()
+
+
+def serving_again(model, earlier):
+    """At the address of an earlier server, as when an ssh tunnel comes back."""
+    return serving(model, port=earlier.server_address[1], token=earlier.token)
 
 
 @contextmanager
@@ -116,7 +122,8 @@ def busy(server):
         done.set()
 
 
-def send(server, method, path, body=None, **headers):
+def send(server, method, path, body=None, query=None, **headers):
+    path += f"?token={server.token}" if query is None else query
     connection = http.client.HTTPConnection(*server.server_address, timeout=PATIENCE)
     named = {name.replace("_", "-"): value for name, value in headers.items()}
     connection.request(method, path, body, {"Content-Type": "application/json"} | named)

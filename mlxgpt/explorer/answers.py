@@ -6,22 +6,22 @@ import functools
 import hashlib
 import math
 from dataclasses import asdict
-from typing import Any
 
 import mlx.core as mx
 import numpy as np
 
 from mlxgpt.backend.device import memory_budget
-from mlxgpt.errors import MlxgptError
 from mlxgpt.explorer.questions import (
     LONGEST_TEXT,
+    MapQuestion,
+    Question,
+    TextQuestion,
     Unanswerable,
-    checked_text,
-    requested_ids,
-    requested_text,
+    known_ids,
+    read_question,
     subject_for,
 )
-from mlxgpt.explorer.source import SMALL_MODEL, Explored, Subject
+from mlxgpt.explorer.source import Explored, Subject
 from mlxgpt.lens.geometry import Space, analogy, plane_facing, widest_plane
 from mlxgpt.lens.labels import TokenLabels
 from mlxgpt.lens.learning import Gradient, bytes_for_step
@@ -36,14 +36,8 @@ CANDIDATES = 10
 NEAREST = 10
 DOTS = 2048
 RATES = (1e-5, 3e-5, 1e-4, 3e-4, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
-LARGE_MODEL_RATES = (
-    1e-5,
-    1e-4,
-    0.001,
-    0.01,
-    0.1,
-    1,
-)  # fewer, since each is a pass over all weights
+SMALL_MODEL = 15_000_000  # parameters, up to which a learning step takes only a moment
+LARGE_MODEL_RATES = (1e-5, 1e-4, 0.001, 0.01, 0.1, 1)  # Each is a pass over all the weights.
 
 
 def about_model(source: Explored, request: Json) -> Json:
@@ -71,9 +65,10 @@ def most_tokens(subject: Subject) -> int:
 
 
 def forward_pass(source: Explored, request: Json) -> Json:
-    subject = subject_for(source, request)
+    question = read_question(request, TextQuestion)
+    subject = subject_for(source, question)
     network, labels = subject.network, subject.labels
-    prompt, added = requested_text(request, subject)
+    prompt, added = question.prompt, known_ids(question.added, subject, "added")
     opening = subject.prompt_ids(prompt)
     whole = opening + added
     first = max(len(whole) - most_tokens(subject), 0)
@@ -115,7 +110,7 @@ def forward_pass(source: Explored, request: Json) -> Json:
 
 def positions(source: Explored, request: Json) -> Json:
     """The vectors of the first positions, and the cosine of each pair of them."""
-    subject = subject_for(source, request)
+    subject = subject_for(source, read_question(request, Question))
     if not depth(subject.network):
         return {}  # In a fixed window, each place has weights of its own instead.
     table = position_table(subject.network, most_tokens(subject))
@@ -124,10 +119,10 @@ def positions(source: Explored, request: Json) -> Json:
 
 def learning_step(source: Explored, request: Json) -> Json:
     """Every rate is tried at once, so that the page can draw the loss against the rate."""
-    subject = subject_for(source, request)
+    question = read_question(request, TextQuestion)
+    subject = subject_for(source, question)
     config, labels = subject.network.config, subject.labels
-    prompt, added = requested_text(request, subject)
-    whole = subject.prompt_ids(prompt) + added
+    whole = subject.prompt_ids(question.prompt) + known_ids(question.added, subject, "added")
     ids = whole[-most_tokens(subject) :]
     if len(ids) < 2:
         raise Unanswerable("one_token", "One token has nothing to predict. Give two or more.")
@@ -157,14 +152,13 @@ def learning_step(source: Explored, request: Json) -> Json:
 
 def embedding_map(source: Explored, request: Json) -> Json:
     """A flat view: of the vocabulary, facing one word, or holding an analogy of three."""
-    subject = subject_for(source, request)
-    space, asked = subject.space, request.get("words")
-    if not isinstance(asked, list) or len(asked) not in (0, 1, 3):
-        raise MlxgptError("Give no word, one word, or three for an analogy.")
+    question = read_question(request, MapQuestion)
+    subject = subject_for(source, question)
+    space, asked = subject.space, question.words
     words = [
-        space.word(checked_text(word))
+        space.word(word)
         if isinstance(word, str)
-        else space.word_of(requested_ids([word], subject))
+        else space.word_of(known_ids([word], subject, "words"))
         for word in asked
     ]
     dots = space.table[dots_of(subject.labels.tokenizer.vocab_size)]
@@ -191,10 +185,11 @@ def embedding_map(source: Explored, request: Json) -> Json:
     }
 
 
-def containing(space: Space, asked: list[Any]) -> list[Json]:
+def containing(space: Space, asked: list[str | int]) -> list[Json]:
     """What a search for part of a token finds."""
-    typed = len(asked) == 1 and isinstance(asked[0], str)
-    found = space.containing(asked[0], NEAREST) if typed else []
+    found = []
+    if len(asked) == 1 and isinstance(asked[0], str):
+        found = space.containing(asked[0], NEAREST)
     return [{"id": token, "label": space.labels.of(token)} for token in found]
 
 

@@ -15,6 +15,7 @@ from mlxgpt.explorer.answers import (
     learning_step,
     positions,
 )
+from mlxgpt.explorer.privacy import PrivateLabels
 from mlxgpt.explorer.questions import describe_error
 from mlxgpt.explorer.source import Explored
 from mlxgpt.paths import writing
@@ -70,17 +71,19 @@ def fingerprint(code: str) -> str:
 
 def save_page(source: Explored, path: Path) -> None:
     """A page with all that its one prompt leads to, before and after training."""
-    model = about_model(source, {})
+    model, labels = about_model(source, {}), source.subject(trained=True).labels
+    tokens = range(labels.tokenizer.vocab_size)
     question = {"prompt": model["prompt"], "added": []}
     saved: Json = {
         "model": model,
+        "with_text": source.opened.with_text,
+        "has_unnamed": isinstance(labels, PrivateLabels) and any(map(labels.hides, tokens)),
         "trained": answers_to(source, question | {"trained": True}),
         "untrained": answers_to(source, question | {"trained": False}),
     }
-    labels = source.subject(trained=True).labels
     ids = [token["id"] for token in saved["trained"]["forward"]["tokens"]]
     # A draw may land on any token.
-    saved["labels"] = [labels.of(token, ids) for token in range(labels.tokenizer.vocab_size)]
+    saved["labels"] = [labels.of(token, ids) for token in tokens]
     with writing(path, "choose another place with --save"):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(page(saved))

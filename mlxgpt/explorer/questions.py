@@ -1,13 +1,42 @@
 """Check what the page asks, and word a refusal so that the page can put it in its own language."""
 
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
 from mlxgpt.errors import MlxgptError
 from mlxgpt.explorer.source import Explored, Subject
 from mlxgpt.lens.trace import Overflow
 from mlxgpt.records import Json
 from tokenizer import TokenizerError
-from tokenizer.errors import utf8
 
 LONGEST_TEXT = 4000  # characters of a prompt or a word, and tokens added to a prompt
+ShortText = Annotated[str, Meta(max_length=LONGEST_TEXT)]
+TokenId = Annotated[int, Meta(ge=0)]
+
+
+class Question(Struct, kw_only=True):
+    trained: bool
+    instance: str | None = None
+    step: int | None = None
+
+
+class TextQuestion(Question):
+    prompt: ShortText
+    # The tokens picked since. As text, they might be split in another way.
+    added: Annotated[list[TokenId], Meta(max_length=LONGEST_TEXT)]
+
+
+class MapQuestion(Question):
+    words: Annotated[list[ShortText | TokenId], Meta(max_length=3)]
+
+    def __post_init__(self) -> None:
+        if len(self.words) == 2:
+            raise ValueError("`words` has no word, one word, or three for an analogy")
+
+
+Q = TypeVar("Q", bound=Question)
 
 
 class Unanswerable(MlxgptError):
@@ -24,37 +53,32 @@ def describe_error(error: MlxgptError | TokenizerError) -> Json:
     return {"error": str(error)} | ({"code": "overflow"} if isinstance(error, Overflow) else {})
 
 
-def subject_for(source: Explored, request: Json) -> Subject:
-    """A question that names its model is never answered by another."""
-    if not isinstance(trained := request.get("trained"), bool):
-        raise MlxgptError("`trained` must be true or false.")
-    served = {"instance": source.opened.instance, "step": source.opened.model.step}
-    if any(request.get(key, value) != value for key, value in served.items()):
-        raise Unanswerable("changed", "The model has changed. Ask /api/model again.")
-    return source.subject(trained)
-
-
-def requested_text(request: Json, subject: Subject) -> tuple[str, list[int]]:
-    """The prompt, and the tokens picked since. As text, those might be split in another way."""
-    return checked_text(request.get("prompt")), requested_ids(request.get("added"), subject)
-
-
-def checked_text(text: object) -> str:
-    if not isinstance(text, str) or len(text) > LONGEST_TEXT:
-        reason = f"Give a text of at most {LONGEST_TEXT:,} characters."
-        raise Unanswerable("too_long", reason, most=LONGEST_TEXT)
+def read_question(request: Json, kind: type[Q]) -> Q:
     try:
-        utf8(text)
-    except TokenizerError as error:
-        raise Unanswerable("surrogate", str(error)) from error
-    return text
+        question = msgspec.convert(request, kind)
+        msgspec.json.encode(question)  # `convert` takes any string, even one that is not Unicode.
+    except msgspec.ValidationError as error:
+        reason = f"{error}."
+        if reason.startswith(f"Expected `str` of length <= {LONGEST_TEXT}"):
+            raise Unanswerable("too_long", reason, most=LONGEST_TEXT) from error
+        if reason.startswith(f"Expected `array` of length <= {LONGEST_TEXT}"):
+            raise Unanswerable("too_many", reason, most=LONGEST_TEXT) from error
+        raise MlxgptError(reason) from error
+    except UnicodeEncodeError as error:
+        reason = "The text holds half of a character (a lone surrogate). Delete it."
+        raise Unanswerable("surrogate", reason) from error
+    return question
 
 
-def requested_ids(ids: object, subject: Subject) -> list[int]:
-    size = subject.labels.tokenizer.vocab_size
-    if not isinstance(ids, list) or len(ids) > LONGEST_TEXT:
-        reason = f"Give a list of at most {LONGEST_TEXT:,} token ids."
-        raise Unanswerable("too_many", reason, most=LONGEST_TEXT)
-    if not all(type(token) is int and 0 <= token < size for token in ids):
-        raise MlxgptError(f"Token ids must be whole numbers from 0 to {size - 1}.")
+def subject_for(source: Explored, question: Question) -> Subject:
+    """A question that names its model is never answered by another."""
+    instance, step = source.opened.instance, source.opened.model.step
+    if question.instance not in (None, instance) or question.step not in (None, step):
+        raise Unanswerable("changed", "The model has changed. Ask /api/model again.")
+    return source.subject(question.trained)
+
+
+def known_ids(ids: list[int], subject: Subject, field: str) -> list[int]:
+    if max(ids, default=0) >= (size := subject.labels.tokenizer.vocab_size):
+        raise MlxgptError(f"The token ids in `{field}` must be from 0 to {size - 1}.")
     return ids

@@ -1,7 +1,8 @@
-"""Serve the page and its answers to this machine's own browser, and to nobody else."""
+"""Serve the page and its answers on this machine, to whoever has the token in its address."""
 
 import json
 import re
+import secrets
 import socketserver
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
+from urllib.parse import parse_qs
 
 from mlxgpt.errors import MlxgptError
 from mlxgpt.explorer.answers import (
@@ -54,9 +56,9 @@ HEADERS = {
 
 
 class Refusal(Exception):
-    def __init__(self, status: HTTPStatus, reason: str) -> None:
+    def __init__(self, status: HTTPStatus, reason: str, code: str | None = None) -> None:
         super().__init__(reason)
-        self.status = status
+        self.status, self.code = status, code
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -73,7 +75,13 @@ class Server(socketserver.ThreadingTCPServer):
             raise MlxgptError(
                 f"Cannot listen on port {port}: {error.strerror}. Leave out --port for a free one."
             ) from error
-        self.url = f"http://{ADDRESS}:{self.server_address[1]}/"
+        # Other users of this machine can reach the port. They could also listen on it once it is
+        # free, and be sent the token by a page that was left open. So each start has its own.
+        self.token = secrets.token_hex(24)
+
+    @property
+    def url(self) -> str:
+        return f"http://{ADDRESS}:{self.server_address[1]}/?token={self.token}"
 
     def server_close(self) -> None:
         super().server_close()
@@ -87,14 +95,16 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         try:
             self.require_own_page()
-            route = ROUTES.get((self.command, self.path.partition("?")[0]))
+            path, _, query = self.path.partition("?")
+            self.require_token(query)
+            route = ROUTES.get((self.command, path))
             if route is None:
                 raise Refusal(HTTPStatus.NOT_FOUND, "There is nothing here. The page is at /.")
             request = self.read_request() if self.command == "POST" else {}
             work = partial(route, self.server.source, request)
             answer = work() if route is alive else self.server.worker.submit(work).result()
         except Refusal as refusal:
-            self.send(refusal.status, {"error": str(refusal)})
+            self.send(refusal.status, {"error": str(refusal), "code": refusal.code})
         except (MlxgptError, TokenizerError) as error:
             self.send(HTTPStatus.BAD_REQUEST, describe_error(error))
         except (ConnectionError, TimeoutError):  # of the connection, which can take no answer
@@ -113,7 +123,14 @@ class Handler(BaseHTTPRequestHandler):
         host = self.headers.get("Host", "")
         own = f"http://{host}"
         if not OWN_HOST.fullmatch(host) or self.headers.get("Origin", own) != own:
-            raise Refusal(HTTPStatus.FORBIDDEN, f"Only the page at {self.server.url} may ask.")
+            raise Refusal(HTTPStatus.FORBIDDEN, "Requests from other web pages are refused.")
+
+    def require_token(self, query: str) -> None:
+        """Not in a cookie, which a browser would send to every other port of this machine."""
+        given = parse_qs(query).get("token", [""])[0]
+        if not secrets.compare_digest(given.encode(), self.server.token.encode()):
+            reason = "The token is missing or wrong. Open the address that mlxgpt explore printed."
+            raise Refusal(HTTPStatus.FORBIDDEN, reason, code="token")
 
     def read_request(self) -> Json:
         length = self.headers.get("Content-Length", "")

@@ -12,6 +12,7 @@ import mlx.core as mx
 
 from mlxgpt.config import ModelConfig
 from mlxgpt.errors import MlxgptError
+from mlxgpt.explorer.privacy import PrivateLabels, is_from_hub
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.lens.geometry import Space
 from mlxgpt.lens.labels import TokenLabels
@@ -23,7 +24,6 @@ from mlxgpt.model.gpt import GPT
 from mlxgpt.model.induction import with_induction_head
 from mlxgpt.paths import path_of
 from mlxgpt.records import Json
-from mlxgpt.sizes import count_parameters
 from mlxgpt.store.run import Run, RunRecord
 from mlxgpt.tokens.folder import Tokens
 from mlxgpt.trainer.settings import ScratchSettings, Settings, stored_settings
@@ -31,7 +31,6 @@ from mlxgpt.trainer.settings import ScratchSettings, Settings, stored_settings
 USUAL_PROMPT = "The cat sat on the"
 OPENING_TOKENS = 10
 CURVE_POINTS = 500
-SMALL_MODEL = 15_000_000  # parameters, up to which a sample or a learning step takes only a moment
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +47,22 @@ class Subject:
 
 
 class Explored:
-    """A run's folder is followed, even into a new run. Any other model stays as it is."""
+    """A run's folder is followed, even into a new run. Any other model stays as it is.
+
+    Unless `with_text`, no answer holds training text: no opening, samples or learned words.
+    """
 
     def __init__(
-        self, name: Name, prompt: str | None, note: Notify, bits: int | None = None
+        self,
+        name: Name,
+        prompt: str | None,
+        note: Notify,
+        bits: int | None = None,
+        with_text: bool = True,
     ) -> None:
-        self.open = functools.partial(Opened, prompt=prompt, note=note, bits=bits)
+        self.open = functools.partial(
+            Opened, prompt=prompt, note=note, bits=bits, with_text=with_text
+        )
         self.opened = self.open(name)
 
     def subject(self, trained: bool) -> Subject:
@@ -71,7 +80,9 @@ class Explored:
 class Opened:
     """One model, or one run from checkpoint to checkpoint. Nothing in it comes from another."""
 
-    def __init__(self, name: Name, prompt: str | None, note: Notify, bits: int | None) -> None:
+    def __init__(
+        self, name: Name, prompt: str | None, note: Notify, bits: int | None, with_text: bool
+    ) -> None:
         named = Run.newest() if name is None else Run(path_of(name))
         self.follows, self.note, self.bits = named.exists(), note, bits
         if self.follows and not named.checkpoints() and named.record().command == "train":
@@ -80,14 +91,18 @@ class Opened:
         else:
             self.model = load(name, note=note, bits=bits)
             self.run = run_of(self.model)
+        if prompt is None:
+            prompt = opening(self.model) if with_text else USUAL_PROMPT
+        self.prompt, self.with_text = prompt, with_text
         labels = TokenLabels(self.model.tokenizer)
+        if not (with_text or is_from_hub(self.model)):
+            labels = PrivateLabels(self.model, prompt)
         self.trained = Subject(self.model.gpt, labels, self.model.prompt_ids)
         self.tried = self.model.source
         self.replaced = False  # whether a checkpoint of another model has turned up in the run
         self.record = self.run.record() if self.run else None
         self.seed = stored_settings(self.run, Settings).training.seed if self.run else 0
         self.history = self.run.history() if self.run else []
-        self.prompt = opening(self.model) if prompt is None else prompt
         # The folder's name alone, because a saved page is passed around.
         self.name = (self.run.folder if self.run else named.folder).resolve().name
         self.instance = uuid.uuid4().hex  # With the step, it names the weights in a question.
@@ -96,11 +111,6 @@ class Opened:
     def untrained(self) -> Subject:
         network = fresh(self.model.config, self.seed, self.record, self.model.network.precision)
         return replace(self.trained, network=network)
-
-    @functools.cached_property
-    def untrained_sample(self) -> str:
-        """Drawn as training draws its samples."""
-        return replace(self.model, network=self.untrained.network).generate(max_tokens=40, seed=0)
 
     def is_gone(self) -> bool:
         """Whether the run has been deleted, or another has taken its folder."""
@@ -123,8 +133,6 @@ class Opened:
             if isinstance(entry.get("scores"), dict)
         ]
         samples = [[entry["step"], str(entry["text"])] for entry in scored if "text" in entry]
-        if self.lacks_first_sample(samples):
-            samples.insert(0, [0, self.untrained_sample])
         return {
             "name": self.name,
             "instance": self.instance,
@@ -133,14 +141,8 @@ class Opened:
             "prompt": self.prompt,
             "training": curve(self.history, "train_loss"),
             "held_out": curve(scored, "loss"),
-            "samples": samples,
+            "samples": samples if self.with_text else [],  # A model may recite what it has read.
         }
-
-    def lacks_first_sample(self, samples: list[list[Any]]) -> bool:
-        """An older run logged none. It can be made up for if the run began untrained."""
-        from_scratch = self.record is not None and self.record.command == "train"
-        missing = bool(self.history) and not any(step == 0 for step, _ in samples)
-        return from_scratch and missing and count_parameters(self.model.config) <= SMALL_MODEL
 
     def catch_up(self, run: Run) -> None:
         """If the trainer prunes a checkpoint as it is being read, there is a newer one to try."""

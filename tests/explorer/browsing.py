@@ -15,14 +15,14 @@ ODDS = "#candidates button .figure:nth-child(4), #candidates .others .figure"
 @contextmanager
 def opened(browser, url, **settings):
     """Whatever a test does, the page must raise nothing and ask for nothing from elsewhere."""
-    faults = []
+    faults, own = [], url.partition("?")[0]
     with browser.new_context(**{"reduced_motion": "reduce", "locale": "en"} | settings) as context:
         page = context.new_page()
         page.set_default_timeout(1000 * small_runs.PATIENCE)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: faults.append(dialog) or dialog.dismiss())
         page.on("console", lambda said: "Policy" in said.text and faults.append(said.text))
-        page.on("request", lambda sent: sent.url.startswith(url) or faults.append(sent.url))
+        page.on("request", lambda sent: sent.url.startswith(own) or faults.append(sent.url))
         page.goto(url)
         yield settled(page)
     assert not faults

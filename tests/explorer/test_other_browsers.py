@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import needs
 import pytest
 import small_runs
-from looked_into import PROMPT, busy, serving, token_losses
+from looked_into import PROMPT, busy, serving, serving_again, token_losses
 
 from .browsing import ODDS, SETTLED, as_numbers, odds_of
 
@@ -156,7 +156,7 @@ def test_the_served_page(driven, model):
     driven.click("#untrained")
     driven.wait_for("#problem:not(:empty)")
     driven.wait_for("#strip[data-freshness=stale]")
-    with serving(model.folder, port=server.server_address[1]):
+    with serving_again(model.folder, server):
         driven.wait_for("#strip[data-freshness=current]")
         assert driven.numbers(ODDS)[0] < 200 / model.config.vocab_size
 

@@ -2,14 +2,16 @@
 
 import json
 import signal
-from urllib.request import urlopen
+import sys
+from pathlib import Path
+from urllib.request import url2pathname, urlopen
 
 import pytest
 import small_runs
 from looked_into import QUESTION, ask, busy, send, serving
-from small_runs import refusal
+from small_runs import command, refusal
 
-from mlxgpt.explorer.server import LARGEST_REQUEST, ROUTES
+from mlxgpt.explorer.server import LARGEST_REQUEST, ROUTES, Server
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +40,31 @@ def test_it_listens_on_loopback_alone(server):
 )
 def test_only_its_own_page_is_answered(server, method, path, headers, status):
     body = json.dumps(QUESTION) if method == "POST" else None
-    assert send(server, method, path, body, **headers)[0] == status
+    found, answer = send(server, method, path, body, **headers)
+    assert found == status and server.token.encode() not in answer
+
+
+@pytest.mark.parametrize(("method", "path"), ROUTES)
+@pytest.mark.parametrize("query", ["", "?token=", "?token=0", "?token=%E7%8C%AB%FF"])
+def test_nothing_is_answered_without_the_token(server, method, path, query):
+    status, answer = send(server, method, path, query=query)
+    assert (status, json.loads(answer)["code"]) == (403, "token")
+    assert server.token.encode() not in answer
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="a Mac hands the address to osascript")
+def test_the_browser_gets_the_token_from_a_private_file_and_not_as_an_argument(model, monkeypatch):
+    launched = []
+
+    def launch(address):
+        path = Path(url2pathname(address.removeprefix("file://")))
+        launched.extend([path, path.stat().st_mode & 0o777, path.read_text()])
+
+    monkeypatch.setattr("click.launch", launch)
+    monkeypatch.setattr(Server, "serve_forever", lambda server: None)
+    url = command("explore", "--model", model.folder).stdout.strip()
+    path, mode, content = launched
+    assert mode == 0o600 and f'url={url}"' in content and not path.exists()
 
 
 @pytest.mark.parametrize(
@@ -68,7 +94,7 @@ def test_a_malformed_request_is_refused(server, body, headers, status):
     [
         *(("forward", {"prompt": prompt}) for prompt in (None, 3, "a" * 4001, "\ud800")),
         *(("forward", {"added": ids}) for ids in (None, [-1], [10**9], [1.0], [True], [0] * 4001)),
-        *(("embeddings", {"words": words}) for words in ("a", [""], [None], [-1], ["a", "b"])),
+        *(("embeddings", {"words": words}) for words in ("a", [""], [None], [-1], ["\ud800"])),
         *((route, {"trained": 1}) for route in ("embeddings", "positions", "learning")),
         *(("learning", change) for change in ({"prompt": ""}, {"added": [-1]}, {"step": 8})),
     ],
@@ -77,6 +103,26 @@ def test_a_bad_question_gets_a_reason_and_the_server_goes_on(server, route, chan
     status, answer = send(server, "POST", f"/api/{route}", json.dumps(QUESTION | change))
     assert status == 400 and json.loads(answer)["error"].endswith(".")
     assert ask(server, route)
+
+
+@pytest.mark.parametrize(
+    ("route", "field", "value", "code"),
+    [
+        ("forward", "prompt", 3, None),
+        ("forward", "prompt", "a" * 4001, "too_long"),
+        ("forward", "added", [0] * 4001, "too_many"),
+        ("learning", "added", [10**9], None),
+        ("embeddings", "words", ["a", "b"], None),
+        ("embeddings", "words", ["a" * 4001], "too_long"),
+        ("positions", "trained", 1, None),
+        ("positions", "step", "7", None),
+    ],
+    ids=range(8),
+)
+def test_a_refusal_names_the_field(server, route, field, value, code):
+    question = json.dumps(QUESTION | {field: value})
+    answer = json.loads(send(server, "POST", f"/api/{route}", question)[1])
+    assert field in answer["error"] and answer.get("code") == code
 
 
 def test_a_busy_server_still_says_that_it_is_alive(server):
@@ -99,7 +145,8 @@ def test_a_port_that_is_taken_is_reported(server, model):
 def test_the_command_serves_until_ctrl_c(model):
     with small_runs.process("explore", "--model", model.folder, "--no-browser") as running:
         try:
-            with urlopen(running.stdout.readline().strip() + "api/model") as response:
+            url = running.stdout.readline().strip()
+            with urlopen(url.replace("/?token=", "/api/model?token=")) as response:
                 assert json.load(response)["step"] == 7
         finally:
             running.send_signal(signal.SIGINT)

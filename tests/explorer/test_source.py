@@ -73,15 +73,12 @@ def test_the_untrained_model_has_the_induction_head_that_its_run_began_with(tmp_
     assert all(np.allclose(began[name], ended[name], atol=1e-6) for name in ended)
 
 
-@pytest.mark.parametrize("logged", [None, "as logged"])
-def test_samples_begin_at_step_0_whether_or_not_the_run_logged_one(tmp_path, logged):
-    folder = tmp_path / "run"  # At this rate the last sample is also the untrained model's.
-    small_runs.train(small_runs.write_text(tmp_path), folder, steps=2, learning_rate=1e-12)
-    first = [{"step": 0, "scores": {}, "text": logged}] if logged else []
-    entries = first + [entry for entry in Run(folder).history() if entry["step"]]
+def test_the_samples_are_those_that_the_run_logged_and_no_others(run, tmp_path):
+    folder = small_runs.copy(run, tmp_path)
+    entries = [entry for entry in Run(folder).history() if entry["step"]]
     (folder / "metrics.jsonl").write_text("\n".join(map(json.dumps, entries)))
-    samples = Explored(folder, None, print).news()["samples"]
-    assert samples[0] == [0, logged or entries[-1]["text"]] and samples[1][0] > 0
+    logged = [[entry["step"], entry["text"]] for entry in entries if "text" in entry]
+    assert Explored(folder, None, print).news()["samples"] == logged != []
 
 
 def test_a_deleted_run_is_shown_as_it_was_until_another_is_ready_in_its_folder(run, tmp_path):

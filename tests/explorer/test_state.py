@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 import small_runs
-from looked_into import PROMPT, busy, saved, serving
+from looked_into import PROMPT, busy, saved, serving, serving_again
 
 import mlxgpt
 from mlxgpt import reference
@@ -56,7 +56,7 @@ def test_what_is_done_while_the_server_is_stopped_is_answered_when_it_is_back(br
             page.wait_for_selector("#problem:has-text('no longer running')")
             assert not is_legible(page, "#candidates") and is_legible(page, "#draw")
 
-            running.enter_context(serving(model.folder, port=server.server_address[1]))
+            running.enter_context(serving_again(model.folder, server))
             ids = greedily(model, model.tokenizer.encode("my cat"), 1)
             assert ids_shown(recovered(page)) == ids and is_legible(page, "#candidates")
 
@@ -67,9 +67,21 @@ def test_what_is_done_while_the_server_is_stopped_is_answered_when_it_is_back(br
             for panel in ("candidates", "heat", "lens-table", "map", "position-table"):
                 assert not is_legible(page, f"#{panel}")
 
-            running.enter_context(serving(model.folder, port=server.server_address[1]))
+            running.enter_context(serving_again(model.folder, server))
             assert ids_shown(recovered(page)) == ids
             assert numbers(page, ODDS)[0] < 200 / model.config.vocab_size
+
+
+def test_after_a_restart_the_page_asks_for_the_new_address_and_keeps_its_prompt(browser, model):
+    with ExitStack() as running:
+        old = running.enter_context(serving(model.folder))
+        with opened(browser, old.url) as page:
+            page.fill("#prompt", "my cat")
+            running.close()
+            new = running.enter_context(serving(model.folder, port=old.server_address[1]))
+            page.wait_for_selector("#problem:has-text('new address')")
+            page.goto(new.url)
+            assert ids_shown(page) == model.tokenizer.encode("my cat")
 
 
 def test_a_suspended_server_is_reported_and_then_carries_on(browser, model):
@@ -97,7 +109,7 @@ def test_another_model_on_the_same_port_is_given_the_text_and_not_the_ids(browse
             assert ids_shown(page)[-1] == king
 
             running.close()
-            running.enter_context(serving(other.folder, port=server.server_address[1]))
+            running.enter_context(serving_again(other.folder, server))
             page.wait_for_selector("#model-name:has-text('other')")
             ids = other.tokenizer.encode("my king")
             assert ids_shown(recovered(page)) == ids and page.input_value("#prompt") == "my king"

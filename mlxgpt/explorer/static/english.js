@@ -11,7 +11,8 @@ const english = {
   keys: { "1–8": "go to a step", "/": "edit the prompt", Esc: "leave it", "← →": "choose a token", "− +": "temperature", D: "draw a token", T: "trained or not" },
   step: (step) => `step ${step}`,
   problems: {
-    stopped: () => "mlxgpt explore is no longer running. Start it again on the same port and this page will carry on, or open the address that it prints.",
+    stopped: () => "mlxgpt explore is no longer running. Start it again, and open the address that it prints.",
+    token: () => "mlxgpt explore was started again, and has a new address. Open the one that it printed.",
     silent: () => "mlxgpt explore is not answering. If it was suspended with Ctrl-Z, type fg in its terminal.",
     failed: () => "The explorer failed. Its terminal says why.",
     too_long: ({ most }) => `The text is too long. Shorten it to ${whole(most)} characters.`,
@@ -29,7 +30,7 @@ const english = {
     replacement: "\ufffd stands for bytes that make no whole character.",
   },
   gone: "This run is no longer in its folder. The page shows it as it last was.",
-  savedNotice: "This is a saved page for one prompt. To try your own, run mlxgpt explore.",
+  savedNotice: (hasUnnamed) => `This is a saved page for one prompt. To try your own, run mlxgpt explore.${hasUnnamed ? " Words learned from the training text are shown by id, as in #300." : ""}`,
   noCheckpoint: "This run has no checkpoint yet, so the model is still untrained. The page will follow it as it learns.",
 
   tokensTitle: "Tokens",
@@ -165,4 +166,5 @@ const english = {
   stepAxis: "step",
   samples: "What the model wrote at each step:",
   noSamples: "Samples appear here as the run takes them.",
+  samplesLeftOut: "Samples can recite the training text, so this page was saved without them.",
 };

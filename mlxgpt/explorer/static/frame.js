@@ -40,7 +40,7 @@ function drawModelName() {
   byId("run-name").title = name;
   write("run-name", name);
   write("run-step", step === null ? "" : `· ${say.step(whole(state.trained ? step : 0))}`);
-  write("notice", saved ? say.savedNotice : gone ? say.gone : step === 0 ? say.noCheckpoint : "");
+  write("notice", saved ? say.savedNotice(saved.has_unnamed) : gone ? say.gone : step === 0 ? say.noCheckpoint : "");
 }
 
 /** Each step's title, its explanation, and the shape of the tensor that it ends with. */

@@ -71,10 +71,10 @@ function answerTo(route, question) {
   return request(route, { method: "POST", headers: { "Content-Type": "application/json" }, body: question });
 }
 
-/** The server's answer, or null if it cannot be reached. */
+/** The server's answer, or null if it cannot be reached. The page's own address has the token. */
 async function request(route, settings = {}) {
   try {
-    const response = await fetch(`/api/${route}`, settings);
+    const response = await fetch(`/api/${route}${location.search}`, settings);
     return JSON.parse(await response.text(), unpack);
   } catch {
     state.outage = { code: settings.signal?.aborted ? "silent" : "stopped" };

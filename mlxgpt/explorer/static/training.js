@@ -19,7 +19,7 @@ function drawTraining() {
       radio("sample", step, step === open, say.step(whole(step)), () => choose({ sample: step })),
       figure(whole(step)),
       html("span", { class: "written" }, text.trim()))));
-  fill("samples-caption", samples.length ? say.samples : say.noSamples);
+  fill("samples-caption", samples.length ? say.samples : saved && !saved.with_text ? say.samplesLeftOut : say.noSamples);
   fill("training-signs", samples.some(([, text]) => SIGNS.replacement.test(text)) && say.signs.replacement);
 }
 
