@@ -2,10 +2,10 @@
 
 import sys
 import time
-from typing import Any, Self
+from typing import Self
 
+from mlxgpt.api.progress import Bar, step_in_words
 from mlxgpt.cli.terminal import as_line, note
-from mlxgpt.messages import time_in_words
 from mlxgpt.trainer.events import Evaluated, Event, Note, Stepped, Tokenizing, TrainResult
 
 SECONDS_BETWEEN_LINES = 10
@@ -23,20 +23,13 @@ class Display:
     """Use it as `with Display() as display`, and call `display` with each event."""
 
     def __enter__(self) -> Self:
-        self.bar: Any = None
+        self.bar: Bar | None = None
         self.scored_in_full = False
         self.next_line = time.monotonic() + 2
-        if sys.stderr.isatty():
-            from rich.console import Console
-            from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
-
-            console = Console(stderr=True)
-            if console.is_interactive:  # Not so in an editor's dumb terminal.
-                columns = (BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}"))
-                self.bar = Progress(*columns, console=console, transient=True, refresh_per_second=4)
-                self.task = self.bar.add_task("starting", total=None)
-                self.bar.start()
-                console.show_cursor()  # A process that is killed could not give it back.
+        # An editor's dumb terminal is not interactive.
+        if sys.stderr.isatty() and (bar := Bar(transient=True)).console.is_interactive:
+            self.bar = bar
+            bar.start()
         return self
 
     def __exit__(self, *failure: object) -> None:
@@ -51,17 +44,14 @@ class Display:
                 pass  # A sample is easier or harder than the whole, so the two would zigzag.
             case Evaluated(step, scores, sampled) if "loss" in scores:
                 self.scored_in_full = step > 0 and not sampled
-                self.line(
-                    f"step {step:,}: held-out {scores_in_words(scores)}{', on a sample' * sampled}"
-                )
+                scope = ", on a sample" if sampled else ""
+                self.line(f"step {step:,}: held-out {scores_in_words(scores)}{scope}")
             case Tokenizing(done) if done < 1:
                 self.status(done, "encoding the text")
             case Tokenizing() if self.bar:
                 self.status(0, "compiling the step")
-            case Stepped(step, loss, done, speed, left):
-                words = f"step {step:,}, loss {loss:.3f}"
-                words += f", {speed:,.0f} tokens/s" if speed else ""
-                self.status(done, words + (f", {time_in_words(left)} left" if left else ""))
+            case Stepped():
+                self.status(event.share_done, step_in_words(event))
 
     def line(self, text: str) -> None:
         if self.bar:
@@ -71,7 +61,7 @@ class Display:
 
     def status(self, done: float, text: str) -> None:
         if self.bar:
-            self.bar.update(self.task, total=1, completed=done, description=text)
+            self.bar.update(done, text)
         elif time.monotonic() >= self.next_line:
             self.next_line = time.monotonic() + SECONDS_BETWEEN_LINES
             note(f"{done:4.0%} {text}")
@@ -123,6 +113,7 @@ def summary(result: TrainResult) -> list[str]:
         lines.append(f"Held out, at its best: {scores_in_words(best)}.")
     lines += label_lines(best)
     if xz := scores.get("xz_bits_per_byte"):
-        how = "beats" if best.get("bits_per_byte", xz) < xz else "does not beat"
-        lines.append(f"That {how} xz, which needs {xz:.3f} once it has read the training text.")
+        lines.append(
+            f"Baseline: xz needs {xz:.3f} bits per byte once it has read the training text."
+        )
     return [*lines, f"Other commands use the best checkpoint, {result.best_checkpoint}"]
