@@ -37,7 +37,8 @@ class Address:
         if (self.loopback and not LOOPBACK_HOST.fullmatch(host)) or headers.get(
             "origin", own
         ) != own:
-            raise ApiError(f"Only a program that asks {self.url} may, and no web page.", status=403)
+            reason = f"Requests from web pages are refused. Use {self.url} from an API client."
+            raise ApiError(reason, status=403)
         scheme, _, key = headers.get("authorization", "").partition(" ")
         if self.api_key and not (
             scheme.lower() == "bearer" and hmac.compare_digest(key.encode(), self.api_key.encode())

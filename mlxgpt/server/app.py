@@ -59,9 +59,10 @@ class Service:
             )
         chat = request.url.path == "/v1/chat/completions"
         asked = await self.work(read_request, await read_body(request), self.model, chat)
+        chat_object = "chat.completion.chunk" if asked.stream else "chat.completion"
         head = {
-            "id": f"{'chat' * chat}cmpl-{uuid.uuid4().hex}",
-            "object": "chat.completion" + ".chunk" * asked.stream if chat else "text_completion",
+            "id": f"{'chatcmpl' if chat else 'cmpl'}-{uuid.uuid4().hex}",
+            "object": chat_object if chat else "text_completion",
             "created": int(time.time()),
             "model": self.name,
         }

@@ -1,13 +1,17 @@
 """A request's JSON, checked and turned into rows to write. What is not implemented is refused."""
 
+import re
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
-from mlxgpt.config import SampleConfig, require
+import msgspec
+from msgspec import Meta, Struct
+
+from mlxgpt.config import SampleConfig
 from mlxgpt.data.conversations import messages_in
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.batch import Continuation
-from mlxgpt.generation.language_model import LanguageModel, sample_config
+from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.records import Json
 
 API_ROUTES = {
@@ -17,16 +21,55 @@ API_ROUTES = {
     "/v1/chat/completions": "POST",
 }
 MOST_CHOICES, MOST_LOGPROBS, MOST_STOPS = 128, 20, 16
-SAMPLING = ("temperature", "top_p", "stop", "top_k", "min_p", "repetition_penalty")
-COMMON = {*SAMPLING, "model", "max_tokens", "seed", "n", "stream", "stream_options", "logprobs"}
-COMMON |= {"user", "metadata"}  # These only label a request.
-OWN = {False: {"prompt", "echo"}, True: {"messages", "max_completion_tokens", "top_logprobs"}}
 # Clients send these even when they ask for nothing by them.
 NEUTRAL: Json = {
     **{"frequency_penalty": 0, "presence_penalty": 0, "logit_bias": {}, "best_of": 1},
     **{"suffix": "", "tools": [], "tool_choice": "none", "response_format": {"type": "text"}},
     "store": False,
 }
+
+Count = Annotated[int, Meta(ge=0, le=2**31)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+TopCount = Annotated[int, Meta(ge=0, le=MOST_LOGPROBS)]
+StopText = Annotated[str, Meta(min_length=1, max_length=1000)]
+
+
+class StreamOptions(Struct, frozen=True):
+    include_usage: bool = False
+
+
+class Body(Struct, forbid_unknown_fields=True):
+    """What both kinds of request have."""
+
+    temperature: Annotated[float, Meta(ge=0)] = 1.0
+    top_p: Share = 1.0
+    min_p: Share = 0.0
+    top_k: Annotated[int, Meta(ge=1)] | None = None
+    repetition_penalty: Annotated[float, Meta(ge=0.01, le=100)] = 1.0
+    stop: StopText | Annotated[tuple[StopText, ...], Meta(max_length=MOST_STOPS)] = ()
+    seed: int | None = None
+    n: Annotated[int, Meta(ge=1, le=MOST_CHOICES)] = 1
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    # These only label a request.
+    model: Any = None
+    user: Any = None
+    metadata: Any = None
+
+
+class TextBody(Body):
+    prompt: str | Annotated[list[Any], Meta(min_length=1)] = ""
+    max_tokens: Count = 16
+    logprobs: TopCount | None = None
+    echo: bool = False
+
+
+class ChatBody(Body, kw_only=True):
+    messages: list[Any]
+    max_tokens: Count = 2**31  # until the context is full
+    max_completion_tokens: Count | None = None
+    logprobs: bool = False
+    top_logprobs: TopCount | None = None
 
 
 class ApiError(MlxgptError):
@@ -48,44 +91,67 @@ class Asked:
     stream_usage: bool
 
 
-def read_request(body: Json, model: LanguageModel, chat: bool) -> Asked:
-    body = {name: value for name, value in body.items() if value is not None}
-    for name in body.keys() - COMMON - OWN[chat]:
-        if name not in NEUTRAL or body[name] != NEUTRAL[name]:
-            raise ApiError(
-                f"{name:.60} is not implemented. Leave it out.", name[:60], "unsupported_parameter"
-            )
-    prompts = [chat_prompt(body, model)] if chat else text_prompts(body.get("prompt", ""), model)
-    count = number(body, "n", 1, 1, MOST_CHOICES // len(prompts))
-    config, rows = config_of(body, model.context if chat else 16), []
-    ends = model.reply_ends if chat else model.details.stop or ()
-    for ids in prompts:
-        if (room := model.context - len(ids)) < min(config.max_tokens, 1):
-            raise ApiError(
-                f"The prompt has {len(ids):,} tokens, and the context is {model.context:,}.",
-                "messages" if chat else "prompt",
-                "context_length_exceeded",
-            )
-        choices = [[id] for id in ids]
-        for turn in range(count):
-            seed = None if config.seed is None else (config.seed + turn) % 2**32
-            own = replace(config, seed=seed, max_tokens=min(config.max_tokens, room))
-            rows.append(Continuation(choices, model.tokenizer, own, ends))
-    wanted = flag(body, "logprobs") if chat else "logprobs" in body
-    if "top_logprobs" in body and not wanted:
-        raise ApiError("top_logprobs needs logprobs to be true.", "top_logprobs")
-    top = number(body, "top_logprobs" if chat else "logprobs", 0, 0, MOST_LOGPROBS)
-    if not isinstance(streaming := body.get("stream_options", {}), dict):
-        raise ApiError("stream_options must be an object.", "stream_options")
-    flags = flag(body, "echo"), flag(body, "stream"), flag(streaming, "include_usage")
-    return Asked(chat, prompts, rows, top if wanted else None, *flags)
+def read_request(content: Json, model: LanguageModel, chat: bool) -> Asked:
+    given = {
+        name: value for name, value in content.items() if value not in (None, NEUTRAL.get(name))
+    }
+    body: TextBody | ChatBody = validated(given, ChatBody if chat else TextBody)
+    if isinstance(body, ChatBody):
+        if body.top_logprobs is not None and not body.logprobs:
+            raise ApiError("top_logprobs needs logprobs to be true.", "top_logprobs")
+        if body.max_completion_tokens is not None:
+            body.max_tokens = body.max_completion_tokens
+        prompts, echo = [chat_prompt(body.messages, model)], False
+        top = (body.top_logprobs or 0) if body.logprobs else None
+    else:
+        prompts, echo, top = text_prompts(body.prompt, model), body.echo, body.logprobs
+    if body.n * len(prompts) > MOST_CHOICES:
+        raise ApiError(f"n times the number of prompts may be {MOST_CHOICES} at most.", "n")
+    rows = [row for ids in prompts for row in rows_for(ids, body, model)]
+    return Asked(chat, prompts, rows, top, echo, body.stream, body.stream_options.include_usage)
 
 
-def chat_prompt(body: Json, model: LanguageModel) -> list[int]:
+def validated(value: object, kind: Any, param: str | None = None) -> Any:
+    """The error names the field: `param`, or else the one that msgspec's message names."""
     try:
-        messages = messages_in(
-            body.get("messages") if isinstance(body.get("messages"), list) else None
+        return msgspec.convert(value, kind)
+    except UnicodeEncodeError as error:
+        raise ApiError("A field's name holds a lone surrogate. Delete it.") from error
+    except msgspec.ValidationError as error:
+        if unknown := re.match("Object contains unknown field `(.*)`", str(error), re.DOTALL):
+            name = unknown[1][:60]
+            reason = f"{name} is not implemented. Leave it out."
+            raise ApiError(reason, name, "unsupported_parameter") from error
+        if named := re.search(r"(?:`\$\.|required field `)(\w+)", str(error)):
+            param = named[1]
+        raise ApiError(f"{param} is not valid: {error}.", param) from error
+
+
+def rows_for(ids: list[int], body: TextBody | ChatBody, model: LanguageModel) -> list[Continuation]:
+    chat = isinstance(body, ChatBody)
+    if (room := model.context - len(ids)) < min(body.max_tokens, 1):
+        raise ApiError(
+            f"The prompt has {len(ids):,} tokens, and the context is {model.context:,}.",
+            "messages" if chat else "prompt",
+            "context_length_exceeded",
         )
+    config = SampleConfig(
+        max_tokens=min(body.max_tokens, room),
+        temperature=body.temperature,
+        top_k=body.top_k,
+        top_p=body.top_p,
+        min_p=body.min_p,
+        repetition_penalty=body.repetition_penalty,
+        stop=(body.stop,) if isinstance(body.stop, str) else body.stop,
+    )
+    choices, ends = [[id] for id in ids], model.reply_ends if chat else model.details.stop or ()
+    seeds = [None if body.seed is None else (body.seed + turn) % 2**32 for turn in range(body.n)]
+    return [Continuation(choices, model.tokenizer, replace(config, seed=s), ends) for s in seeds]
+
+
+def chat_prompt(turns: list[Any], model: LanguageModel) -> list[int]:
+    try:
+        messages = messages_in(turns)
     except MlxgptError as error:
         raise ApiError(f"In messages, {error}", "messages") from error
     for number, message in enumerate(messages, 1):
@@ -96,57 +162,11 @@ def chat_prompt(body: Json, model: LanguageModel) -> list[int]:
     return model.template.encode(messages, reply_next=True) or [model.start]
 
 
-def text_prompts(prompt: Any, model: LanguageModel) -> list[list[int]]:
+def text_prompts(prompt: str | list[Any], model: LanguageModel) -> list[list[int]]:
     """A text or its ids, or a list of either."""
-
-    def are_ids(value: Any) -> bool:
-        size = model.tokenizer.vocab_size
-        return (
-            bool(value)
-            and type(value) is list
-            and all(type(id) is int and 0 <= id < size for id in value)
-        )
-
-    prompts = prompt if isinstance(prompt, list) and not are_ids(prompt) else [prompt]
-    if not (
-        0 < len(prompts) <= MOST_CHOICES and all(isinstance(p, str) or are_ids(p) for p in prompts)
-    ):
-        raise ApiError(
-            f"prompt must be a text or its token ids, or a list of up to {MOST_CHOICES} of those.",
-            "prompt",
-        )
+    token: Any = Annotated[int, Meta(ge=0, lt=model.tokenizer.vocab_size)]
+    ids: Any = Annotated[list[token], Meta(min_length=1)]
+    several = isinstance(prompt, list) and not isinstance(prompt[0], int)
+    kind = Annotated[list[str | ids], Meta(max_length=MOST_CHOICES)]
+    prompts = validated(prompt if several else [prompt], kind, "prompt")
     return [model.prompt_ids(each) if isinstance(each, str) else each for each in prompts]
-
-
-def config_of(body: Json, usual_length: int) -> SampleConfig:
-    stop = body.get("stop", [])
-    stops = stop if isinstance(stop, list) else [stop]
-    if len(stops) > MOST_STOPS or not all(
-        isinstance(text, str) and len(text) <= 1000 for text in stops
-    ):
-        raise ApiError(f"stop must be up to {MOST_STOPS} texts of up to 1,000 characters.", "stop")
-    length = "max_completion_tokens" if "max_completion_tokens" in body else "max_tokens"
-    options: Json = {"temperature": 1.0, "max_tokens": number(body, length, usual_length, 0, 2**31)}
-    if "seed" in body:
-        options["seed"] = number(body, "seed", 0, -(2**63), 2**64) % 2**32
-    config = sample_config(**options)
-    for name in [name for name in SAMPLING if name in body]:
-        try:
-            config = sample_config(**(options := options | {name: body[name]}))
-        except MlxgptError as error:
-            raise ApiError(str(error).replace(name.replace("_", "-"), name), name) from error
-    return config
-
-
-def number(body: Json, name: str, usual: int, low: int, high: int) -> int:
-    try:
-        require(name, body.get(name, usual), low, high)
-    except MlxgptError as error:
-        raise ApiError(str(error).replace(name.replace("_", "-"), name), name) from error
-    return int(body.get(name, usual))
-
-
-def flag(body: Json, name: str) -> bool:
-    if not isinstance(value := body.get(name, False), bool):
-        raise ApiError(f"{name} must be true or false.", name)
-    return value

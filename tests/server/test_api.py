@@ -219,6 +219,15 @@ def test_a_client_that_hangs_up_stops_its_generation(served, stream, monkeypatch
         ({"frequency_penalty": 1}, "frequency_penalty"),
         ({"temprature": 1}, "temprature"),
         ({"prompt": "\ud800"}, None),
+        ({"stop": ["a"] * 17}, "stop"),
+        ({"stop": ""}, "stop"),
+        ({"top_k": True}, "top_k"),
+        ({"temperature": float("nan")}, "temperature"),
+        ({"prompt": ["a", 1]}, "prompt"),
+        ({"prompt": ["a", "b"], "n": 65}, "n"),
+        ({"stream_options": {"include_usage": 1}}, "stream_options"),
+        ({"messages": []}, "messages"),
+        ({"\ud800": 1}, None),
         ("[1", None),
     ],
 )
@@ -229,6 +238,29 @@ def test_a_bad_request_gets_the_apis_error(served, body, param):
         param,
         "invalid_request_error",
     )
+    assert (param or "") in answer["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("change", "param"),
+    [
+        ({"messages": None}, "messages"),
+        ({"messages": "Human: a"}, "messages"),
+        ({"top_logprobs": 2}, "top_logprobs"),
+        ({"logprobs": 2}, "logprobs"),
+        ({"max_completion_tokens": 1.5}, "max_completion_tokens"),
+        ({"echo": True}, "echo"),
+    ],
+)
+def test_a_bad_chat_request_names_its_field(served, change, param):
+    status, answer = plain(served, {"messages": turns("a")} | change, "/v1/chat/completions")
+    assert (status, answer["error"]["param"]) == (400, param)
+
+
+def test_nulls_and_values_that_ask_for_nothing_are_passed_over(served):
+    body = dict(messages=turns("a"), max_tokens=9, max_completion_tokens=2, temperature=0)
+    body |= dict(stop=None, tools=[], functions=None, presence_penalty=0.0, seed=-1, user="me")
+    assert plain(served, body, "/v1/chat/completions")[1]["usage"]["completion_tokens"] == 2
 
 
 def test_other_pages_other_names_and_large_bodies_are_refused(served):
