@@ -173,9 +173,13 @@ def test_control_characters_do_not_reach_the_terminal(model, asked, as_json):
     assert uncoloured and uncoloured.replace("\n", "").isprintable()
 
 
-@pytest.mark.parametrize("view", ["tokens", "next", "attention", "layers"])
-def test_an_empty_prompt_works(model, view):
-    assert read(model, view, "--prompt", "").stdout
+def test_an_empty_prompt_has_no_tokens_and_the_model_reads_its_start_token(model):
+    start = model.tokenizer.encode("\n")
+    assert read(model, "tokens", "--prompt", "").stdout.endswith("Bytes: 0. Tokens: 0.\n")
+    best = ask(model, "next", "--prompt", "")["candidates"][0]
+    assert best["logit"] == near(model.logits(start)[-1].max())
+    assert read(model, "attention", "--prompt", "").stdout.splitlines()[-1].split()[2] == "100"
+    assert ask(model, "layers", "--prompt", "")["prompts"][0]["ids"] == start
 
 
 @pytest.mark.parametrize(

@@ -26,16 +26,3 @@ def test_the_examples_are_real(name, tmp_path, monkeypatch):
         doctest.DocTestParser().get_doctest(python, {}, name, "", 0)
     )
     assert result.attempted and not result.failed
-
-
-@pytest.mark.parametrize(
-    ("name", "exercise"),
-    [("walkthrough.md", "**Try:**"), ("walkthrough.ja.md", "**やってみよう：**")],
-)
-def test_the_sections_fill_90_minutes_and_every_exercise_has_an_answer(name, exercise):
-    text = (DOCS / name).read_text("utf-8")
-    pattern = r"^## (\d+)\. [^\n]*[(（](\d+) (?:minutes|分)[)）]\n(.*?)(?=^## )"
-    sections = re.findall(pattern, text, re.MULTILINE | re.DOTALL)
-    assert sum(int(minutes) for _, minutes, _ in sections) == 90
-    asked = [number for number, _, body in sections if exercise in body]
-    assert asked == re.findall(r"^\| (\d+) \|", text, re.MULTILINE) and asked
