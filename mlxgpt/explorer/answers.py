@@ -14,7 +14,7 @@ from mlxgpt.backend.device import memory_budget
 from mlxgpt.explorer.questions import (
     LONGEST_TEXT,
     MapQuestion,
-    Question,
+    ModelQuestion,
     TextQuestion,
     Unanswerable,
     known_ids,
@@ -110,7 +110,7 @@ def forward_pass(source: Explored, request: Json) -> Json:
 
 def positions(source: Explored, request: Json) -> Json:
     """The vectors of the first positions, and the cosine of each pair of them."""
-    subject = subject_for(source, read_question(request, Question))
+    subject = subject_for(source, read_question(request, ModelQuestion))
     if not depth(subject.network):
         return {}  # In a fixed window, each place has weights of its own instead.
     table = position_table(subject.network, most_tokens(subject))

@@ -16,19 +16,19 @@ ShortText = Annotated[str, Meta(max_length=LONGEST_TEXT)]
 TokenId = Annotated[int, Meta(ge=0)]
 
 
-class Question(Struct, kw_only=True):
+class ModelQuestion(Struct, kw_only=True):
     trained: bool
     instance: str | None = None
     step: int | None = None
 
 
-class TextQuestion(Question):
+class TextQuestion(ModelQuestion):
     prompt: ShortText
     # The tokens picked since. As text, they might be split in another way.
     added: Annotated[list[TokenId], Meta(max_length=LONGEST_TEXT)]
 
 
-class MapQuestion(Question):
+class MapQuestion(ModelQuestion):
     words: Annotated[list[ShortText | TokenId], Meta(max_length=3)]
 
     def __post_init__(self) -> None:
@@ -36,7 +36,7 @@ class MapQuestion(Question):
             raise ValueError("`words` has no word, one word, or three for an analogy")
 
 
-Q = TypeVar("Q", bound=Question)
+Q = TypeVar("Q", bound=ModelQuestion)
 
 
 class Unanswerable(MlxgptError):
@@ -70,7 +70,7 @@ def read_question(request: Json, kind: type[Q]) -> Q:
     return question
 
 
-def subject_for(source: Explored, question: Question) -> Subject:
+def subject_for(source: Explored, question: ModelQuestion) -> Subject:
     """A question that names its model is never answered by another."""
     instance, step = source.opened.instance, source.opened.model.step
     if question.instance not in (None, instance) or question.step not in (None, step):
