@@ -12,7 +12,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 PACKAGE = Path(__file__).parents[1]
 RELEASED = Path(__file__).with_name("released.json")
@@ -23,9 +22,28 @@ WITHOUT_EFFECT = ("annotation", "returns", "kind", "ctx")  # fields of a syntax 
 _sources: dict[str, tuple[object, bytes]] = {}
 
 
-class Part(NamedTuple):
-    digest: str
-    uses: set[str]
+class CodePart:
+    """Its digest is made on demand, since start-up needs only those of the equations."""
+
+    def __init__(self, file: str, statements: list[ast.stmt], imports: dict[str, str]) -> None:
+        self.file, self.statements, self.imports = file, statements, imports
+
+    @functools.cached_property
+    def content(self) -> tuple[object, set[str]]:
+        """Its syntax tree, and the names that it mentions."""
+        return as_data(self.statements, words := {REST}), words
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """An import is no part by itself. It counts in the digest of each part that uses it."""
+        tree, words = self.content
+        imports = sorted(item for item in self.imports.items() if item[0] in words)
+        return hashlib.sha256(json.dumps([tree, imports]).encode()).hexdigest()[:12]
+
+    def uses(self) -> set[str]:
+        _, words = self.content
+        imported = {self.imports[word] for word in words & self.imports.keys()}
+        return imported | {f"{self.file}:{word}" for word in words}
 
 
 def edited_code() -> dict[str, str]:
@@ -45,7 +63,7 @@ def is_edited(module: str, function: str) -> bool:
         part = parts_in(file, source_of(file)).get(name)
         if (part.digest if part else None) != released().get(name):
             return True
-        waiting |= part.uses - seen if part else set()
+        waiting |= part.uses() - seen if part else set()
     return False
 
 
@@ -81,28 +99,20 @@ def source_of(file: str) -> bytes:
 
 
 @functools.cache
-def parts_in(file: str, source: bytes) -> dict[str, Part]:
-    """An import is no part by itself. It counts in the digest of each part that uses it."""
+def parts_in(file: str, source: bytes) -> dict[str, CodePart]:
     try:
         statements = without_docstrings(ast.parse(source).body)
     except SyntaxError:  # It is half written, and nothing has imported it.
-        return {f"{file}:{REST}": Part(digest_of(source), set())}
+        return {}
     imports: dict[str, str] = {}
-    definitions = defaultdict(list)
+    definitions: dict[str, list[ast.stmt]] = defaultdict(list)
     for statement in statements:
-        if imported := imports_in(statement):
-            imports |= imported
-        else:
-            for name in names_defined_by(statement):
-                definitions[name].append(statement)
-    parts = {}
-    for name, own in definitions.items():
-        mentioned = {name, REST}
-        tree = as_data(own, mentioned)
-        origins = sorted((word, imports[word]) for word in mentioned if word in imports)
-        uses = {f"{file}:{word}" for word in mentioned} | {origin for _, origin in origins}
-        parts[f"{file}:{name}"] = Part(digest_of(json.dumps([tree, origins]).encode()), uses)
-    return parts
+        imported = imports_in(statement)
+        imports |= imported
+        # An import that comes after a definition of the same name replaces it.
+        for name in imported.keys() & definitions if imported else names_defined_by(statement):
+            definitions[name].append(statement)
+    return {f"{file}:{name}": CodePart(file, own, imports) for name, own in definitions.items()}
 
 
 def imports_in(statement: ast.stmt) -> dict[str, str]:
@@ -158,10 +168,6 @@ def without_docstrings(statements: list[ast.stmt]) -> list[ast.stmt]:
         for each in statements
         if not (isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant))
     ]
-
-
-def digest_of(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:12]
 
 
 if __name__ == "__main__":

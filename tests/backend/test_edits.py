@@ -96,6 +96,7 @@ for form in FORMS.values():
         (("layers", "import math", "import cmath as math"), "Embedding Linear gelu", "gelu"),
         (("layers", "0.05, 0.2", "0.05, 0.3"), "NEAR_ZERO SMALL", ""),
         (("attention", "def causal_mask", "def other"), "causal_mask other", "attend"),
+        (("attention", "class A", "from mine import rope\nclass A"), "Attention rope", "rope"),
         (("loss", "Arrays = ", "mx.logsumexp = mx.max\nArrays = "), "<module>", "cross_entropy"),
         (("step", "MAX_GRAD_NORM = 1.0", "MAX_GRAD_NORM = 2.0", "training"), "MAX_GRAD_NORM", ""),
     ],
@@ -120,7 +121,7 @@ def test_a_constant_is_followed_into_another_file(edit, monkeypatch):
 def test_equations_use_nothing_of_ours_that_has_no_digest():
     for name, written in FORMS["written"].items():
         file = (part := edits.part_name(written.__module__, name)).partition(":")[0]
-        used = edits.parts_in(file, edits.source_of(file))[part].uses
+        used = edits.parts_in(file, edits.source_of(file))[part].uses()
         files = {each.partition(":")[0] for each in used if ":" in each}
         assert files <= {*edits.watched_files(), "backend.py", "backend/forms.py"}
 
