@@ -57,7 +57,9 @@ def test_it_trains_samples_and_explores_from_another_folder(source, tmp_path, mo
     pipes = dict(stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     with subprocess.Popen([program, "explore", "--no-browser", "--port=0"], **pipes) as server:
         try:
-            addresses = (re.search(r"http://127\.0\.0\.1:\d+", line) for line in server.stdout)
+            addresses = (
+                re.search(r"http://127\.0\.0\.1:\d+/\?token=\w+", line) for line in server.stdout
+            )
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             assert b"<script" in direct.open(next(filter(None, addresses))[0]).read()
         finally:

@@ -52,6 +52,11 @@ def edited_code() -> dict[str, str]:
     return {name: digest for name, digest in sorted(now.items()) if digest != released().get(name)}
 
 
+def edited_parts() -> tuple[str, ...]:
+    """As a run stores them: `model/loss.py:cross_entropy@` and the digest."""
+    return tuple(f"{name}@{digest}" for name, digest in edited_code().items())
+
+
 def is_edited(module: str, function: str) -> bool:
     """Whether this function differs from the release, or anything that it uses does."""
     waiting, seen = {part_name(module, function)}, set()

@@ -53,7 +53,7 @@ def choose_drops(
         if short := (passages := Passages(tests)).too_short:
             note(
                 Caution(
-                    f"Of the {counted(len(tests), 'text')} in --without, {short:,} cannot be found, "
+                    f"{counted(short, 'text')} of {len(tests):,} in --without cannot be found, "
                     f"as they have under {WORDS} words."
                 )
             )

@@ -74,7 +74,7 @@ def text_job(
         ]
 
     def finish(result: TrainResult) -> TrainResult:
-        """Add a sample, and the score of a compressor that the model ought to beat."""
+        """Add a sample, and the score of a compressor as a baseline."""
         scores = dict(result.scores)
         if len(tokens.held_out):
             with suppress(ImportError):  # Python can be built without lzma.

@@ -1,10 +1,12 @@
 """Find and open whatever `--model` names: a run, a checkpoint, a Hugging Face folder or name."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from mlxgpt.arguments import checked
+from mlxgpt.backend.edits import edited_parts
 from mlxgpt.config import ModelConfig, ModelDetails
 from mlxgpt.convert.hf_config import read_config, read_details
 from mlxgpt.convert.hf_folder import read_all_but_weights
@@ -14,7 +16,7 @@ from mlxgpt.convert.hub import model_folder
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.loading.base import base_weights
-from mlxgpt.messages import Notify
+from mlxgpt.messages import Caution, Notify, first_few
 from mlxgpt.model.build import assemble
 from mlxgpt.paths import path_of
 from mlxgpt.store.checkpoint import OPTIMIZER, WEIGHTS, Checkpoint, CheckpointManifest
@@ -42,6 +44,7 @@ def load(
         else:
             network = assemble(config, weights)
         tokenizer = checkpoint.tokenizer()
+        note_lost_edits(Run(folder.resolve().parent.parent), note)
         return LanguageModel(network, tokenizer, folder, found.step, found.details, base)
 
     require_bits(bits)
@@ -52,6 +55,15 @@ def load(
         details = read_details(folder, config, tokenizer)
         network = assemble(with_bits(config, bits), read_weights(folder, config))
     return LanguageModel(network, tokenizer, folder, details=details)
+
+
+def note_lost_edits(run: Run, note: Notify) -> None:
+    """A checkpoint holds weights, and not the edited code that they were trained with."""
+    with suppress(MlxgptError):
+        edited = run.record().settings.get("edited") if run.exists() else None
+        if edited and (lost := sorted({*edited} - {*edited_parts()})):
+            names = first_few([part.partition("@")[0] for part in lost])
+            note(Caution(f"This model was trained with edits to {names}, which are not in force."))
 
 
 def require_bits(bits: int | None) -> None:

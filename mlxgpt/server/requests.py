@@ -129,9 +129,9 @@ def validated(value: object, kind: Any, param: str | None = None) -> Any:
 
 def rows_for(ids: list[int], body: TextBody | ChatBody, model: LanguageModel) -> list[Continuation]:
     chat = isinstance(body, ChatBody)
-    if (room := model.context - len(ids)) < min(body.max_tokens, 1):
+    if (room := model.config.context - len(ids)) < min(body.max_tokens, 1):
         raise ApiError(
-            f"The prompt has {len(ids):,} tokens, and the context is {model.context:,}.",
+            f"The prompt has {len(ids):,} tokens, and the context is {model.config.context:,}.",
             "messages" if chat else "prompt",
             "context_length_exceeded",
         )

@@ -18,6 +18,7 @@ from mlxgpt.records import Json
 from mlxgpt.store.run import Run
 from mlxgpt.trainer.config_files import overridden
 from mlxgpt.trainer.data import data_settings
+from mlxgpt.trainer.edited import with_edits
 from mlxgpt.trainer.job import Recipe
 from mlxgpt.trainer.log import event_writer
 from mlxgpt.trainer.machine import Machine
@@ -101,6 +102,8 @@ def begin(
             "This data has its own valid files, and those are held out. Leave out --held-out and "
             "--held-out-from, or name only the files to train on."
         )
+    settings = with_edits(settings, note)
+    machine.world.require_agreement({"code": settings.edited})
     return settings, data, new_split(data, settings, note)
 
 

@@ -26,6 +26,7 @@ from mlxgpt.trainer.beginning import (
     with_copies,
 )
 from mlxgpt.trainer.data import store_data
+from mlxgpt.trainer.edited import require_same_code
 from mlxgpt.trainer.events import OnEvent, TrainResult, notes_to
 from mlxgpt.trainer.interrupts import exit_on_signals
 from mlxgpt.trainer.job import Recipe, Setup, with_steps
@@ -76,6 +77,7 @@ def run_training(
                 )
             options = {**options, "files": lasting_names(files, world) or None}
             run, settings = stack.enter_context(resumed_run(recipe, out, options, world, note))
+            require_same_code(settings, str(run.folder))
             data, split = data_to_resume(recipe, run, settings, bool(files), world, note)
         else:
             settings, data, split = begin(recipe, files, options, machine, note)

@@ -65,6 +65,8 @@ class Settings:
     branch_from: Annotated[str | None, Trait.PATH] = None
     # So many steps take the rates of the run that it repeats.
     replayed_steps: Annotated[int | None, Trait.DERIVED] = None
+    # The parts of the code that differed from the release, each with its digest.
+    edited: Annotated[tuple[str, ...], Trait.DERIVED] = ()
 
     @property
     def run_name(self) -> str:

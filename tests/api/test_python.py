@@ -96,8 +96,8 @@ def test_a_bar_is_drawn_only_on_request(capsys):
     train("text.txt")
     assert capsys.readouterr() == ("", "")
     train("text.txt", progress=True, on_event=(heard := Listener()))
-    last = capsys.readouterr().err.rpartition("\r")[2]
-    assert last.startswith("[" + "#" * 20 + f"] 100% step 4, loss {heard.losses[4]:.3f}; held out")
+    last = "━" * 20 + f" 100% step 4, loss {heard.losses[4]:.3f}; held out"
+    assert last in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("kind", [mlxgpt.Stepped, mlxgpt.Evaluated])

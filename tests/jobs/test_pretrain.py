@@ -151,10 +151,6 @@ def test_with_no_network_it_trains_on_the_python_manual(tmp_path, monkeypatch):
     assert 'The "assert" statement' in training_text(result["run"])
 
 
-def test_a_model_that_has_barely_begun_is_told_that_xz_does_better(tmp_path):
-    assert "That does not beat xz" in command("train", write_text(tmp_path), *BRIEF).stdout
-
-
 def test_with_nothing_held_out_the_summary_says_so(tmp_path):
     result = command("train", write_text(tmp_path), *BRIEF, "--held-out=0")
     assert result.exit_code == 0 and "Nothing was held out" in result.stdout
@@ -178,8 +174,8 @@ def test_the_summary_puts_bits_per_byte_beside_xz(learned):
     cut = len(text) - math.ceil(len(text) / 10)
     xz = 8 * (len(lzma.compress(text)) - len(lzma.compress(text[:cut]))) / (len(text) - cut)
     ours = report("eval", "--model", run)["bits_per_byte"]
-    assert f"{ours:.3f} bits per byte" in result.stdout and "overfitted" not in result.stdout
-    stated = float(re.search(r"That beats xz, which needs ([\d.]+)", result.stdout)[1])
+    assert f"{ours:.3f} bits per byte" in result.stdout and "overfitted" not in result.output
+    stated = float(re.search(r"Baseline: xz needs ([\d.]+)", result.stdout)[1])
     assert ours < stated == pytest.approx(xz, abs=0.06)  # An .xz file is padded to four bytes.
     assert f"use the best checkpoint, {run}/checkpoints/step-60\n" in result.stdout
     assert f"Next: mlxgpt sample --model {run}" in result.stderr
@@ -228,8 +224,8 @@ def test_a_model_that_learns_noise_by_heart_is_warned_of_and_its_best_is_used(tm
     result = command("train", write_text(tmp_path, noise), *flags)
     history = [entry for entry in Run(Path("runs/mini-1")).history() if "scores" in entry]
     best = history[np.argmin([entry["scores"]["loss"] for entry in history])]
-    assert best["step"] < 60 and "Warning: the model has overfitted" in result.stdout
-    xz = float(re.search(r"That beats xz, which needs ([\d.]+)", result.stdout)[1])
+    assert best["step"] < 60 and "Warning: The model has overfitted" in result.stderr
+    xz = float(re.search(r"Baseline: xz needs ([\d.]+)", result.stdout)[1])
     assert best["scores"]["bits_per_byte"] < xz < history[-1]["scores"]["bits_per_byte"]
     assert f"at its best: loss {best['scores']['loss']:.4f}" in result.stdout
     assert result.stdout.endswith(f"step-{best['step']}\n")

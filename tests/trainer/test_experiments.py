@@ -224,3 +224,15 @@ def test_info_and_help_show_real_settings():
         "run"
     ]
     assert f"learning rate. [default: {settings_of(used)['learning_rate']}]" in shown
+
+
+def test_a_run_records_that_its_code_was_edited(monkeypatch):
+    plain = mlxgpt.train("text.txt", **tiny.OPTIONS, steps=1).run
+    with monkeypatch.context() as patch:
+        patch.setattr("mlxgpt.backend.edits.edited_code", lambda: {"model/loss.py:f": "abc"})
+        edited = report("train", "text.txt", *tiny.FLAGS, "--steps=1")
+        assert "Warning: This run uses your edits to model/loss.py:f." in edited["notes"]
+        assert "--from" in refusal("train", "--resume", plain, "--steps=2")
+    groups = mlxgpt.compare(plain, edited["run"])
+    assert [group.settings["edited"] for group in groups] == [[], ["model/loss.py:f@abc"]]
+    assert "not in force" in report("sample", "--model", edited["run"])["notes"]
