@@ -10,13 +10,14 @@ import numpy as np
 import published
 import pytest
 import tiny
-from small_runs import (
+from small_runs import (  # noqa: F401
     Listener,
     command,
     final_bits,
     refusal,
     report,
     steps_saved,
+    unhurried,
 )
 
 import mlxgpt
