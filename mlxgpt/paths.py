@@ -1,4 +1,4 @@
-"""Paths as users type them, and as messages name them."""
+"""Paths as users type them and as messages name them, and the cache folder."""
 
 import errno
 import os
@@ -17,6 +17,13 @@ HUB_CACHE = re.compile(r".*/models--([^/]+?)--([^/]+)/snapshots/[^/]+")
 def path_of(name: str | Path) -> Path:
     """With `~` expanded. `Path.expanduser` would raise for a file that is named `~draft`."""
     return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
+def cache_folder() -> Path:
+    """~/Library/Caches/mlxgpt on macOS and ~/.cache/mlxgpt on Linux, or under XDG_CACHE_HOME."""
+    from platformdirs import user_cache_path  # Late, because most commands on a Mac do without it.
+
+    return user_cache_path("mlxgpt")
 
 
 def model_name(folder: Path) -> str:

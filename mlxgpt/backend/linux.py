@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mlxgpt.backend.kernel_compiler import FLAGS
+from mlxgpt.paths import cache_folder
 
 HERE = Path(__file__).parent
 PYTHON = os.path.realpath(sys.executable)  # so that `python` and `python3` share their kernels
@@ -65,8 +66,7 @@ def tune() -> Tuning:
         return Tuning("there is no C++ compiler; install g++")
     try:
         tools = build_tools(compiler)
-        # Importing it loads OpenBLAS for the whole process, where runtime.so finds it.
-        openblas = importlib.import_module("scipy_openblas32").dll
+        openblas = ctypes.CDLL(openblas_library(), ctypes.RTLD_GLOBAL)  # where runtime.so finds it
         ctypes.CDLL(str(tools / "runtime.so"), ctypes.RTLD_GLOBAL)
     except (ImportError, OSError, RuntimeError, subprocess.CalledProcessError) as error:
         return Tuning(f"OpenBLAS could not be set up ({error})")
@@ -77,10 +77,18 @@ def tune() -> Tuning:
     return Tuning(None, cores, openblas.scipy_openblas_set_num_threads, variables)
 
 
+def openblas_library() -> str:
+    """Found without importing its package, which is slow to look up its own version."""
+    package = importlib.util.find_spec("scipy_openblas32")
+    if package and package.origin:
+        for library in Path(package.origin).parent.glob("lib/libscipy*"):
+            return str(library)
+    raise ImportError("scipy-openblas32 is not installed")
+
+
 def build_tools(compiler: str) -> Path:
     """The cache folder with runtime.so and the g++ that MLX will call, made if it is missing."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mlxgpt"
-    tools = cache.absolute() / f"cpu-{fingerprint(compiler)}"
+    tools = cache_folder() / f"cpu-{fingerprint(compiler)}"
     if not (tools / "runtime.so").exists():
         tools.mkdir(parents=True, exist_ok=True)
         # Each file appears by a rename, because several processes may start at once.

@@ -3,15 +3,14 @@
 import codecs
 import hashlib
 import os
-import queue
-import sys
 import tempfile
-import threading
+import time
 from pathlib import Path
 
 from mlxgpt.disk import new_file
-from mlxgpt.messages import Notify
-from mlxgpt.paths import path_of, writing
+from mlxgpt.errors import MlxgptError
+from mlxgpt.messages import Caution, Notify, size_in_words
+from mlxgpt.paths import cache_folder, path_of, writing
 
 NAME = "tinyshakespeare.txt"
 ADDRESS = (
@@ -19,11 +18,16 @@ ADDRESS = (
 )
 SHA256 = "86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed"
 BYTE_LIMIT = 2_000_000
-SECONDS_LIMIT = 6.0
+SILENCE_LIMIT = 20.0  # seconds without a byte. The whole download has no limit.
+SECONDS_BETWEEN_NOTES = 3.0
+
+
+class Offline(Exception):
+    """No connection could be made."""
 
 
 def default_text(note: Notify) -> Path:
-    """Return a file of Shakespeare or, when that cannot be had, of the Python manual."""
+    """Return a file of Shakespeare or, when there is no network, of the Python manual."""
     kept = data_folder() / NAME
     named = os.environ.get("MLXGPT_DATA")
     for path in dict.fromkeys([path_of(named) / NAME, kept] if named else [kept]):
@@ -39,14 +43,22 @@ def default_text(note: Notify) -> Path:
 
     address = os.environ.get("MLXGPT_DATA_URL") or ADDRESS
     note(f"Downloading Shakespeare (1.1 MB) from {address}")
-    answer = download(address)
-    if isinstance(answer, bytes):
-        return keep(answer, kept)
-    note(
-        f"Shakespeare could not be fetched ({answer}), so the text is the Python manual instead. "
-        f"For Shakespeare, save {ADDRESS} as {kept}"
-    )
-    return keep(python_manual().encode(), kept.with_name("python-manual.txt"))
+    remedy = f"save {ADDRESS} as {kept}"
+    try:
+        return keep(download(address, note), kept)
+    except Offline as error:
+        note(
+            Caution(
+                f"Shakespeare could not be fetched, as there is no connection ({error}). "
+                f"The text is the Python manual instead. For Shakespeare, {remedy}"
+            )
+        )
+        return keep(python_manual().encode(), kept.with_name("python-manual.txt"))
+    except ValueError as error:
+        raise MlxgptError(
+            f"The download of Shakespeare failed ({error}). "
+            f"Try again, name a text file of your own, or {remedy}"
+        ) from error
 
 
 def data_folder() -> Path:
@@ -54,8 +66,7 @@ def data_folder() -> Path:
     root = Path(__file__).resolve().parents[2]
     if (root / "pyproject.toml").is_file() and (root / "data" / "README.md").is_file():
         return root / "data"
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    return path_of(os.environ.get("XDG_CACHE_HOME") or usual) / "mlxgpt"
+    return cache_folder()
 
 
 def is_shakespeare(content: bytes) -> bool:
@@ -64,34 +75,35 @@ def is_shakespeare(content: bytes) -> bool:
     return hashlib.sha256(clean).hexdigest() == SHA256
 
 
-def download(address: str) -> bytes | str:
-    """Return the checked text, or the reason why there is none, within the time limit."""
-    import http.client
+def download(address: str, note: Notify) -> bytes:
+    """The checked text. Any failure but `Offline` is a ValueError that gives the cause."""
     import ssl
-    import urllib.request
+    from http.client import HTTPException
+    from urllib.error import URLError
+    from urllib.request import urlopen
 
     import certifi
 
     # python.org's Python for macOS trusts no certificate until the user installs some.
     trust = ssl.create_default_context()
     trust.load_verify_locations(certifi.where())
-    answers: queue.SimpleQueue[bytes | str] = queue.SimpleQueue()
-
-    def fetch() -> None:
-        try:
-            with urllib.request.urlopen(address, None, SECONDS_LIMIT + 1, context=trust) as reply:
-                content = reply.read(BYTE_LIMIT)
-            answers.put(content if is_shakespeare(content) else "the download's SHA-256 is wrong")
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            answers.put(str(getattr(error, "reason", error)))
-
-    # A socket's timeout covers neither the name look-up nor a server that trickles, and
-    # neither can be interrupted. A daemon thread can be left behind.
-    threading.Thread(target=fetch, daemon=True).start()
+    content, noted = bytearray(), time.monotonic()
     try:
-        return answers.get(timeout=SECONDS_LIMIT)
-    except queue.Empty:
-        return f"it took more than {SECONDS_LIMIT:g} seconds"
+        with urlopen(address, timeout=SILENCE_LIMIT, context=trust) as reply:
+            while len(content) < BYTE_LIMIT and (piece := reply.read1(1 << 16)):
+                content += piece
+                if time.monotonic() - noted > SECONDS_BETWEEN_NOTES:
+                    note(f"Downloaded {size_in_words(len(content))} so far.")
+                    noted = time.monotonic()
+    except (OSError, HTTPException) as error:
+        # urllib wraps only the errors of connecting. With a wrong certificate, a server answered.
+        cause = error.reason if isinstance(error, URLError) else None
+        if isinstance(cause, OSError) and not isinstance(cause, ssl.SSLCertVerificationError):
+            raise Offline(cause) from error
+        raise ValueError(cause or error) from error
+    if not is_shakespeare(bytes(content)):
+        raise ValueError(f"the {size_in_words(len(content))} that arrived have the wrong SHA-256")
+    return bytes(content)
 
 
 def python_manual() -> str:
