@@ -2,13 +2,16 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 
 from mlxgpt.arguments import checked
 from mlxgpt.extras import needing
 from mlxgpt.generation.chat import Chat
 from mlxgpt.generation.language_model import LanguageModel
-from mlxgpt.loading import Name, loaded
+from mlxgpt.loading import Name, loaded, require_bits, with_bits
 from mlxgpt.messages import Notify, ignore
+from mlxgpt.model.build import assemble, weights_of
+from mlxgpt.model.lora import without_adapter
 from mlxgpt.server.address import listen
 
 
@@ -37,4 +40,13 @@ def serve(
     from mlxgpt.server.app import run_server
 
     with listen(host, port, api_key) as address:
-        run_server(loaded(model, note, bits=bits), address, on_ready)
+        run_server(quantized(loaded(model, note, bits=bits), bits), address, on_ready)
+
+
+def quantized(model: LanguageModel, bits: int | None) -> LanguageModel:
+    """The model as `load` gives it with these bits. The original is left as it is."""
+    require_bits(bits)
+    if bits in (None, model.config.bits):
+        return model
+    weights, adapter = without_adapter(weights_of(model.network))
+    return replace(model, network=assemble(with_bits(model.config, bits), weights, adapter))
