@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from mlxgpt.convert.hf_config import CONFIG, GENERATION_CONFIG, read_config
+from mlxgpt.convert.hf_config import CONFIG, GENERATION_CONFIG
 from mlxgpt.convert.hf_folder import read_all_but_weights
-from mlxgpt.convert.hf_tokenizer import TOKENIZER_FILES, has_tokenizer
+from mlxgpt.convert.hf_tokenizer import MERGES, TOKENIZER_FILES, VOCAB, has_tokenizer
 from mlxgpt.convert.hf_weights import LABEL_HEAD, weight_files
 from mlxgpt.errors import MlxgptError
 from mlxgpt.extras import install_line
@@ -17,8 +17,8 @@ from mlxgpt.paths import model_name, path_of
 
 PART = r"\w+(?:[.-]\w+)*"
 HUB_NAME = re.compile(rf"({PART})/{PART}", re.ASCII)
-SMALL_FILES = [CONFIG, GENERATION_CONFIG, *TOKENIZER_FILES]
-WEIGHT_FILES = ["model.safetensors*", "model-*-of-*.safetensors", LABEL_HEAD]
+SMALL_FILES = [CONFIG, GENERATION_CONFIG, *TOKENIZER_FILES, LABEL_HEAD]
+WEIGHT_FILES = ["model.safetensors*", "model-*-of-*.safetensors"]
 KINDS = (
     "--model takes a run, a checkpoint, a Hugging Face folder, "
     "or a hub name with its owner, such as HuggingFaceTB/SmolLM2-135M."
@@ -32,13 +32,19 @@ def model_folder(name: str, weights: bool = True, revision: str | None = None) -
     Errors about its files call it by the name that was given, not by its place in the cache.
     """
     folder = find_folder(name, revision)
+    cached = folder != path_of(name)  # Then the folder is named after its commit.
+    if cached and (lacking(name, folder) or not has_tokenizer(folder)):
+        download(name, SMALL_FILES, folder.name)
+        if files := lacking(name, folder):  # Offline, the hub's client returns what it has.
+            raise MlxgptError(
+                f"The cached copy of {name} may be incomplete: it has no {', '.join(files)}, and "
+                "the hub cannot be reached. Try again with a connection or, if the model has no "
+                f"such files, give --model {folder}"
+            )
     try:
-        if folder != path_of(name) and not is_whole(folder, weights):
-            if not has_tokenizer(folder):
-                folder = download(name, SMALL_FILES, revision)
-            if weights:
-                read_all_but_weights(folder)  # Refuse a model before fetching gigabytes of it.
-                folder = download(name, SMALL_FILES + WEIGHT_FILES, revision)
+        if cached and weights and not all(path.is_file() for path in weight_files(folder)):
+            read_all_but_weights(folder)  # Refuse a model before fetching gigabytes of it.
+            download(name, WEIGHT_FILES, folder.name)
         yield folder
     except MlxgptError as error:
         raise MlxgptError(str(error).replace(str(folder), model_name(folder))) from error
@@ -63,7 +69,8 @@ def find_folder(name: str, revision: str | None) -> Path:
     if not owner or owner[1] == "runs" or Path(owner[1]).is_dir():
         raise MlxgptError(f"There is no folder {path}. {KINDS}")
     try:
-        from huggingface_hub import try_to_load_from_cache
+        # The first is only imported here to find a version that is too old.
+        from huggingface_hub import get_cached_repo_tree, try_to_load_from_cache  # noqa: F401
     except ImportError:
         raise MlxgptError(
             f"There is no folder {name}. To download a model of that name from the Hugging Face "
@@ -73,11 +80,24 @@ def find_folder(name: str, revision: str | None) -> Path:
     return Path(cached).parent if isinstance(cached, str) else download(name, SMALL_FILES, revision)
 
 
-def is_whole(folder: Path, weights: bool) -> bool:
-    files = weight_files(folder) if weights else []
-    if weights and read_config(folder).classes:
-        files.append(folder / LABEL_HEAD)
-    return has_tokenizer(folder) and all(path.is_file() for path in files)
+def lacking(name: str, folder: Path) -> list[str]:
+    """The small files that are not in the cache, unless the hub is known not to have them.
+
+    A download may have been cut short, and other programs fetch only the files that they need.
+    """
+    from huggingface_hub import errors, get_cached_repo_tree, try_to_load_from_cache
+
+    absent = [
+        file
+        for file in SMALL_FILES
+        if file not in (VOCAB, MERGES)  # Those are not needed beside tokenizer.json.
+        and try_to_load_from_cache(name, file, revision=folder.name) is None
+    ]
+    try:
+        listed = {file.path for file in get_cached_repo_tree(name, revision=folder.name)}
+    except errors.CachedRepoTreeNotFoundError:
+        return [file for file in absent if file != LABEL_HEAD]
+    return [file for file in absent if file in listed]
 
 
 def download(name: str, patterns: list[str], revision: str | None) -> Path:

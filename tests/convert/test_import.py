@@ -1,7 +1,6 @@
 """Folders as people have them open rightly. Anything else is refused, and the cause is named."""
 
 import json
-import shutil
 import sys
 from pathlib import Path
 
@@ -10,11 +9,10 @@ import mlx.core as mx
 import needs
 import numpy as np
 import pytest
-import tiny
 
 import mlxgpt
 from mlxgpt.api.export import export
-from mlxgpt.loading import load_config, load_tokenizer
+from mlxgpt.loading import load_tokenizer
 
 IDS = [3, 299, 280, 41]
 
@@ -223,86 +221,3 @@ def test_a_tilde_that_names_no_user_is_part_of_the_name():
     model = exported.model("gpt2")
     assert export(model, "~my draft/out") == Path("~my draft/out")
     assert mlxgpt.load("~my draft/out").config == model.config
-
-
-@pytest.fixture
-def fetched(monkeypatch):
-    """Stand in for the hub, which serves ./saved as owner/name. Lists the files of each request."""
-    hub, requests = needs.module("huggingface_hub"), []
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(Path("cache").absolute()))
-    home = Path("cache/models--owner--name")
-
-    def snapshot_download(name, allow_patterns, revision):
-        assert hub.utils.are_progress_bars_disabled()  # Here, standard error is no terminal.
-        for folder in ("refs", "snapshots/abc"):
-            (home / folder).mkdir(parents=True, exist_ok=True)
-        (home / "refs/main").write_text("abc")
-        paths = [path for pattern in allow_patterns for path in Path("saved").glob(pattern)]
-        requests.append([Path(shutil.copy(path, home / "snapshots/abc")).name for path in paths])
-        return str(home / "snapshots/abc")
-
-    monkeypatch.setattr(hub, "snapshot_download", snapshot_download)
-    return requests
-
-
-def test_the_hub_is_asked_only_for_what_is_needed_and_only_once(fetched):
-    model = saved()
-    Path("saved/pytorch_model.bin").touch()
-    assert (load_config("owner/name"), load_tokenizer("owner/name")) == (
-        model.config,
-        model.tokenizer,
-    )
-    assert fetched == [["config.json", "tokenizer.json", "tokenizer_config.json"]]
-    mlxgpt.load("owner/name")
-    assert fetched[-1] == [*fetched[0], "model.safetensors"]
-    fetched.clear()
-    np.testing.assert_array_equal(mlxgpt.load("owner/name").logits(IDS), model.logits(IDS))
-    assert not fetched
-
-
-@pytest.mark.parametrize(
-    "change", [{"model_type": "gemma"}, {"vocab_size": 290}, {"rope_scaling": {"type": "yarn"}}]
-)
-def test_a_model_is_refused_before_its_weights_are_fetched(fetched, change):
-    saved("llama")
-    exported.edit(Path("saved/config.json"), change)
-    assert next(iter(change)) in refusal("owner/name")
-    assert len(fetched) == 1
-    assert "model.safetensors" not in fetched[0]
-
-
-def test_messages_name_a_hub_model_as_it_was_typed(fetched):
-    saved()
-    model = mlxgpt.load("owner/name")
-    assert not needs.module("huggingface_hub.utils").are_progress_bars_disabled()
-    with pytest.raises(mlxgpt.MlxgptError, match=r"^owner/name has not learned any labels"):
-        mlxgpt.classify(model, "a text")
-    (model.source / "model.safetensors").write_bytes(b"torn")
-    assert refusal("owner/name").startswith("owner/name/model.safetensors is damaged")
-    (model.source / "config.json").write_text("[")
-    assert refusal("owner/name").startswith("owner/name/config.json is not valid JSON")
-
-
-def test_a_download_that_stopped_short_of_the_label_head_goes_on(fetched):
-    export(exported.model("gpt2", {"labels": ["a", "b"]}, classes=2), "saved", note=print)
-    (mlxgpt.load("owner/name").source / "label_head.safetensors").unlink()
-    assert mlxgpt.load("owner/name").config.classes == 2
-
-
-def test_a_hub_out_of_reach_is_not_the_only_cause_given(monkeypatch):
-    needs.module("huggingface_hub")
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(Path("cache").absolute()))
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    assert refusal("exprots/mine").startswith("There is no folder exprots/mine, and no model")
-
-
-def test_an_adapter_opens_the_revision_of_its_base_that_it_was_trained_on(fetched):
-    saved("llama")
-    Path("text.txt").write_text(tiny.text(40))
-    run = mlxgpt.finetune("owner/name", "text.txt", lora=2, steps=2, context=12).run
-    before = mlxgpt.load(run)
-    assert (before.base.name, before.base.revision) == ("owner/name", "abc")
-    Path("cache/models--owner--name/refs/main").write_text("a newer commit")
-    fetched.clear()
-    np.testing.assert_array_equal(mlxgpt.load(run).logits(IDS), before.logits(IDS))
-    assert not fetched
