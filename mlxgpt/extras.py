@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from mlxgpt.errors import MlxgptError
 
 PACKAGES = {
-    "hub": "huggingface_hub tokenizers<1",
+    "hub": "huggingface_hub>=1.24 tokenizers",
     "gguf": "gguf",
     "plot": "matplotlib",
     "tensorboard": "tensorboardX",

@@ -1,12 +1,10 @@
 """A missing extra gives a command that installs it, however mlxgpt itself was installed."""
 
 import json
-import re
 import shlex
 import sys
 import tomllib
 from pathlib import Path
-from types import SimpleNamespace
 
 import exported
 import pytest
@@ -15,14 +13,12 @@ from packaging.requirements import Requirement
 import mlxgpt
 from mlxgpt import extras
 from mlxgpt.api.export import export
-from mlxgpt.errors import MlxgptError
-from mlxgpt.tokens.foreign import ForeignTokenizer
 
 PROJECT = Path(__file__).resolve().parents[1]
 
 
 def asked_of_pip(extra, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, extras.PACKAGES[extra].split()[0], None)
+    monkeypatch.setitem(sys.modules, {"hub": "huggingface_hub"}.get(extra, extra), None)
     with pytest.raises(mlxgpt.MlxgptError) as caught:
         if extra == "hub":
             mlxgpt.load("owner/name")
@@ -51,22 +47,14 @@ def test_an_installed_copy_names_its_source_while_that_exists(extra, tmp_path, m
     assert asked_of_pip(extra, tmp_path, monkeypatch) == [f"{source}[{extra}]"]
 
     (source / "pyproject.toml").unlink()
-    packages = asked_of_pip(extra, tmp_path, monkeypatch)
+    assert asked_of_pip(extra, tmp_path, monkeypatch) == extras.PACKAGES[extra].split()
+
+
+@pytest.mark.parametrize("extra", extras.PACKAGES)
+def test_without_the_source_pip_is_asked_for_the_packages_of_the_extra(extra, monkeypatch):
+    monkeypatch.setattr(extras, "is_project", lambda folder: False)
+    asked = map(Requirement, shlex.split(extras.install_line(extra))[4:])
     project = tomllib.loads((PROJECT / "pyproject.toml").read_text("utf-8"))["project"]
-    needs = project["optional-dependencies"][extra]
-    assert [re.sub(r">=[\d.]+,?", "", need) for need in needs] == packages
-
-
-def test_the_documents_extra_is_named_in_full():
-    project = tomllib.loads((PROJECT / "pyproject.toml").read_text("utf-8"))["project"]
-    needs = map(Requirement, project["optional-dependencies"]["documents"])
-    wanted = [need.name for need in needs if not need.marker or need.marker.evaluate()]
-    assert extras.PACKAGES["documents"].split() == wanted
-
-
-def test_tokenizers_is_held_below_the_version_with_another_interface(monkeypatch):
-    project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
-    assert "tokenizers>=0.21,<1" in project["optional-dependencies"]["hub"]
-    monkeypatch.setitem(sys.modules, "tokenizers", SimpleNamespace(__version__="1.0.1"))
-    with pytest.raises(MlxgptError, match=r"below 1\.0, and 1\.0\.1 is installed\. Run: .*hub"):
-        ForeignTokenizer({}, {})
+    needs = map(Requirement, project["optional-dependencies"][extra])
+    wanted = {need.name for need in needs if not need.marker or need.marker.evaluate()}
+    assert {package.name for package in asked} == wanted

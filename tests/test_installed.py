@@ -9,11 +9,13 @@ import zipfile
 from pathlib import Path
 
 import needs
+import published
 import pytest
 import small_runs
 import tiny
 
 import mlxgpt
+from mlxgpt.tokens.foreign import ForeignTokenizer
 
 pytestmark = pytest.mark.oracle
 CLONE = Path(__file__).resolve().parent.parent
@@ -62,3 +64,27 @@ def test_it_trains_samples_and_explores_from_another_folder(source, tmp_path, mo
             assert b"<script" in direct.open(next(filter(None, addresses))[0]).read()
         finally:
             server.terminate()
+
+
+ENCODE = """
+import json, sys
+from pathlib import Path
+from mlxgpt.tokens.foreign import open_tokenizer, opening_ids, with_specials
+tokenizer, text = with_specials(open_tokenizer(Path(sys.argv[1])), ["<new>"]), sys.argv[2]
+found = [opening_ids(tokenizer, text), tokenizer.encode(text, allow_special=True)]
+print(json.dumps([*found, tokenizer.decode(found[0]), tokenizer.definition]))
+"""
+
+
+def test_the_newest_tokenizers_gives_the_ids_of_the_one_that_transformers_needs(tmp_path):
+    needs.network()
+    call(sys.executable, "-m", "venv", tmp_path / "clean")
+    call(tmp_path / "clean/bin/pip", "install", "--quiet", f"{CLONE}[hub]")
+    path, text = tmp_path / "tokenizer.json", "</s> <new>".join(published.TEXTS)
+    for kind in ("llama3", "smollm", "qwen", "sentencepiece"):
+        ForeignTokenizer(json.loads(published.tokenizer_json(kind)), {}).save(path)
+        newest, here = (
+            call(python, "-c", ENCODE, path, text, cwd=CLONE)
+            for python in (tmp_path / "clean/bin/python", sys.executable)
+        )
+        assert newest == here

@@ -6,17 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from mlxgpt.arguments import checked
-from mlxgpt.config import ModelConfig, require_choice
+from mlxgpt.config import require_choice
 from mlxgpt.convert.gguf_export import file_writer
 from mlxgpt.convert.hf_folder import folder_writer
-from mlxgpt.convert.hf_weights import LABEL_HEAD
-from mlxgpt.convert.peft import adapter_writer
+from mlxgpt.convert.peft import BASE, adapter_writer
+from mlxgpt.convert.programs import split_obstacle
 from mlxgpt.disk import new_directory, new_file
 from mlxgpt.errors import MlxgptError
 from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.loading import Name, loaded
-from mlxgpt.loading.base import read_base
 from mlxgpt.messages import Notify
 from mlxgpt.paths import path_of, writing
 
@@ -39,8 +38,8 @@ def export(
     """Write a model, or whatever `load` finds by that name, to a new folder or file.
 
     `format` is "hf", "gguf" or "peft": by default, "gguf" if `out` ends so. The first two merge an
-    adapter in, and the last writes it alone. `bits` is 32, 16, 8 or 4. `out` appears whole or not
-    at all. `note` is told of anything that other tools will not pick up by themselves.
+    adapter in, and the last keeps it apart. `bits` is 32, 16, 8 or 4. `out` appears whole or not
+    at all. `note` is told where an adapter's base is, if that had to be written too.
     """
     target, format = destination(out, format, bits)
     model = loaded(model, note)
@@ -52,13 +51,16 @@ def export(
         )
     details = replace(model.details, start=model.start)
     details = replace(details, stop=model.reply_ends) if details.chat_template else details
+    details = replace(details, context=model.context) if config.classes else details
+    if format == "peft" and (reason := split_obstacle(config, model.tokenizer)):
+        raise MlxgptError(f"transformers would read other tokens: {reason}.")
     parts, bits = (model.network, model.tokenizer, details), bits or 32
     if format == "gguf":
         write, publish = file_writer(*parts, target.stem, bits), new_file
     elif format == "hf":
         write, publish = folder_writer(*parts, bits), new_directory
     elif model.base:
-        write, publish = adapter_writer(*parts, model.base, read_base(model.base)[0]), new_directory
+        write, publish = adapter_writer(*parts, model.base, target), new_directory
     else:
         raise MlxgptError(f"{model.name} has no adapter. `mlxgpt finetune --lora 8` trains one.")
     with writing(target):
@@ -66,17 +68,8 @@ def export(
         with publish(target) as staging:
             write(staging)
             require_new(target)  # Writing takes a while, and a rename would replace a newcomer.
-    if config.lora and bits < 16:
-        note(
-            "Rounding to so few bits can undo a small adapter. Compare the two with `mlxgpt eval`."
-        )
-    if format == "peft" and config.bits:
-        note(f"It was trained over {config.bits} bits. Over floats it differs a little.")
-    if config.classes:
-        note(
-            f"The label head is in {LABEL_HEAD}. mlxgpt reads it back, "
-            "but transformers and mlx-lm load only the language model under it."
-        )
+    if format == "peft" and (target / BASE).is_dir():
+        note(f"Load the adapter onto {target / BASE}, a copy of the base that it trained on.")
     return target
 
 
@@ -94,22 +87,9 @@ def destination(out: str | Path, asked: str | None, bits: int | None) -> tuple[P
     if bits is not None and (type(bits) is not int or bits not in BITS):
         raise MlxgptError(f"bits is {bits!r:.40}. Give 32, 16, 8 or 4.")
     if format == "peft" and bits not in (None, 32):
-        raise MlxgptError("An adapter alone is written in float32. Leave out --bits.")
+        raise MlxgptError("An adapter for PEFT is written in float32. Leave out --bits.")
     require_new(target)
     return target, format
-
-
-def programs_for(config: ModelConfig, format: str, bits: int | None = None) -> list[str]:
-    """What can run such an export. mlx-lm's GPT-2 has a tied head and an MLP of 4 widths."""
-    if format != "hf":
-        return ["llama.cpp" if format == "gguf" else "transformers with PEFT"]
-    plain_gpt2 = config.family == "gpt2" and config.mlp_width == 4 * config.width
-    rotary = config.parts.positions == "rotary"
-    # Its Qwen3 has no biases either.
-    in_mlx_lm = (plain_gpt2 and config.parts.tied_head) or (
-        rotary and not (config.family == "modern" and config.attention_bias)
-    )
-    return [*["transformers"] * (bits not in (8, 4)), *["mlx-lm"] * in_mlx_lm, "mlxgpt"]
 
 
 def require_new(target: Path) -> None:

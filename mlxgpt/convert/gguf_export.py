@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,8 +14,8 @@ from mlxgpt.config import ModelConfig, ModelDetails
 from mlxgpt.convert import hf_config
 from mlxgpt.convert.gguf_tokenizer import REMEDY, add_tokenizer, split_name
 from mlxgpt.convert.hf_architectures import ARCHITECTURES
-from mlxgpt.convert.hf_weights import narrowed
 from mlxgpt.convert.layouts import GGUF_GPT2, GGUF_LLAMA, stand_ins
+from mlxgpt.convert.rounding import half_precision, require_adapter_kept, rounded_to
 from mlxgpt.errors import MlxgptError
 from mlxgpt.extras import needing
 from mlxgpt.families import ROTARY_BASE
@@ -39,15 +40,19 @@ def file_writer(
     require_expressible(config, bits)
     split_name(tokenizer)
     gguf = needing("gguf", "gguf", "Writing GGUF")
+    half = mx.float16 if bits == 32 else half_precision(model, tokenizer)
+    types = TYPES | {16: "BF16"} if half == mx.bfloat16 else TYPES
+    if bits == 16:  # Q8_0 and Q4_0 have grids of their own, which no base lies on.
+        require_adapter_kept(model, bits, partial(rounded_to, half))
     writer = gguf.GGUFWriter(None, ARCHITECTURES[config.family].model_type)
     writer.add_name(name)
-    writer.add_file_type(gguf.LlamaFileType[("ALL_" if bits == 32 else "MOSTLY_") + TYPES[bits]])
+    writer.add_file_type(gguf.LlamaFileType[("ALL_" if bits == 32 else "MOSTLY_") + types[bits]])
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     add_sizes(writer, config)
     add_tokenizer(writer, tokenizer, details, config.vocab_size)
     tensors, kinds = tensors_of(model), {}
     for tensor, array in tensors.items():
-        kinds[tensor] = kind = gguf.GGMLQuantizationType[TYPES[bits_for(tensor, array, bits)]]
+        kinds[tensor] = kind = gguf.GGMLQuantizationType[types[bits_for(tensor, array, bits)]]
         shape = gguf.quant_shape_to_byte_shape(array.shape, kind)
         writer.add_tensor_info(tensor, shape, np.dtype(np.uint8), int(np.prod(shape)), kind)
 
@@ -57,9 +62,8 @@ def file_writer(
             writer.write_kv_data_to_file()
             writer.write_ti_data_to_file()
             for tensor, kind in kinds.items():  # One at a time, so that no second model is held.
-                array = tensors.pop(tensor)
-                array = narrowed(array, mx.float16) if kind.name == "F16" else array
-                writer.write_tensor_data(gguf.quantize(np.asarray(array.astype(mx.float32)), kind))
+                array = np.asarray(tensors.pop(tensor).astype(mx.float32))
+                writer.write_tensor_data(gguf.quantize(array, kind))
 
     return write
 
@@ -103,6 +107,11 @@ def require_expressible(config: ModelConfig, bits: int) -> None:
     if config.family != "llama" and (config.rope_scaling or config.attention_bias):
         raise MlxgptError(
             "llama.cpp has this model's rotary scaling or biases for Llama alone. Use --format hf."
+        )
+    if config.family == "qwen2" and config.head_dim:
+        raise MlxgptError(
+            "llama.cpp takes the heads of a Qwen2 to be width / heads wide, and this model's are "
+            "not. Use --format hf."
         )
     if bits < 16 and config.width % BLOCK:
         raise MlxgptError(

@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING
 
 from mlxgpt.config import ModelDetails
-from mlxgpt.convert.hf_tokenizer import chat_template
+from mlxgpt.convert.hf_tokenizer import QWEN_WORDS, WORDS, chat_template
 from mlxgpt.errors import MlxgptError
 from mlxgpt.records import Json
 from mlxgpt.tokens.foreign import BYTE_TOKEN, ForeignTokenizer, prefix_of
@@ -15,15 +15,11 @@ if TYPE_CHECKING:
 
 REMEDY = "Use --format hf, or train with --preset modern."
 NEVER_IN_TEXT = "\xff"  # how the vocabulary spells the byte 0xff, which UTF-8 does not use
-WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}%s"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 SPLITS = {
     ("gpt2",): "gpt-2",
     ("digits", "gpt2"): "smollm",
     (WORDS % "{1,3}", "bytes"): "llama-bpe",
-    (WORDS % "", "bytes"): "qwen2",
+    (QWEN_WORDS, "bytes"): "qwen2",
 }
 SENTENCEPIECE = "default"
 
@@ -45,14 +41,18 @@ def split_name(tokenizer: Tokenizer) -> str:
     definition = tokenizer.definition
     if not tokenizer.byte_level and definition["model"].get("byte_fallback"):
         return SENTENCEPIECE
-    splitter = definition.get("pre_tokenizer") or {}
-    steps = tuple(map(step_name, splitter.get("pretokenizers", [splitter])))
+    steps = split_steps(tokenizer)
     if steps not in SPLITS or definition.get("normalizer") not in (None, {"type": "NFC"}):
         raise MlxgptError(
             "mlxgpt knows no split of llama.cpp's that gives the ids of this model's tokenizer. "
             "Use --format hf, and llama.cpp's own convert_hf_to_gguf.py."
         )
     return SPLITS[steps]
+
+
+def split_steps(tokenizer: ForeignTokenizer) -> tuple[str, ...]:
+    splitter = tokenizer.definition.get("pre_tokenizer") or {}
+    return tuple(map(step_name, splitter.get("pretokenizers", [splitter])))
 
 
 def step_name(step: Json) -> str:
@@ -98,6 +98,11 @@ def add_tokenizer(
         writer.add_token_merges([" ".join(pair) for pair in merges])
     # Left out, both ids would be 11, an ordinary token.
     prefix, stops = prefix_of(tokenizer), details.stops(tokenizer.end_of_text)
+    if len(prefix) > 1 or len(stops) > 3:
+        raise MlxgptError(
+            "GGUF holds one token that begins a text and three that end one, and this model has "
+            f"{len(prefix)} and {len(stops)}. Use --format hf."
+        )
     writer.add_bos_token_id(prefix[0] if prefix else details.start or 0)
     writer.add_add_bos_token(bool(prefix))
     writer.add_eos_token_id(stops[0] if stops else vocab.get(NEVER_IN_TEXT, 0))

@@ -14,6 +14,10 @@ class Architecture:
     options: dict[str, tuple[str, Any]]  # likewise, with what transformers assumes without it
     fixed: Accepted
 
+    @property
+    def classifier(self) -> str:
+        return self.classes[1].removesuffix("Model") + "ForSequenceClassification"
+
 
 GPT_SIZES = {"context": "n_positions", "width": "n_embd", "layers": "n_layer", "heads": "n_head"}
 GPT_OPTIONS: dict[str, tuple[str, Any]] = {

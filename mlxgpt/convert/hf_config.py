@@ -17,7 +17,7 @@ from mlxgpt.convert.hf_json import (
     refuse_others,
     section,
 )
-from mlxgpt.convert.hf_tokenizer import read_chat_template
+from mlxgpt.convert.hf_tokenizer import OURS, read_chat_template
 from mlxgpt.errors import MlxgptError
 from mlxgpt.families import FAMILIES, NORM_EPSILON, ROTARY_BASE
 from mlxgpt.model.quantized import GROUP_SIZES
@@ -25,7 +25,6 @@ from mlxgpt.records import Json, field_types, from_json, to_json
 from tokenizer import Tokenizer
 
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
-OURS = "mlxgpt"  # the entry for what only we need; transformers carries it along unread
 FORMAT = 1
 BOOLEANS = ("tied_head", "attention_bias", "mlp_bias")
 
@@ -43,7 +42,8 @@ def option_values(config: ModelConfig) -> Json:
 
 def required_settings(config: ModelConfig) -> Accepted:
     architecture = ARCHITECTURES[config.family]
-    classes = (*([name] for name in architecture.classes), None)
+    names = [architecture.classifier] if config.classes else []
+    classes = (*([name] for name in [*names, *architecture.classes]), None)
     return {"architectures": classes, **architecture.fixed}
 
 
@@ -54,8 +54,8 @@ def accepted_settings(config: ModelConfig) -> Accepted:
     return {**required_settings(config), **UNUSED, **aliases, **layers}
 
 
-def settings_for(config: ModelConfig, details: ModelDetails, stops: list[int]) -> Json:
-    """The contents of config.json. `stops` are the ids that end a text."""
+def settings_for(config: ModelConfig, details: ModelDetails, end_of_text: int | None) -> Json:
+    """The contents of config.json."""
     architecture, values = ARCHITECTURES[config.family], option_values(config)
     if architecture is GPT1 and config.mlp_width != 4 * config.width:
         raise MlxgptError(
@@ -71,14 +71,30 @@ def settings_for(config: ModelConfig, details: ModelDetails, stops: list[int]) -
         **(rotary_settings(config) if config.parts.positions == "rotary" else {}),
         **({"n_ctx": config.context} if architecture is GPT2 else {}),  # mlx-lm insists on it
         "vocab_size": config.vocab_size,
-        "bos_token_id": details.start,
-        "eos_token_id": stops if len(stops) > 1 else next(iter(stops), None),
+        **token_settings(details, end_of_text),
+        **(label_settings(details.labels, end_of_text) if details.labels else {}),
         OURS: {
             "format": FORMAT,
             "family": config.family,
             "classes": config.classes,
             "details": to_json(replace(details, chat_template=None, stop=None)),
         },
+    }
+
+
+def token_settings(details: ModelDetails, end_of_text: int | None) -> Json:
+    stops = details.stops(end_of_text)
+    return {
+        "bos_token_id": details.start,
+        "eos_token_id": stops if len(stops) > 1 else next(iter(stops), None),
+    }
+
+
+def label_settings(labels: tuple[str, ...], padding: int | None) -> Json:
+    return {
+        "id2label": dict(enumerate(labels)),
+        "label2id": {label: id for id, label in enumerate(labels)},
+        "pad_token_id": padding,
     }
 
 

@@ -1,19 +1,28 @@
 """Open a Hugging Face folder as a model of ours, or write one that needs no code of ours."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import mlx.core as mx
 
 from mlxgpt.config import ModelConfig, ModelDetails
-from mlxgpt.convert.hf_config import CONFIG, GENERATION_CONFIG, read_config, settings_for
+from mlxgpt.convert.hf_config import (
+    CONFIG,
+    GENERATION_CONFIG,
+    read_config,
+    settings_for,
+    token_settings,
+)
 from mlxgpt.convert.hf_json import write_json
 from mlxgpt.convert.hf_tokenizer import read_tokenizer, tokenizer_files
 from mlxgpt.convert.hf_weights import write_weights
+from mlxgpt.convert.rounding import half_precision, require_adapter_kept, rounded_to
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.build import float_weights, weights_of
 from mlxgpt.model.gpt import Model
-from mlxgpt.model.quantized import group_size_of, quantize
+from mlxgpt.model.quantized import dequantize, group_size_of, quantize
+from mlxgpt.records import Json
 from tokenizer import Tokenizer
 
 
@@ -34,26 +43,40 @@ def folder_writer(
 ) -> Callable[[Path], None]:
     """A function that fills an empty folder. What cannot be expressed is refused here and now."""
     config = model.config
-    settings = settings_for(config, details, details.stops(tokenizer.end_of_text))
+    settings = settings_for(config, details, tokenizer.end_of_text)
+    if config.classes and model["label_head"]["bias"].any():
+        raise MlxgptError(
+            "This classifier's head has a bias, and transformers has no place for one, so it "
+            "would give other scores. Fine-tune the classifier on its labels again, which "
+            "leaves the bias out."
+        )
+    dtype = mx.float32 if bits == 32 else half_precision(model, tokenizer)
     if config.bits == bits and not config.lora:
         weights = weights_of(model)  # To quantise again would round twice.
+    elif bits < 16:
+        weights = quantize(float_weights(model), bits)
+        require_adapter_kept(model, bits, lambda floats: dequantize(quantize(floats, bits), bits))
     else:
-        weights = quantize(float_weights(model), bits) if bits < 16 else float_weights(model)
-    settings["dtype"] = "float32" if bits == 32 else "float16"
+        weights = float_weights(model)
+        require_adapter_kept(model, bits, partial(rounded_to, dtype))
+    settings["dtype"] = str(dtype).removeprefix("mlx.core.")
     if bits < 16:
         size = group_size_of(weights["tokens.weight"], weights["tokens.scales"], bits)
         settings["quantization"] = {"group_size": size, "bits": bits, "mode": "affine"}
         settings["quantization_config"] = settings["quantization"]
     files = {CONFIG: settings, **tokenizer_files(tokenizer, config.context, details)}
-
-    if details.chat_template or details.stop:
-        files[GENERATION_CONFIG] = {
-            name: settings[name] for name in ("bos_token_id", "eos_token_id")
-        }
+    files |= generation_files(tokenizer, details)
 
     def write(folder: Path) -> None:
         for name, content in files.items():
             write_json(folder / name, content)
-        write_weights(folder, config, weights, getattr(mx, settings["dtype"]))
+        write_weights(folder, config, weights, dtype)
 
     return write
+
+
+def generation_files(tokenizer: Tokenizer, details: ModelDetails) -> dict[str, Json]:
+    """The file that tells other programs where a reply ends, if they need telling."""
+    if not (details.chat_template or details.stop):
+        return {}
+    return {GENERATION_CONFIG: token_settings(details, tokenizer.end_of_text)}

@@ -18,7 +18,8 @@ from mlxgpt.convert.hf_json import (
 )
 from mlxgpt.errors import MlxgptError
 from mlxgpt.records import Json
-from mlxgpt.tokens.foreign import ForeignTokenizer, library
+from mlxgpt.tokens.foreign import ForeignTokenizer, added_token, continuing, prefix_of
+from mlxgpt.tokens.labels import TEXT_END
 from tokenizer import END_OF_TEXT, Tokenizer, TokenizerError
 
 TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
@@ -26,6 +27,13 @@ VOCAB, MERGES = "vocab.json", "merges.txt"  # the older way to store the same
 ADDED, SPECIALS, TEMPLATE = "added_tokens.json", "special_tokens_map.json", "chat_template.jinja"
 TOKENIZER_FILES = [TOKENIZER, TOKENIZER_CONFIG, VOCAB, MERGES, ADDED, SPECIALS, TEMPLATE]
 ROLES = ("bos_token", "eos_token", "pad_token", "unk_token")
+OURS = "mlxgpt"  # the entry for what only we need; transformers carries it along unread
+# How Llama 3 and Qwen split a text. They differ in how many digits go together.
+WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}%s"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+QWEN_WORDS = WORDS % ""
 
 # With these settings a tokenizer is one that our own BPE can run.
 BYTE_LEVEL: Accepted = {"type": ("ByteLevel",), "add_prefix_space": (False,)}
@@ -59,7 +67,7 @@ def read_tokenizer(folder: Path) -> Tokenizer:
     settings = read_optional(folder / SPECIALS) | read_optional(folder / TOKENIZER_CONFIG)
     roles = {role: name for role in ROLES if (name := name_of(settings.get(role)))}
     if path.is_file():
-        definition = read_json(path)
+        definition = read_json(path) | section(settings, OURS, folder / TOKENIZER_CONFIG)
     else:
         definition = from_two_files(folder, settings)
         roles = dict.fromkeys(ROLES[:2], END_OF_TEXT) | roles  # as GPT-2's class assumes
@@ -90,8 +98,23 @@ def from_two_files(folder: Path, settings: Json) -> Json:
     vocab, lines = read_json(folder / VOCAB), read_text(folder / MERGES).splitlines()
     lines = [line.strip() for line in lines if line.strip() and not line.startswith("#version")]
     definition = byte_level_bpe(vocab, [line.partition(" ")[::2] for line in lines], True)
-    definition["pre_tokenizer"]["add_prefix_space"] = bool(settings.get("add_prefix_space"))
-    return definition
+    level = definition["pre_tokenizer"]
+    level["add_prefix_space"] = bool(settings.get("add_prefix_space"))
+    if not is_qwen(folder, settings):
+        return definition
+    words = {"type": "Split", "pattern": {"Regex": QWEN_WORDS}, "behavior": "Isolated"}
+    steps = [words | {"invert": False}, level | {"use_regex": False}]
+    splitter = {"type": "Sequence", "pretokenizers": steps}
+    return definition | {"normalizer": {"type": "NFC"}, "pre_tokenizer": splitter}
+
+
+def is_qwen(folder: Path, settings: Json) -> bool:
+    """The two files do not say how to split a text. The class that transformers would take does."""
+    config = read_optional(folder / "config.json")
+    named = str(settings.get("tokenizer_class") or config.get("tokenizer_class"))
+    if config.get("model_type") == "qwen3" and not named.startswith("GPT2"):
+        return True
+    return config.get("model_type") == "qwen2" or named.startswith("Qwen2")
 
 
 def add_tokens(definition: Json, folder: Path, settings: Json, roles: dict[str, str]) -> None:
@@ -123,11 +146,27 @@ def add_tokens(definition: Json, folder: Path, settings: Json, roles: dict[str, 
 
 
 def with_prefix(tokenizer: ForeignTokenizer) -> ForeignTokenizer:
-    name, backend = tokenizer.roles["bos_token"], tokenizer.new_backend()
-    backend.post_processor = library().processors.TemplateProcessing(
-        [name, "$A"], special_tokens=[(name, tokenizer.special_tokens[name])]
+    start = tokenizer.special_tokens[tokenizer.roles["bos_token"]]
+    finisher = framing(tokenizer, [start], [])
+    return ForeignTokenizer(tokenizer.definition | {"post_processor": finisher}, tokenizer.roles)
+
+
+def framing(tokenizer: Tokenizer, before: list[int], after: list[int]) -> Json:
+    """The post-processor that puts these ids around every text."""
+    names = {id: name for name, id in tokenizer.to_vocabulary()[0].items()}
+    start, end = (
+        [{"SpecialToken": {"id": names[id], "type_id": 0}} for id in ids] for ids in (before, after)
     )
-    return ForeignTokenizer(json.loads(backend.to_str()), tokenizer.roles)
+    first, second = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
+    return {
+        "type": "TemplateProcessing",
+        "single": [*start, first, *end],
+        "pair": [*start, first, second, *end],
+        "special_tokens": {
+            names[id]: {"id": names[id], "ids": [id], "tokens": [names[id]]}
+            for id in before + after
+        },
+    }
 
 
 def own_bpe(content: Json, path: Path) -> Tokenizer:
@@ -160,10 +199,6 @@ def read_chat_template(folder: Path) -> str | None:
         named = (each for each in template if isinstance(each, dict))
         template = next((t.get("template") for t in named if t.get("name") == "default"), None)
     return template if isinstance(template, str) else None
-
-
-def added_token(id: int, name: str) -> Json:
-    return {"id": id, "content": name, "normalized": False, **first_of(ADDED_TOKEN)}
 
 
 def byte_level_bpe(vocab: Json, merges: list[tuple[str, str]], split_words: bool) -> Json:
@@ -201,14 +236,43 @@ def tokenizer_files(tokenizer: Tokenizer, context: int, details: ModelDetails) -
         "clean_up_tokenization_spaces": False,
         **roles,
     }
-    if template := chat_template(details):
+    if template := chat_template(details, opening_of(tokenizer)):
         settings["chat_template"] = template
+    if details.labels:
+        changes = classifier_steps(tokenizer, definition)
+        settings[OURS] = {step: definition.get(step) for step in changes}  # to undo them on reading
+        settings["model_max_length"] = details.context or context
+        if tokenizer.end_of_text is not None:
+            settings["pad_token"] = roles["eos_token"]
+        definition = definition | changes
     return {TOKENIZER: definition, TOKENIZER_CONFIG: settings}
 
 
-def chat_template(details: ModelDetails) -> str | None:
+def classifier_steps(tokenizer: Tokenizer, definition: Json) -> Json:
+    """The steps of tokenizer.json that trim a text and end it, as `EncodedTexts` does."""
+    steps = [{"type": "Strip", "strip_left": True, "strip_right": True}]
+    if definition.get("normalizer"):
+        steps.append(definition["normalizer"])
+    end = continuing(tokenizer).encode(TEXT_END)
+    return {
+        "normalizer": {"type": "Sequence", "normalizers": steps},
+        "post_processor": framing(tokenizer, prefix_of(tokenizer), end),
+    }
+
+
+def opening_of(tokenizer: Tokenizer) -> str:
+    """What a template must write first, since transformers adds no begin-of-text token to one."""
+    prefix = prefix_of(tokenizer)
+    opening = b"".join(map(tokenizer.token_bytes, prefix)).decode(errors="replace")
+    # SentencePiece may leave out its leading space after a special token.
+    same = tokenizer.encode(opening + "a", allow_special=True) == prefix + tokenizer.encode("a")
+    return opening if same else opening + " "
+
+
+def chat_template(details: ModelDetails, opening: str = "") -> str | None:
     """The model's own, or one that ends a prompt as fine-tuning on completions did."""
     if details.prompt_end is None:
         return details.chat_template
-    ending = json.dumps(details.prompt_end, ensure_ascii=False)
-    return "{{ messages[-1]['content'] + " + ending + " }}"
+    start, end = (json.dumps(text, ensure_ascii=False) for text in (opening, details.prompt_end))
+    terms = [start] if opening else []
+    return "{{ " + " + ".join([*terms, "messages[-1]['content']", end]) + " }}"

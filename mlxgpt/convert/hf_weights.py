@@ -16,10 +16,8 @@ from mlxgpt.model.loss import Arrays
 from mlxgpt.model.quantized import PACKED
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
-# transformers' classifiers have no bias, and mlx-lm refuses a weight that it does not know. So a
-# label head has a file of its own, which neither of them opens.
-LABEL_HEAD = "label_head.safetensors"
-HEAD = "lm_head.weight"
+HEAD, SCORE = "lm_head.weight", "score.weight"  # The second is a label head.
+LABEL_HEAD = "label_head.safetensors"  # where older exports have that instead, with its bias
 # Older files store the causal mask and the rotary frequencies as if they were weights.
 NOT_A_WEIGHT = re.compile(r"h\.\d+\.attn\.(masked_)?bias|.*\.rotary_emb\.inv_freq")
 
@@ -52,6 +50,7 @@ def read_weights(folder: Path, config: ModelConfig) -> Arrays:
                 "them. If it is a head of its own, set tie_word_embeddings to false."
             )
     wanted, label_head = without_label_head(weights_of(new_model(config)) | neutral)
+    score = stored.pop(SCORE, None) if label_head else None
     if config.bits:
         size = read_json(folder / CONFIG)["quantization"].get("group_size", 64)
         wanted |= packed_like(wanted, stored, layout, int(size), config.bits)
@@ -65,8 +64,11 @@ def read_weights(folder: Path, config: ModelConfig) -> Arrays:
                 "Run this model in transformers."
             )
     if label_head:
-        stored = read_arrays(folder / LABEL_HEAD)
-        require_alike(stored, label_head, folder / LABEL_HEAD)
+        if score is None:
+            stored = read_arrays(folder / LABEL_HEAD)
+        else:
+            stored = {"weight": score, "bias": mx.zeros(config.classes)}
+        require_alike(stored, label_head, folder)
         weights |= {f"label_head.{name}": array for name, array in stored.items()}
     return weights
 
@@ -89,19 +91,12 @@ def write_weights(folder: Path, config: ModelConfig, weights: Arrays, dtype: mx.
     layout, packed = HF_LAYOUTS[config.family], "tokens.scales" in weights
     body, label_head = without_label_head(weights | stand_ins(config))
     body = (layout.for_mlx() if packed else layout).theirs(body, config)
-    for name in body:
-        body[name] = narrowed(body[name], dtype)
-    save_arrays(folder / WEIGHTS, body, "mlx" if packed else "pt")
     if label_head:
-        save_arrays(folder / LABEL_HEAD, label_head)
-
-
-def narrowed(array: mx.array, dtype: mx.Dtype) -> mx.array:
-    """Floats in this precision, computed at once so that no wider copy is kept."""
-    narrow = array if array.dtype == mx.uint32 else array.astype(dtype)
-    if dtype == mx.float16 and mx.isinf(narrow).any():
-        raise MlxgptError("This model has weights too large for float16. Give --bits 32.")
-    return narrow
+        body[SCORE] = label_head["weight"]
+    for name, array in body.items():
+        body[name] = array if array.dtype == mx.uint32 else array.astype(dtype)
+        mx.eval(body[name])  # One by one, so that no wider copy of them all is held.
+    save_arrays(folder / WEIGHTS, body, "mlx" if packed else "pt")
 
 
 def save_arrays(path: Path, arrays: Arrays, format: str = "pt") -> None:

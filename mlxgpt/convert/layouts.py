@@ -47,7 +47,7 @@ class WeightLayout:
         """As mlx-lm writes it. Its GPT-2 has a prefix, and matrices that lie as ours do."""
         if not self.transposed:
             return self
-        outer = {ours: "model." * (ours != "head") + name for ours, name in self.outer.items()}
+        outer = {ours: f"model.{name}" for ours, name in self.outer.items()} | {"head": "lm_head"}
         return replace(self, outer=outer, block=f"model.{self.block}", transposed=False)
 
 

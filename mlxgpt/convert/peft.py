@@ -1,4 +1,4 @@
-"""Write an adapter alone, as the PEFT library reads it."""
+"""Write an adapter as the PEFT library reads it, with its base where transformers lacks that."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,35 +6,73 @@ from pathlib import Path
 import mlx.core as mx
 
 from mlxgpt.config import BaseModel, ModelConfig, ModelDetails
+from mlxgpt.convert.hf_config import CONFIG, read_config
+from mlxgpt.convert.hf_folder import folder_writer, generation_files
 from mlxgpt.convert.hf_json import write_json
 from mlxgpt.convert.hf_tokenizer import tokenizer_files
-from mlxgpt.convert.hf_weights import LABEL_HEAD, save_arrays, without_label_head
+from mlxgpt.convert.hf_weights import HEAD, SCORE, read_arrays, save_arrays, weight_files
+from mlxgpt.convert.hub import model_folder
 from mlxgpt.convert.layouts import HF_LAYOUTS
-from mlxgpt.errors import MlxgptError
-from mlxgpt.model.build import float_weights, weights_of
+from mlxgpt.disk import new_directory
+from mlxgpt.model.build import float_weights, model_from, weights_of
 from mlxgpt.model.gpt import Model
 from mlxgpt.model.lora import factors, without_adapter
 from mlxgpt.model.loss import Arrays
+from mlxgpt.model.quantized import dequantize
+from mlxgpt.records import Json
 from tokenizer import Tokenizer
+
+BASE = "base"  # the folder, within the export
 
 
 def adapter_writer(
-    model: Model, tokenizer: Tokenizer, details: ModelDetails, base: BaseModel, plain: ModelConfig
+    model: Model, tokenizer: Tokenizer, details: ModelDetails, base: BaseModel, target: Path
 ) -> Callable[[Path], None]:
-    """A function that fills an empty folder. `plain` describes the base."""
+    """A function that fills an empty folder, which will become `target`."""
+    config, (arrays, settings), write_base = model.config, adapter_of(model), None
+    if opens_in_transformers(base, config):
+        settings |= {"base_model_name_or_path": base.name, "revision": base.revision}
+    else:
+        frozen = dequantize(without_adapter(weights_of(model))[0], config.bits)
+        write_base = folder_writer(model_from(config.plain(), frozen), tokenizer, details, 32)
+        settings["base_model_name_or_path"] = str(target.absolute() / BASE)
+    files = {"adapter_config.json": settings, **tokenizer_files(tokenizer, config.context, details)}
+    files |= generation_files(tokenizer, details)
+
+    def write(folder: Path) -> None:
+        for name, content in files.items():
+            write_json(folder / name, content)
+        save_arrays(folder / "adapter_model.safetensors", arrays)
+        if write_base:
+            with new_directory(folder / BASE) as staging:
+                write_base(staging)
+
+    return write
+
+
+def opens_in_transformers(base: BaseModel, config: ModelConfig) -> bool:
+    """Whether transformers, given the base's name, gets the very weights under the adapter."""
+    if config.bits or config.classes:
+        return False
+    if base.revision is None and not (Path(base.name) / CONFIG).is_file():
+        return False  # It is a checkpoint of ours.
+    with model_folder(base.name, revision=base.revision) as folder:
+        names = read_arrays(weight_files(folder)[0])
+        mlx_gpt2 = any(name.startswith(("model.h.", "model.wte.")) for name in names)
+        return read_config(folder) == config.plain() and not mlx_gpt2
+
+
+def adapter_of(model: Model) -> tuple[Arrays, Json]:
+    """The contents of adapter_model.safetensors, and of adapter_config.json but for the base."""
     config, layout = model.config, HF_LAYOUTS[model.config.family]
-    if config.vocab_size != plain.vocab_size:
-        raise MlxgptError(
-            "Fine-tuning added tokens that the base has no rows for, so PEFT could not load this "
-            "adapter onto it. Leave out --format peft, to write the two merged."
-        )
     frozen, adapter = without_adapter(weights_of(model))
     arrays: Arrays = {}
     modules, tables = set(), {}
 
     def theirs(name: str) -> str:
-        inside = layout.transposed and not name.startswith("lm_head")
-        return "base_model.model." + "transformer." * inside + name.removesuffix(".weight")
+        if layout.transposed and name not in (HEAD, SCORE):
+            name = f"transformer.{name}"
+        return "base_model.model." + name.removesuffix(".weight")
 
     for name in adapter:
         layer, _, kind = name.rpartition(".")
@@ -43,15 +81,14 @@ def adapter_writer(
             for module, (a, b) in zip(names, factors(config, adapter, layer), strict=True):
                 arrays |= {f"{module}.lora_A.weight": a, f"{module}.lora_B.weight": b}
                 modules.add(".".join(module.split(".")[-2:]))
-        elif kind == "rows":  # PEFT stores the new rows, and not their change.
+        elif kind == "rows" and not (config.classes and layer == "head"):
+            # PEFT stores the new rows, and not their change.
             tables[names[0].rpartition(".")[2]] = ids = list(config.lora_tokens or ())
             rows = float_weights(model)[f"{layer}.weight"][mx.array(ids)]
             arrays[f"{names[0]}.token_adapter.trainable_tokens_delta"] = rows
     settings = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
-        "base_model_name_or_path": base.name,
-        "revision": base.revision,
         "r": config.lora,
         "lora_alpha": config.lora_scale * (config.lora or 1),
         "lora_dropout": 0.0,
@@ -60,13 +97,7 @@ def adapter_writer(
         "trainable_token_indices": tables or None,
         "inference_mode": True,
     }
-    files = {"adapter_config.json": settings, **tokenizer_files(tokenizer, config.context, details)}
-
-    def write(folder: Path) -> None:
-        for name, content in files.items():
-            write_json(folder / name, content)
-        save_arrays(folder / "adapter_model.safetensors", arrays)
-        if label_head := without_label_head(frozen)[1]:
-            save_arrays(folder / LABEL_HEAD, label_head)
-
-    return write
+    if config.classes:
+        arrays[theirs(SCORE) + ".weight"] = frozen["label_head.weight"]
+        settings |= {"task_type": "SEQ_CLS", "modules_to_save": ["score"]}
+    return arrays, settings

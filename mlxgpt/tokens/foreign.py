@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from itertools import count, takewhile
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from mlxgpt.errors import MlxgptError
-from mlxgpt.extras import install_line, needing
+from mlxgpt.extras import needing
 from mlxgpt.records import Json, digest_of
 from tokenizer import END_OF_TEXT, Tokenizer, TokenizerError
 from tokenizer.errors import utf8
@@ -25,14 +25,45 @@ WORD_END = re.compile(r"(?<=\w)(?=\W)")
 CUT_MARGIN, CUT_SEARCH = 64, 4096  # characters
 
 
-def library() -> ModuleType:
-    module = needing("tokenizers", "hub", "This model's tokenizer")
-    if not module.__version__.startswith("0."):
-        raise MlxgptError(
-            "This model's tokenizer needs a tokenizers package below 1.0, and "
-            f"{module.__version__} is installed. Run: {install_line('hub')}"
-        )
-    return module
+def added_token(id: int, name: str) -> Json:
+    """A special token's entry in tokenizer.json."""
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    return {"id": id, "content": name, "special": True, **flags}
+
+
+class Backend:
+    """The library's tokenizer, behind one interface for its versions before and after 1.0."""
+
+    def __init__(self, definition: Json) -> None:
+        self.parse = needing("tokenizers", "hub", "This model's tokenizer").Tokenizer.from_str
+        self.definition = definition | {"padding": None, "truncation": None}
+        try:
+            parsed = self.parse(json.dumps(self.definition))
+            self.compiles = hasattr(parsed, "compile")
+            self.tokenizer = parsed.compile() if self.compiles else parsed
+        except Exception as error:  # The library has no class of its own for this.
+            raise TokenizerError(f"The tokenizers library says: {error}.") from error
+        if self.compiles:
+            self.added = self.tokenizer.added_tokens
+        else:
+            self.added = self.tokenizer.get_added_tokens_decoder()
+            self.tokenizer.encode_special_tokens = True  # That is, spell them out as text.
+
+    @cached_property
+    def allowing_specials(self) -> Any:
+        """Before 1.0 that is a setting, which threads would share, so it takes a second copy."""
+        return self.parse(json.dumps(self.definition))
+
+    def encode(self, text: str, allow_special: bool = False, framed: bool = False) -> list[int]:
+        """`framed` adds the tokens that go around every text."""
+        if self.compiles:
+            found = self.tokenizer.encode(
+                text, add_special_tokens=framed, encode_special_tokens=not allow_special
+            )
+        else:
+            tokenizer = self.allowing_specials if allow_special else self.tokenizer
+            found = tokenizer.encode(text, add_special_tokens=framed)
+        return list(found.ids)
 
 
 class ForeignTokenizer(Tokenizer):
@@ -40,29 +71,20 @@ class ForeignTokenizer(Tokenizer):
 
     def __init__(self, definition: Json, roles: Mapping[str, str]) -> None:
         self.definition, self.roles = definition, dict(roles)
-        self.backend = self.new_backend()
-        self.backend.encode_special_tokens = True  # That is, spell them out as text.
-        self.byte_level = '"ByteLevel"' in json.dumps(definition.get("pre_tokenizer"))
-        self.added = self.backend.get_added_tokens_decoder()
+        self.backend = Backend(definition)
+        splitter = json.dumps(definition.get("pre_tokenizer"))
+        self.byte_level = '"ByteLevel"' in splitter or bool(definition["model"].get("byte_level"))
+        self.added = self.backend.added
         self._special_ids = {t.content: id for id, t in sorted(self.added.items()) if t.special}
-        size = max(self.backend.get_vocab().values(), default=0) + 1
-        if size > 2 * self.backend.get_vocab_size():
+        ids = self.backend.tokenizer.get_vocab().values()
+        size = max(ids, default=0) + 1
+        if size > 2 * len(ids):
             raise TokenizerError(f"Its ids go up to {size - 1:,}, far beyond its tokens.")
         self._tokens = list(map(self.bytes_of, range(size)))
         self.lead = ""  # what `encode` reads before a text; see `continuing`
 
-    def new_backend(self) -> Any:
-        parse = library().Tokenizer.from_str
-        try:
-            backend = parse(json.dumps(self.definition))
-        except Exception as error:  # The library has no class of its own for this.
-            raise TokenizerError(f"The tokenizers library says: {error}.") from error
-        backend.no_padding()
-        backend.no_truncation()
-        return backend
-
     def bytes_of(self, id: int) -> bytes:
-        name: str = self.backend.id_to_token(id) or ""
+        name: str = self.backend.tokenizer.id_to_token(id) or ""
         if id in self.added:
             return utf8(name)
         if self.byte_level and all(ord(letter) in BYTES_OF_LETTERS for letter in name):
@@ -71,14 +93,10 @@ class ForeignTokenizer(Tokenizer):
         return bytes.fromhex(byte[1]) if byte else utf8(name.replace("▁", " "))
 
     @cached_property
-    def backend_with_specials(self) -> Any:
-        return self.new_backend()
-
-    @cached_property
     def prefix(self) -> list[int]:
         """What it puts before every text, such as Llama's begin-of-text token."""
-        found = self.backend.encode("a")
-        return list(found.ids[: [*found.special_tokens_mask, 0].index(0)])
+        bare, framed = self.backend.encode("a"), self.backend.encode("a", framed=True)
+        return list(takewhile(lambda id: id not in bare, framed))
 
     @cached_property
     def merges(self) -> tuple[Pair, ...]:
@@ -94,7 +112,7 @@ class ForeignTokenizer(Tokenizer):
     def first_parts(self) -> dict[int, Pair]:
         """Several merges may make one token."""
         pairs = zip(reversed(self.named_merges()), reversed(self.merges), strict=True)
-        return {self.backend.token_to_id("".join(names)): ids for names, ids in pairs}
+        return {self.backend.tokenizer.token_to_id("".join(names)): ids for names, ids in pairs}
 
     @property
     def split(self) -> str:
@@ -106,12 +124,8 @@ class ForeignTokenizer(Tokenizer):
 
     def encode(self, text: str, *, allow_special: bool = False) -> list[int]:
         utf8(text)  # which refuses a lone surrogate
-        backend = self.backend_with_specials if allow_special else self.backend
-        lead, ids = (
-            backend.encode(part, add_special_tokens=False).ids
-            for part in (self.lead, self.lead + text)
-        )
-        return list(ids[len(lead) :])
+        lead = self.backend.encode(self.lead, allow_special)
+        return self.backend.encode(self.lead + text, allow_special)[len(lead) :]
 
     def decode(self, ids: Iterable[int]) -> str:
         text = super().decode(ids)
@@ -120,8 +134,7 @@ class ForeignTokenizer(Tokenizer):
     @cached_property
     def adds_space(self) -> bool:
         """SentencePiece begins every text with a space that is not in it."""
-        ids = self.backend.encode("a", add_special_tokens=False).ids
-        return b"".join(map(self.token_bytes, ids)).startswith(b" ")
+        return b"".join(map(self.token_bytes, self.backend.encode("a"))).startswith(b" ")
 
     def find_cut(self, text: str, near: int) -> int | None:
         """The end of a word at which the text around gives the same ids whole as in two pieces."""
@@ -138,13 +151,18 @@ class ForeignTokenizer(Tokenizer):
         return self.first_parts.get(id)
 
     def to_vocabulary(self) -> tuple[dict[str, int], list[tuple[str, str]]]:
-        vocab = sorted(self.backend.get_vocab().items(), key=lambda item: item[1])
+        vocab = sorted(self.backend.tokenizer.get_vocab().items(), key=lambda item: item[1])
         return dict(vocab), self.named_merges()
 
     def with_specials(self, names: list[str]) -> "ForeignTokenizer":
-        backend = self.new_backend()
-        backend.add_special_tokens(names)
-        return ForeignTokenizer(json.loads(backend.to_str()), self.roles)
+        """Not by the library, which from 1.0 writes a format that transformers cannot read."""
+        tokens = {token["content"]: token for token in self.definition.get("added_tokens") or ()}
+        unused = count(self.vocab_size)
+        for name in dict.fromkeys(names):
+            known = self.backend.tokenizer.token_to_id(name)
+            tokens[name] = added_token(next(unused) if known is None else known, name)
+        added = sorted(tokens.values(), key=lambda token: token["id"])
+        return ForeignTokenizer(self.definition | {"added_tokens": added}, self.roles)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         Path(path).write_text(json.dumps({"tokenizers": self.definition, "roles": self.roles}))

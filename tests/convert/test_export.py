@@ -64,18 +64,6 @@ def test_a_fine_tuned_model_keeps_its_details():
     assert again.generate("cat", max_tokens=0) == "cat →\n"
 
 
-@pytest.mark.parametrize("family", GPT_FAMILIES)
-def test_a_classifier_keeps_its_head_and_labels(family):
-    model, notes = exported.model(family, {"labels": ["良い", "bad", "so-so"]}, classes=3), []
-    again = mlxgpt.load(export(model, "out", note=notes.append))
-    assert_same(again, model)
-    assert again.details.labels == ("良い", "bad", "so-so")
-    assert "label_head.safetensors" in notes[0]
-    Path("out/label_head.safetensors").unlink()
-    with pytest.raises(mlxgpt.MlxgptError, match=r"label_head\.safetensors is missing"):
-        mlxgpt.load("out")
-
-
 @pytest.mark.parametrize(
     ("family", "changes", "format", "message"),
     [
@@ -83,6 +71,9 @@ def test_a_classifier_keeps_its_head_and_labels(family):
         ("gpt1", {}, "gguf", "after each sum.*--preset modern"),
         ("modern", dict(classes=2), "gguf", "label head.*--format hf"),
         ("modern", dict(vocabulary=Tokenizer([], "gpt2")), "gguf", "at least one merge"),
+        ("qwen2", dict(head_dim=4), "gguf", "heads of a Qwen2"),
+        ("llama", dict(details={"stop": (1, 2, 3)}), "gguf", "three that end one"),
+        ("modern", dict(classes=2), "hf", "has a bias.*Fine-tune"),
         ("gpt1", dict(mlp_width=20), "hf", "4 times the width.*--preset gpt1"),
         ("mlp", dict(layers=1, heads=1, window=4), "hf", "no attention.*--preset modern"),
         ("transformer", {}, "hf", "translator.*--preset modern"),

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -73,8 +74,44 @@ def test_an_export_is_the_same_model_everywhere(saved):
     np.testing.assert_allclose(their_logits(in_transformers(folder), IDS), expected, atol=1e-5)
     tokenizer = needs.module("transformers").AutoTokenizer.from_pretrained(folder)
     assert tokenizer(TEXT).input_ids == ours.prompt_ids(TEXT)
-    if saved.name != "qwen2":  # mlx-lm takes its heads to be width / heads wide.
+    if "mlx-lm" in report("export", "--model", folder, "--out=again")["programs"]:
         np.testing.assert_allclose(mlx_lm_logits(folder), expected, atol=1e-4)
+    else:
+        with pytest.raises(ValueError, match="shape"):
+            mlx_lm_logits(folder)
+
+
+def test_transformers_is_not_named_where_it_would_split_text_otherwise():
+    ours = exported.model("qwen2")
+    made = report("export", "--model", mlxgpt.export(ours, "hf"), "--out=out")
+    theirs = needs.module("transformers").AutoTokenizer.from_pretrained("out")
+    assert theirs.encode(text := "cafe\u0301") != ours.tokenizer.encode(text)
+    assert made["programs"] == ["mlxgpt"]
+
+
+def test_a_template_for_completions_begins_a_prompt_as_fine_tuning_did(saved):
+    ours = mlxgpt.load(saved.folder)
+    ours = replace(ours, details=replace(ours.details, prompt_end="\n"))
+    theirs = needs.module("transformers").AutoTokenizer.from_pretrained(mlxgpt.export(ours, "out"))
+    framed = theirs.apply_chat_template([{"role": "user", "content": "the king sees"}])
+    assert framed.input_ids == ours.prompt_ids("the king sees")
+
+
+@pytest.mark.parametrize("saved", ["qwen2", "qwen3"], indirect=True)
+@pytest.mark.parametrize("named", [{}, {"tokenizer_class": "Qwen2Tokenizer"}])
+def test_a_qwen_with_only_the_older_tokenizer_files_splits_as_qwen_does(saved, named):
+    folder = shutil.copytree(saved.folder, Path("older"))
+    vocab, merges = mlxgpt.load(folder).tokenizer.to_vocabulary()
+    (folder / "tokenizer.json").unlink()
+    (folder / "vocab.json").write_text(json.dumps(vocab))
+    (folder / "merges.txt").write_text("".join(f"{a} {b}\n" for a, b in merges))
+    roles = dict.fromkeys(["eos_token", "pad_token", "unk_token"], "</s>")
+    (folder / "tokenizer_config.json").write_text(json.dumps(roles | named))
+    theirs = needs.module("transformers").AutoTokenizer.from_pretrained(folder)
+    ours, text = mlxgpt.load(folder), tiny.text(20) + TEXT + "cafe\u0301"
+    assert ours.tokenizer.encode(text) == theirs.encode(text)
+    again = needs.module("transformers").AutoTokenizer.from_pretrained(mlxgpt.export(ours, "out"))
+    assert again.encode(text) == theirs.encode(text)
 
 
 @pytest.mark.parametrize("saved", ["llama3", "tinyllama", "smollm", "qwen3"], indirect=True)
@@ -149,6 +186,44 @@ def test_peft_opens_an_adapter_for_gpt2():
     theirs = needs.module("peft").PeftModel.from_pretrained(in_transformers(base), folder)
     np.testing.assert_allclose(their_logits(theirs, IDS), ours.logits(IDS), atol=1e-4)
     assert "adapter alone" in refusal("sample", "--model", folder)
+
+
+@pytest.mark.parametrize(
+    ("preset", "data", "options"),
+    [
+        ("modern", "text.txt", {}),
+        ("gpt1", "text.txt", {}),
+        ("mini", "pairs.csv", {}),  # which adds a token
+        ("gpt2", "text.txt", {"bits": 4}),
+    ],
+)
+def test_peft_opens_an_adapter_on_a_run_of_ours(preset, data, options):
+    peft = needs.module("peft")
+    rows = "".join(f"day {n},cat\n" for n in range(40))
+    Path("pairs.csv").write_text("prompt,completion\n" + rows)
+    base = mlxgpt.train("text.txt", preset=preset, steps=3, **tiny.OPTIONS | {"width": 32}).run
+    rates = dict(lora=2, steps=3, learning_rate=0.05, held_out=0)
+    ours = mlxgpt.load(mlxgpt.finetune(base, data, **rates, **options).run)
+    ids, notes = [3, 41, ours.config.vocab_size - 1, 7], []
+    folder = mlxgpt.export(ours, "out", "peft", note=notes.append)
+    assert str(folder / "base") in notes[0]
+    shutil.rmtree("runs")
+    theirs = peft.AutoPeftModelForCausalLM.from_pretrained(folder)
+    np.testing.assert_allclose(their_logits(theirs, ids), ours.logits(ids), atol=1e-4)
+    with theirs.disable_adapter():
+        assert np.abs(their_logits(theirs, ids) - ours.logits(ids)).max() > 1e-3
+
+
+@pytest.mark.parametrize(("converted", "bits"), [(False, 4), (True, None), (True, 4)])
+def test_peft_opens_an_adapter_on_weights_that_only_mlx_has(converted, bits):
+    base = mlxgpt.export(exported.model("gpt2", width=64, heads=2, mlp_width=256), "hf")
+    if converted:
+        needs.module("mlx_lm").convert("hf", base := "mlx", quantize=bool(bits), q_bits=bits)
+    rates = dict(lora=2, steps=3, learning_rate=0.05, context=16, bits=bits)
+    ours = mlxgpt.load(mlxgpt.finetune(base, "text.txt", **rates).run)
+    folder = mlxgpt.export(ours, "out", "peft", note=print)
+    theirs = needs.module("peft").AutoPeftModelForCausalLM.from_pretrained(folder)
+    np.testing.assert_allclose(their_logits(theirs, IDS), ours.logits(IDS), atol=1e-3)
 
 
 @pytest.mark.parametrize("saved", ["tinyllama", "qwen3"], indirect=True)
@@ -227,7 +302,7 @@ def test_gpt2_folders_as_people_make_them(case, older_files):
     assert len(ours.generate(max_tokens=300, temperature=50, seed=0)) > 100
     again = transformers.AutoTokenizer.from_pretrained(mlxgpt.export(ours, "out"))
     assert again.encode(marked) == tokenizer.encode(marked)
-    for role in ("eos_token_id", *["pad_token_id", "bos_token_id"] * (case == "added")):
+    for role in ("eos_token_id", *(["pad_token_id", "bos_token_id"] if case == "added" else [])):
         assert getattr(again, role) == getattr(tokenizer, role)
 
 

@@ -13,10 +13,11 @@ from click.testing import CliRunner
 from peers import llama_greedy, llama_ids, llama_logits, our_greedy, their_greedy, their_logits
 
 import mlxgpt
-from mlxgpt.api.export import export, programs_for
+from mlxgpt.api.export import export
 from mlxgpt.cli import main
 from mlxgpt.convert.hf_architectures import ARCHITECTURES
 from mlxgpt.convert.hf_config import accepted_settings
+from mlxgpt.convert.programs import obstacles
 from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.loading import load_config, load_tokenizer
 from tokenizer import END_OF_TEXT, Tokenizer
@@ -102,7 +103,7 @@ def test_every_setting_that_transformers_has_is_read_or_cannot_change_the_logits
 def test_mlx_lm_loads_just_what_is_promised(family, mlp_width, tmp_path):
     mlx_lm, ours = needs.module("mlx_lm"), exported.model(family, mlp_width=mlp_width)
     folder = str(export(ours, tmp_path / "out"))
-    if "mlx-lm" not in programs_for(ours.config, "hf"):
+    if obstacles(ours.config, ours.tokenizer, "hf", 32)["mlx-lm"]:
         with pytest.raises(ValueError, match=r"lm_head|shape"):
             mlx_lm.load(folder)
         return
@@ -129,17 +130,6 @@ def test_a_merge_that_looks_like_a_header_is_kept(tmp_path):
     folder = export(exported.model("mini", vocabulary=vocabulary), tmp_path / "out")
     theirs = needs.module("tokenizers").Tokenizer.from_file(str(folder / "tokenizer.json"))
     assert theirs.encode("#version 330").ids == vocabulary.encode("#version 330") == [266]
-
-
-def test_a_classifier_can_be_put_together_again_in_transformers(tmp_path):
-    torch, safetensors = needs.module("torch"), needs.module("safetensors.torch")
-    ours = exported.model("modern", {"labels": ["a", "b", "c"]}, classes=3)
-    folder, ids = export(ours, tmp_path / "out", note=lambda text: None), [5, 280, 7, 99]
-    body = needs.module("transformers").AutoModel.from_pretrained(folder)
-    head = safetensors.load_file(folder / "label_head.safetensors")
-    scores = head["weight"] @ body(torch.tensor([ids])).last_hidden_state[0, -1] + head["bias"]
-    expected = ours.network.read_label(ours.network.hidden_states(mx.array([ids])), mx.array([3]))
-    np.testing.assert_allclose(scores.detach(), expected[0], atol=1e-4)
 
 
 @pytest.mark.parametrize(

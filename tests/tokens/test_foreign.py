@@ -55,6 +55,12 @@ def test_it_is_saved_and_pickled_whole(tokenizer, tmp_path):
         assert copy.encode("<|new|>", allow_special=True) == [tokenizer.vocab_size]
 
 
+def test_added_tokens_leave_the_definition_in_the_format_that_transformers_reads(tokenizer):
+    grown = with_specials(tokenizer, ["<|new|>", "a"])
+    assert grown.special_tokens["a"] == tokenizer.to_vocabulary()[0]["a"]
+    assert grown.definition | {"added_tokens": []} == tokenizer.definition | {"added_tokens": []}
+
+
 def test_a_tokens_parts_spell_it(tokenizer):
     needs.module("tokenizers")
     merged = [id for id in tokenizer.encode(tiny.text(20)) if tokenizer.parts(id)]
