@@ -15,7 +15,7 @@ from tokenizer import Tokenizer
 
 PROBE = 'The first word, and then: "What is 12 + 30?"\n\nIt is 42.\n'
 FLOAT16_LIMIT = 65_504 / 8  # with room for texts that drive the activations higher
-LEAST_KEPT = 0.8  # of an adapter's change to the weights
+TOLERANCE = 0.2  # of an adapter's change to the weights
 
 
 def half_precision(model: Model, tokenizer: Tokenizer) -> mx.Dtype:
@@ -47,7 +47,10 @@ def rounded_to(dtype: mx.Dtype, weights: Arrays) -> Arrays:
 
 
 def require_adapter_kept(model: Model, bits: int, rounded: Callable[[Arrays], Arrays]) -> None:
-    """Where a base's weights lie on the grid already, rounding takes a small change back."""
+    """Rounding must keep the adapter's change on average, measured along that change.
+
+    It does not where the base's weights lie on the grid already, or midway between its points.
+    """
     if not model.config.lora or bits == 32:
         return
     base = dequantize(without_adapter(weights_of(model))[0], model.config.bits)
@@ -59,8 +62,8 @@ def require_adapter_kept(model: Model, bits: int, rounded: Callable[[Arrays], Ar
         old, new, old_rounded, new_rounded = (weights.pop(name) for weights in versions)
         kept += float(((new_rounded - old_rounded) * (new - old)).sum())
         whole += float(mx.square(new - old).sum())
-    if kept < LEAST_KEPT * whole:
+    if abs(kept - whole) > TOLERANCE * whole:
         raise MlxgptError(
-            f"Rounding to {bits} bits would undo {min(1 - kept / whole, 1):.0%} of what the "
-            f"adapter changes. Give more --bits, or --format peft."
+            f"Rounding to {bits} bits would distort this adapter: its change to the weights would "
+            f"be {kept / whole:.0%} of what it is. Give more --bits, or --format peft."
         )

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import chatting
 import exported
 import mlx.core as mx
 import needs
@@ -212,6 +213,16 @@ def test_peft_opens_an_adapter_on_a_run_of_ours(preset, data, options):
     np.testing.assert_allclose(their_logits(theirs, ids), ours.logits(ids), atol=1e-4)
     with theirs.disable_adapter():
         assert np.abs(their_logits(theirs, ids) - ours.logits(ids)).max() > 1e-3
+
+
+def test_an_adapter_that_chats_tells_peft_where_a_reply_ends():
+    base = mlxgpt.export(chatting.model(template=None), "base")
+    Path("chats.jsonl").write_text(json.dumps({"messages": chatting.turns("dog", "犬")}))
+    ours = mlxgpt.load(mlxgpt.finetune(base, "chats.jsonl", lora=2, steps=1, held_out=0).run)
+    folder = mlxgpt.export(ours, "out", "peft")
+    settings = needs.module("transformers").GenerationConfig.from_pretrained(folder)
+    assert ours.template.end_of_turn in settings.eos_token_id
+    assert not (folder / "base").exists()
 
 
 @pytest.mark.parametrize(("converted", "bits"), [(False, 4), (True, None), (True, 4)])

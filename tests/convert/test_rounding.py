@@ -85,7 +85,7 @@ def test_rounding_that_would_undo_an_adapter_is_refused(base_bits, size, bits, o
     if out == "out.gguf":
         needs.module("gguf")
     model = with_adapter(model_in(mx.bfloat16), size, base_bits)
-    with pytest.raises(mlxgpt.MlxgptError, match=r"undo \d+% of what the adapter"):
+    with pytest.raises(mlxgpt.MlxgptError, match="would distort this adapter"):
         mlxgpt.export(model, out, bits=bits)
     assert not list(Path().iterdir())
     mlxgpt.export(model, out, bits=32)
