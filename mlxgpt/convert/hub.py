@@ -34,13 +34,7 @@ def model_folder(name: str, weights: bool = True, revision: str | None = None) -
     folder = find_folder(name, revision)
     cached = folder != path_of(name)  # Then the folder is named after its commit.
     if cached and (lacking(name, folder) or not has_tokenizer(folder)):
-        download(name, SMALL_FILES, folder.name)
-        if files := lacking(name, folder):  # Offline, the hub's client returns what it has.
-            raise MlxgptError(
-                f"The cached copy of {name} may be incomplete: it has no {', '.join(files)}, and "
-                "the hub cannot be reached. Try again with a connection or, if the model has no "
-                f"such files, give --model {folder}"
-            )
+        complete(name, folder)
     try:
         if cached and weights and not all(path.is_file() for path in weight_files(folder)):
             read_all_but_weights(folder)  # Refuse a model before fetching gigabytes of it.
@@ -78,6 +72,22 @@ def find_folder(name: str, revision: str | None) -> Path:
         ) from None
     cached = try_to_load_from_cache(name, CONFIG, revision=revision)
     return Path(cached).parent if isinstance(cached, str) else download(name, SMALL_FILES, revision)
+
+
+def complete(name: str, folder: Path) -> None:
+    """Fetch the small files that a cached model lacks, or name them."""
+    cause = "there is no connection"  # Offline, the hub's client may just return what it has.
+    try:
+        download(name, SMALL_FILES, folder.name)
+    except MlxgptError as error:
+        if not lacking(name, folder):
+            raise
+        cause = str(error.__cause__).strip().partition("\n")[0]
+    if files := lacking(name, folder):
+        raise MlxgptError(
+            f"The cached copy of {name} lacks {', '.join(files)}, and the download failed "
+            f"({cause}). Try again or, if the model has no such files, give --model {folder}"
+        )
 
 
 def lacking(name: str, folder: Path) -> list[str]:
