@@ -31,8 +31,8 @@ def command(
 ) -> None:
     """Write a model and its tokenizer for transformers, mlx-lm or llama.cpp."""
     from mlxgpt.api.export import destination, export
-    from mlxgpt.convert.hf_tokenizer import chat_template
     from mlxgpt.convert.programs import obstacles
+    from mlxgpt.convert.tokenizer_export import chat_template
     from mlxgpt.loading import load
 
     target, format = destination(out, format, bits)

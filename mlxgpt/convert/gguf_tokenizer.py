@@ -4,7 +4,8 @@ import json
 from typing import TYPE_CHECKING
 
 from mlxgpt.config import ModelDetails
-from mlxgpt.convert.hf_tokenizer import QWEN_WORDS, WORDS, chat_template
+from mlxgpt.convert.hf_tokenizer import QWEN_WORDS, WORDS
+from mlxgpt.convert.tokenizer_export import chat_template
 from mlxgpt.errors import MlxgptError
 from mlxgpt.records import Json
 from mlxgpt.tokens.foreign import BYTE_TOKEN, ForeignTokenizer, prefix_of

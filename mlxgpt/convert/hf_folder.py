@@ -15,9 +15,10 @@ from mlxgpt.convert.hf_config import (
     token_settings,
 )
 from mlxgpt.convert.hf_json import write_json
-from mlxgpt.convert.hf_tokenizer import read_tokenizer, tokenizer_files
+from mlxgpt.convert.hf_tokenizer import read_tokenizer
 from mlxgpt.convert.hf_weights import write_weights
 from mlxgpt.convert.rounding import half_precision, require_adapter_kept, rounded_to
+from mlxgpt.convert.tokenizer_export import tokenizer_files
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.build import float_weights, weights_of
 from mlxgpt.model.gpt import Model

@@ -9,10 +9,10 @@ from mlxgpt.config import BaseModel, ModelConfig, ModelDetails
 from mlxgpt.convert.hf_config import CONFIG, read_config
 from mlxgpt.convert.hf_folder import folder_writer, generation_files
 from mlxgpt.convert.hf_json import write_json
-from mlxgpt.convert.hf_tokenizer import tokenizer_files
 from mlxgpt.convert.hf_weights import HEAD, SCORE, read_arrays, save_arrays, weight_files
 from mlxgpt.convert.hub import model_folder
 from mlxgpt.convert.layouts import HF_LAYOUTS
+from mlxgpt.convert.tokenizer_export import tokenizer_files
 from mlxgpt.disk import new_directory
 from mlxgpt.model.build import float_weights, model_from, weights_of
 from mlxgpt.model.gpt import Model
