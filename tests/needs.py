@@ -20,6 +20,13 @@ def module(name):
     return importlib.import_module(name)
 
 
+def older_tokenizers():
+    """From 1.0 it has no trainers, and other classes. transformers needs an earlier one too."""
+    if not (library := module("tokenizers")).__version__.startswith("0."):
+        skip("needs tokenizers below 1.0: pip install -e '.[dev]'")
+    return library
+
+
 def program(name):
     return shutil.which(name) or skip(f"needs {name} on the PATH")
 

@@ -29,7 +29,7 @@ MODELS = {
 
 @functools.cache
 def tokenizer_json(kind):
-    library = needs.module("tokenizers")
+    library = needs.older_tokenizers()
     splits, models = library.pre_tokenizers, library.models
     specials = ["<unk>", "<s>", "</s>"]
     if kind == "sentencepiece":

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mlxgpt.arguments import checked
+from mlxgpt.backend.edits import edited_code
 from mlxgpt.config import require_choice
 from mlxgpt.convert.gguf_export import file_writer
 from mlxgpt.convert.hf_folder import folder_writer
@@ -16,10 +17,11 @@ from mlxgpt.errors import MlxgptError
 from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.loading import Name, loaded
-from mlxgpt.messages import Notify
+from mlxgpt.messages import Notify, first_few
 from mlxgpt.paths import path_of, writing
 
 FORMATS, BITS = ("hf", "gguf", "peft"), (32, 16, 8, 4)
+FORWARD_PASS = tuple(f"model/{name}.py" for name in ("attention", "layers", "gpt", "classifier"))
 NOT_A_GPT = {
     "transformer": "is a translator, with an encoder and a decoder",
     "mlp": "has no attention, and transformers and llama.cpp have no network like it",
@@ -42,6 +44,11 @@ def export(
     at all. `note` is told where an adapter's base is, if that had to be written too.
     """
     target, format = destination(out, format, bits)
+    if edits := [part for part in edited_code() if part.startswith(FORWARD_PASS)]:
+        raise MlxgptError(
+            f"You have edited {first_few(edits)}, and other programs would run the model without "
+            "that. To export its weights all the same, undo the edit first."
+        )
     model = loaded(model, note)
     config = model.config
     if config.family not in GPT_FAMILIES:

@@ -52,6 +52,8 @@ def adapted(
     if tuple(labels) != base.details.labels:
         weights = {name: array for name, array in weights.items() if LABEL_HEAD not in name}
         weights |= {name: array for name, array in fresh.items() if LABEL_HEAD in name}
+    if labels:  # An older head's bias would keep the classifier from being exported.
+        weights[LABEL_HEAD + "bias"] = fresh[LABEL_HEAD + "bias"]
     if lora:
         adapter = extended(adapter, without_adapter(fresh)[1])
     if new := list(range(base.tokenizer.vocab_size, tokenizer.vocab_size)):

@@ -4,7 +4,7 @@ import mlx.core as mx
 
 from mlxgpt.config import ModelConfig
 from mlxgpt.model.gpt import GPT
-from mlxgpt.model.layers import Linear
+from mlxgpt.model.layers import Linear, project
 from mlxgpt.model.loss import Arrays, cross_entropy
 from mlxgpt.model.tap import Tap, no_tap
 
@@ -19,7 +19,10 @@ class Classifier(GPT):
     def read_label(self, x: mx.array, last: mx.array) -> mx.array:  # (B, T, C) -> (B, classes)
         """`last` is each row's last position before its padding."""
         x = x[mx.arange(len(x)), last]
-        return self.label_head(self.norm(x) if "norm" in self else x)
+        x, head = self.norm(x) if "norm" in self else x, self.label_head
+        # transformers has no place for a bias, so one of zero stays zero. Older heads have one.
+        bias = head.bias * mx.stop_gradient(head.bias).any()
+        return project(x, head.weight.astype(x.dtype)) + bias.astype(x.dtype)
 
 
 def label_loss(

@@ -68,6 +68,13 @@ def test_an_older_export_with_its_head_in_a_file_of_its_own_opens():
     assert (found.label, found.probability) == ("bad", pytest.approx(0.6062, abs=1e-4))
 
 
+def test_an_older_classifier_can_be_exported_once_it_is_tuned_again():
+    older = exported.model("modern", {"labels": ("False", "True")}, classes=2)
+    with pytest.raises(mlxgpt.MlxgptError, match="has a bias"):
+        mlxgpt.export(older, "out")
+    assert mlxgpt.load(mlxgpt.export(tuned(older), "out")).details.labels == ("False", "True")
+
+
 @pytest.mark.oracle
 @pytest.mark.parametrize("family", ["mini", "gpt1", "gpt2", "modern", "llama"])
 def test_transformers_gives_the_same_labels(family):

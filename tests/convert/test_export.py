@@ -15,6 +15,7 @@ from click.testing import CliRunner
 
 import mlxgpt
 from mlxgpt.api.export import export
+from mlxgpt.backend import edits
 from mlxgpt.cli import main
 from mlxgpt.config import ModelDetails
 from mlxgpt.families import GPT_FAMILIES
@@ -85,6 +86,16 @@ def test_what_a_format_cannot_hold_is_refused_before_any_write(family, changes, 
     with pytest.raises(mlxgpt.MlxgptError, match=message):
         export(exported.model(family, **changes), "new/out", format)
     assert not list(Path().iterdir())
+
+
+def test_an_edited_forward_pass_is_refused_and_an_edited_loss_is_not(monkeypatch):
+    released = dict(edits.released())
+    monkeypatch.setattr(edits, "released", lambda: released)
+    released["model/loss.py:cross_entropy"] = "another"
+    export(exported.model("modern"), "out")
+    released["model/attention.py:attend"] = "another"
+    with pytest.raises(mlxgpt.MlxgptError, match=r"edited model/attention\.py:attend"):
+        export(exported.model("modern"), "other")
 
 
 def test_a_folder_is_not_given_the_name_of_a_gguf_file():

@@ -128,7 +128,7 @@ def test_a_chat_template_ends_the_prompt_as_fine_tuning_did(ending, tmp_path):
 def test_a_merge_that_looks_like_a_header_is_kept(tmp_path):
     vocabulary = Tokenizer.train("#version 330\n" * 2, 267)
     folder = export(exported.model("mini", vocabulary=vocabulary), tmp_path / "out")
-    theirs = needs.module("tokenizers").Tokenizer.from_file(str(folder / "tokenizer.json"))
+    theirs = needs.older_tokenizers().Tokenizer.from_file(str(folder / "tokenizer.json"))
     assert theirs.encode("#version 330").ids == vocabulary.encode("#version 330") == [266]
 
 

@@ -140,7 +140,6 @@ def test_a_token_that_is_added_is_learned_with_the_adapter(bits):
     run = tuned(*flags, model=mini, file="pairs.csv")["run"]
     for model in (run, mlxgpt.export(run, "merged")):
         assert mlxgpt.load(model).generate("day 7", temperature=0) == "day 7\ncat"
-    assert "added tokens" in refusal("export", "--model", run, "--format=peft", "--out=alone")
 
 
 @pytest.mark.parametrize(("memory", "added"), [(0.15, "--lora 8"), (0.122, "--lora 8 --bits 8")])

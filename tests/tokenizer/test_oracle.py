@@ -28,7 +28,7 @@ def generated(count):
 
 
 def theirs_from(ours):
-    tokenizers = needs.module("tokenizers")
+    tokenizers = needs.older_tokenizers()
     theirs = tokenizers.Tokenizer(tokenizers.models.BPE(*ours.to_vocabulary()))
     theirs.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(
         add_prefix_space=False, use_regex=ours.split == "gpt2"
@@ -46,7 +46,7 @@ def gpt2(tmp_path_factory):
     assert ours.to_vocabulary() == (model["vocab"], merges)
     saved = tmp_path_factory.mktemp("gpt2") / "tokenizer.json"
     ours.save(saved)
-    return Tokenizer.load(saved), needs.module("tokenizers").Tokenizer.from_file(path)
+    return Tokenizer.load(saved), needs.older_tokenizers().Tokenizer.from_file(path)
 
 
 def test_gpt2_on_generated_text(gpt2):
@@ -84,7 +84,7 @@ def test_our_own_merges_on_real_text(data_file, name, split):
 
 
 def test_every_character_falls_on_the_same_side_of_the_split():
-    splitter = needs.module("tokenizers").pre_tokenizers.ByteLevel(add_prefix_space=False)
+    splitter = needs.older_tokenizers().pre_tokenizers.ByteLevel(add_prefix_space=False)
     kinds = {}
     for character in map(chr, range(sys.maxunicode + 1)):
         kinds.setdefault(unicodedata.category(character), []).append(character)
