@@ -6,6 +6,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from mlxgpt.api.overlap import warn_if_learned
 from mlxgpt.arguments import checked
 from mlxgpt.data.collector import Wanted
 from mlxgpt.data.dataset import read_table
@@ -36,21 +37,22 @@ def classify(
 
 
 def classify_rows(
-    model: LanguageModel, rows: Sequence[Row], note: Notify, context: int | None = None
+    model: LanguageModel, rows: Sequence[Row], note: Notify
 ) -> tuple[list[Prediction], dict[str, float]]:
     """Predictions and, if the rows have labels, the scores that they earn."""
+    warn_if_learned(model, Table([*rows]), note)
     labels = label_numbers(rows, labels_of(model)) if "label" in rows[0].cells else None
-    predictions, found = predict(model, [row["text"] for row in rows], note, context)
+    predictions, found = predict(model, [row["text"] for row in rows], note)
     return predictions, label_scores(found, labels, labels_of(model)) if labels else {}
 
 
 def predict(
-    model: LanguageModel, texts: Sequence[str], note: Notify, context: int | None = None
+    model: LanguageModel, texts: Sequence[str], note: Notify
 ) -> tuple[list[Prediction], np.ndarray]:
     names = labels_of(model)
     if not all(isinstance(text, str) and text.strip() for text in texts):
         raise MlxgptError("A text to classify is blank, or is no string. Give it some words.")
-    encoded = EncodedTexts.encode(texts, model.tokenizer, context or model.context, note)
+    encoded = EncodedTexts.encode(texts, model.tokenizer, model.context, note)
     found = Labeller(cast(Classifier, model.network))(encoded)
     best = zip(texts, found.argmax(axis=1), found.max(axis=1), strict=True)
     return [Prediction(text, names[label], math.exp(top)) for text, label, top in best], found

@@ -1,45 +1,37 @@
 """Score a model on what its run held out, or on any text or examples."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-from mlxgpt.api.classify import classify_rows
+from mlxgpt.api.examples import example_report
+from mlxgpt.api.overlap import warn_if_learned
+from mlxgpt.api.texts import BATCH_TOKENS, line_report, score_corpus, score_held_out
 from mlxgpt.arguments import checked
 from mlxgpt.config import require
 from mlxgpt.data.collector import Wanted
-from mlxgpt.data.dataset import Dataset, read
+from mlxgpt.data.corpus import Corpus
+from mlxgpt.data.dataset import USUAL, Dataset
 from mlxgpt.data.examples import Kind, Table
 from mlxgpt.data.files import suffix_of
 from mlxgpt.data.in_memory import Texts, with_texts
 from mlxgpt.data.options import USUAL_FIELD, Reading
 from mlxgpt.data.rows import SUFFIXES
-from mlxgpt.distributed.world import World
 from mlxgpt.errors import MlxgptError
-from mlxgpt.evaluation.held_out import by_source, completion_scores, text_scores
-from mlxgpt.evaluation.preferences import ReplyScorer, ranking_scores
+from mlxgpt.evaluation.outcomes import Report, about_baseline
+from mlxgpt.evaluation.reading import read_to_score, scored_rows, scored_spans
 from mlxgpt.generation.language_model import LanguageModel
-from mlxgpt.jobs.preferences import encode_preferences
 from mlxgpt.loading import Name, loaded, run_of, training_tokens
 from mlxgpt.messages import Notify, ignore
-from mlxgpt.model.completion import completion_loss, exact_matches
-from mlxgpt.model.loss import next_token_loss
-from mlxgpt.tokens.batches import scoring_groups
-from mlxgpt.tokens.completions import Completions
-from mlxgpt.tokens.conversations import encode_conversations
-from mlxgpt.tokens.prepare import prepare_tokens
-from mlxgpt.tokens.windows import scoring_batches
+from mlxgpt.paths import path_of
+from mlxgpt.tokens.folder import Tokens
 from mlxgpt.trainer.data import kept_examples
-from mlxgpt.trainer.parallel import scorer
 from mlxgpt.trainer.settings import Settings, stored_settings
 
-BATCH_TOKENS = 2048
 LONG_CONTEXT_WINDOW = 1024  # for a model whose whole context would not fit in a batch
 NOTHING_HELD_OUT = "This run held nothing out. Name a file to score it on."
+NOT_WITH_EACH = "--each takes no --stride or --text-field. For a column, give --columns text=NAME."
+REPLIES = (Kind.COMPLETION, Kind.PREFERENCE)
 
 
 @checked
@@ -58,7 +50,9 @@ def evaluate(
     columns: str = "",
     label_folders: bool = False,
     texts: Texts | None = None,
-) -> dict[str, float]:
+    each: bool = False,
+    baseline: LanguageModel | Name = None,
+) -> Report:
     """`loss`, `perplexity`, `bits_per_byte` and `tokens`, with each token scored once.
 
     The text is read in windows of `context` tokens that do not overlap. A model that was
@@ -66,6 +60,8 @@ def evaluate(
     completions, or by the `loss` and `accuracy` of the labels.
 
     A `stride` adds the scores of overlapping windows, under names that start with `sliding_`.
+    `each` adds a list of `examples`, or of `texts` for the lines of plain text. A `baseline` adds
+    that model's scores on the same data, and how many examples are `fixed` and `broken`.
     """
     reading = Reading.of(
         encoding=encoding,
@@ -77,103 +73,125 @@ def evaluate(
         columns=columns,
         label_folders=label_folders,
     )
+    if not files and texts is None and replace(reading, encoding="utf-8", text_field="") != USUAL:
+        raise MlxgptError("Options that say how files are read need files. Name some.")
+    if each and (stride or reading.text_field):
+        raise MlxgptError(NOT_WITH_EACH)
+    model = loaded(model, note)
+    require("context", model.context if context is None else context, 1, model.config.context)
     with with_texts(files, texts) as names:
-        return scores_of(model, names, reading, context, stride, note)
+        data = read_files(model, names, reading, each, note) if names else held_out(model, each)
+    with about_baseline(note) as marked:
+        other = None if baseline is None else loaded(baseline, marked)
+        if other and other.config.family == "transformer":
+            raise MlxgptError(f"{other.name} is a translator. Give a model that continues text.")
+    return report_on(model, other, data, context, stride, each, note)
 
 
-def scores_of(
-    model: LanguageModel | Name,
-    files: Sequence[str | Path],
-    reading: Reading,
+def report_on(
+    model: LanguageModel,
+    baseline: LanguageModel | None,
+    data: Dataset | Tokens,
     context: int | None,
     stride: int | None,
+    each: bool,
     note: Notify,
-) -> dict[str, float]:
-    if not files and replace(reading, encoding="utf-8", text_field="") != Reading():
-        raise MlxgptError("Options that say how files are read need files. Name some.")
-    model = loaded(model, note)
-    chosen, context = context, model.context if context is None else context
-    require("context", context, 1, model.config.context)
-    require("stride", context if stride is None else stride, 1, context)
-    if isinstance(data := data_for(model, files, reading, note), Table):
+) -> Report:
+    if isinstance(data, Table) and holds_examples(data, model):
         if stride:
             raise MlxgptError("--stride is for plain text, and these are examples. Leave it out.")
-        return example_scores(model, data, context, note)
-    if files and chosen is None and context > BATCH_TOKENS:
-        context = max(LONG_CONTEXT_WINDOW, stride or 0)
-        note(f"Reading in windows of {context:,} tokens. --context takes up to {model.context:,}.")
-    score = scorer(model.gpt, next_token_loss, World())
-    with tempfile.TemporaryDirectory() as folder:
-        if data:
-            tokens = prepare_tokens(data, Path(folder), model.tokenizer)
-        elif not len((tokens := training_tokens(model)).held_out):
-            raise MlxgptError(NOTHING_HELD_OUT)
+        context = context or model.context
+        baseline = baseline and with_context(baseline, min(context, baseline.config.context))
+        return example_report(with_context(model, context), baseline, data, each, note)
+    window = context or model.context
+    if isinstance(data, Corpus) and context is None and window > BATCH_TOKENS:
+        window = min(max(LONG_CONTEXT_WINDOW, stride or 0), window)
+        note(f"Reading in windows of {window:,} tokens. --context takes up to {model.context:,}.")
+    if baseline and baseline.config.context < window:
+        window = baseline.config.context
+        note(f"Both models read windows of {window:,} tokens, the most that the baseline takes.")
+    require("stride", window if stride is None else stride, 1, window)
+    model, baseline = with_context(model, window), baseline and with_context(baseline, window)
+    if isinstance(data, Table):
+        return line_report(model, baseline, data.rows)
 
-        def scores_on(ids: np.ndarray, stride: int | None = None) -> dict[str, float]:
-            rows = max(BATCH_TOKENS // context, 1)
-            batches = partial(scoring_batches, ids, context, rows, model.start, stride=stride)
-            return text_scores(score, batches, model.tokenizer) if len(ids) else {}
+    def score(scored: LanguageModel) -> Report:
+        if isinstance(data, Corpus):
+            return score_corpus(scored, data, scored_spans(data), stride)
+        return score_held_out(scored, data, stride)
 
-        scores = scores_on(ids := tokens.train if files else tokens.held_out)
-        scores |= by_source(scores_on(held_out) for _, held_out in tokens.sources)
-        if stride:
-            sliding = scores_on(ids, stride)
-            scores |= {f"sliding_{name}": sliding[name] for name in sliding if name != "tokens"}
-            scores["stride"] = stride
-        return scores
+    return score(model) | ({"baseline": score(baseline)} if baseline else {})
 
 
-def example_scores(
-    model: LanguageModel, table: Table, context: int, note: Notify
-) -> dict[str, float]:
+def with_context(model: LanguageModel, context: int) -> LanguageModel:
+    return replace(model, details=replace(model.details, context=context))
+
+
+def holds_examples(table: Table, model: LanguageModel) -> bool:
+    """And not texts, as labelled ones are for a model that has no label head."""
+    return bool(model.config.classes) if table.kind is Kind.LABEL else table.kind is not Kind.TEXT
+
+
+def kinds_learned(model: LanguageModel) -> tuple[Kind, ...]:
     if model.config.classes:
-        return classify_rows(model, table.rows, note, context)[1]
-    model = replace(model, details=replace(model.details, context=context))
-    if table.kind is Kind.PREFERENCE:
-        pairs = encode_preferences(model, table.rows, note)
-        return ranking_scores(
-            ReplyScorer(model.gpt)(pairs, max(BATCH_TOKENS // max(pairs.lengths), 1))
-        )
-    if model.details.prompt_end is None:
-        examples = encode_conversations(table.rows, model.template, context, note)
-    else:
-        examples = Completions.encode(table.rows, model.tokenizer, context, note)
-    at_once = max(BATCH_TOKENS // max(examples.lengths), 1)
-    batches = map(examples.batch_of, scoring_groups(examples.lengths, at_once))
-    exact, rows = scorer(model.gpt, exact_matches, World())(batches)
-    scores = completion_scores(scorer(model.gpt, completion_loss, World()), examples, at_once)
-    return scores | {"exact_match": exact / rows}
+        return (Kind.LABEL,)
+    if model.details.prompt_end is not None:
+        return REPLIES
+    return () if model.details.chat_template is None else (*REPLIES, Kind.CONVERSATION)
 
 
-def data_for(
-    model: LanguageModel, files: Sequence[str | Path], reading: Reading, note: Notify
-) -> Dataset | None:
-    """What to score. It is None if that is the held-out tokens of the model's run."""
-    kinds: tuple[Kind, ...] = (Kind.LABEL,) if model.config.classes else ()
-    if not kinds and model.details.prompt_end is not None:
-        kinds = (Kind.COMPLETION, Kind.PREFERENCE)
-    elif not kinds and model.details.chat_template is not None:
-        kinds = (Kind.COMPLETION, Kind.PREFERENCE, Kind.CONVERSATION)
-    if not kinds and (reading.columns or reading.label_folders):
+def read_files(
+    model: LanguageModel, files: Sequence[str | Path], reading: Reading, each: bool, note: Notify
+) -> Dataset:
+    kinds = kinds_learned(model)
+    if not (kinds or each) and (reading.columns or reading.label_folders):
         raise MlxgptError(
             f"{model.name} has learned no examples, so it is scored on plain text. Leave out "
             "--columns and --label-folders, or ask a table's rows as questions with --task."
         )
     if reading.label_folders and Kind.LABEL not in kinds:
         raise MlxgptError(f"{model.name} has learned no labels. Leave out --label-folders.")
-    if files:
-        if not (kinds or reading.text_field) and any(suffix_of(name) in SUFFIXES for name in files):
-            note("Scoring a table as plain text. To ask its rows as questions, give it to --task.")
-        return read(files, reading, Wanted(kinds, kinds[0] if kinds else None), note)
-    if not kinds:
-        return None
+    if not (kinds or each or reading.text_field) and any(suffix_of(f) in SUFFIXES for f in files):
+        note("Scoring a table as plain text. To ask its rows as questions, give it to --task.")
+    if each:
+        data: Dataset = read_each(kinds, files, reading, note)
+    else:
+        data = read_to_score(files, reading, Wanted(kinds, kinds[0] if kinds else None), note)
+    data = scored_rows(data) if isinstance(data, Table) else data
+    warn_if_learned(model, data, note)
+    return data
+
+
+def read_each(
+    kinds: tuple[Kind, ...], files: Sequence[str | Path], reading: Reading, note: Notify
+) -> Dataset:
+    """Examples, or else a row for each line of text."""
+    # Read by lines, the README in a folder of examples would be rows too, and so would the texts
+    # in folders that are labels.
+    if kinds and (reading.label_folders or any(path_of(name).is_dir() for name in files)):
+        notes: list[str] = []
+        data = read_to_score(files, reading, Wanted(kinds, kinds[0]), notes.append)
+        if isinstance(data, Table):
+            for line in notes:
+                note(line)
+            return data
+    usable = dict.fromkeys([*(kinds or (Kind.LABEL, *REPLIES)), Kind.LABEL, Kind.TEXT])
+    wanted = Wanted((*usable,), next(iter(usable)), prose=False, lines=True)
+    return read_to_score(files, reading, wanted, note)
+
+
+def held_out(model: LanguageModel, each: bool) -> Table | Tokens:
     run = run_of(model)
+    if not kinds_learned(model) or (run and run.tokens.is_dir()):
+        if each:
+            raise MlxgptError("--each scores examples, or the lines of files. Name some files.")
+        if not len((tokens := training_tokens(model)).held_out):
+            raise MlxgptError(NOTHING_HELD_OUT)
+        return tokens
     if run is None:
         raise MlxgptError(
             "This model is not in the run that has its examples. Name a file of them."
         )
-    if run.tokens.is_dir():
-        return None
     table, split = kept_examples(run, stored_settings(run, Settings))
     if not split.valid:
         raise MlxgptError(NOTHING_HELD_OUT)

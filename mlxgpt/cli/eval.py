@@ -1,6 +1,5 @@
 """`mlxgpt eval`."""
 
-import math
 from typing import Any
 
 import click
@@ -11,8 +10,19 @@ from mlxgpt.cli.progress import Display, label_lines, sources_in_words
 from mlxgpt.cli.terminal import note, show, show_json, spreadsheet_cell
 
 FINDING = ("include", "exclude", "encoding_of", "verbatim", "label_folders")
-FOR_TEXT = ("text", "each", "context", "stride", "text_field", *FINDING)
-FOR_TASK = ("shots", "shots_from", "description", "template", "labels", "limit", "seed")
+FOR_TEXT = ("text", "context", "stride", "text_field", *FINDING)
+FOR_TASK: tuple[str, ...] = (
+    "shots",
+    "shots_from",
+    "description",
+    "template",
+    "labels",
+    "limit",
+    "seed",
+)
+FOR_TASK += ("chat_template",)
+VERDICTS = {(True, True): "right", (True, False): "fixed"}
+VERDICTS |= {(False, True): "broken", (False, False): "wrong"}
 
 
 def by_label(
@@ -29,7 +39,8 @@ def by_label(
 @options.bits
 @click.option("--context", type=int, help="Tokens in each window.  [default: as in training]")
 @click.option("--stride", type=int, help="Also score in windows that start this many tokens apart.")
-@click.option("--each", is_flag=True, help="Score each line or row of TEXT by itself.")
+@click.option("--each", is_flag=True, help="Show each example, or score each line by itself.")
+@click.option("--baseline", metavar="MODEL", help="Another model to score on the same data.")
 @options.text_field
 @options.columns
 @options.label_folders
@@ -56,6 +67,13 @@ def by_label(
 )
 @click.option("--limit", type=int, metavar="ROWS", help="Ask only the first questions.")
 @click.option("--seed", default=0, help="Decides which examples are shown.")
+@click.option(
+    "--no-chat-template",
+    "chat_template",
+    flag_value=False,
+    default=True,
+    help="Ask a chat model in plain text, not in turns.",
+)
 @options.encoding
 @options.as_written
 @options.as_json
@@ -74,62 +92,76 @@ def command(
                 fault = "needs" if task is None else "does not go with"
                 raise click.UsageError(f"{option.get_error_hint(context)} {fault} --task.")
             del given[option.name]
-    from mlxgpt.api.evaluate import evaluate
+    from mlxgpt.api.evaluate import NOT_WITH_EACH, evaluate
     from mlxgpt.api.tasks import evaluate_task
     from mlxgpt.loading import load
 
-    if each := given.pop("each", False):
-        unused = [name for name in ("context", "stride", *FINDING) if given[name] not in (None, ())]
-        if unused or given["text_field"] or not given["text"]:
-            raise click.UsageError(
-                "--each takes files of lines or tables, with --columns and --encoding only."
-            )
+    if given["each"] and (given.get("stride") or given.get("text_field")):
+        raise click.UsageError(NOT_WITH_EACH)
     given["columns"] = given["columns"] or ""
     loaded = load(model, note=note, bits=bits)
     note(f"Scoring {loaded.name}.")
-    if each:
-        show_each(loaded, given["text"], given["encoding"], given["columns"], as_json)
-        return
     if task is None:
-        scores = evaluate(loaded, *given.pop("text"), note=note, **given)
+        report = evaluate(loaded, *given.pop("text"), note=note, **given)
     else:
         with Display() as display:
             given["progress"] = lambda fraction: display.status(fraction, "of the task")
-            scores = evaluate_task(loaded, task, note=display.line, **given)
+            report = evaluate_task(loaded, task, note=display.line, **given)
     if as_json:
-        show_json(scores | {"step": loaded.step})
-    else:
-        show(accuracy_in_words(scores) if "accuracy" in scores else loss_in_words(scores))
-        for line in label_lines(scores):
-            show(line)
-
-
-def show_each(
-    model: Any, files: tuple[str, ...], encoding: str, columns: str, as_json: bool
-) -> None:
-    from mlxgpt.api.classify import read_texts
-
-    texts = [
-        row["text"] for file in files for row in read_texts(file, encoding, note, columns).rows
-    ]
-    rows = [
-        {
-            "text": score.text,
-            "log_prob": score.log_prob,
-            "tokens": len(score.ids),
-            "bits_per_byte": -score.log_prob / math.log(2) / len(score.text.encode()),
-        }
-        for score in model.score(texts)
-    ]
-    if as_json:
-        show_json({"texts": rows, "step": model.step})
+        show_json(report | {"step": loaded.step})
         return
-    note("log-probability, tokens, bits per byte, text")
-    for row in rows:
-        show(
-            "{log_prob:.3f}\t{tokens}\t{bits_per_byte:.3f}\t".format(**row)
-            + spreadsheet_cell(row["text"])
+    if "texts" in report:
+        show_texts(report["texts"])
+    if "examples" in report:
+        show_examples(report["examples"])
+    # With --each, standard output is a table and nothing else.
+    for line in summary_of(report, given["baseline"]):
+        (note if given["each"] else show)(line)
+
+
+def show_texts(texts: list[dict[str, Any]]) -> None:
+    columns = {"log-probability": "{log_prob:.3f}", "tokens": "{tokens}"}
+    columns["bits per byte"] = "{bits_per_byte:.3f}"
+    if "baseline_bits_per_byte" in texts[0]:
+        columns["the baseline's"] = "{baseline_bits_per_byte:.3f}"
+    note(", ".join([*columns, "text"]))
+    for text in texts:
+        numbers = (form.format(**text) for form in columns.values())
+        show("\t".join([*numbers, spreadsheet_cell(text["text"])]))
+
+
+def show_examples(examples: list[dict[str, Any]]) -> None:
+    names = [name for name in ("expected", "got", "baseline_got", "prompt") if name in examples[0]]
+    note(", ".join(["verdict", *names]).replace("_", " "))
+    for example in examples:
+        verdict = VERDICTS[example["right"], example.get("baseline_right", example["right"])]
+        show("\t".join([verdict, *(spreadsheet_cell(example[name]) for name in names)]))
+
+
+def summary_of(report: dict[str, Any], baseline: str | None) -> list[str]:
+    lines = [*score_lines(report), *label_lines(report)]
+    if baseline is not None:
+        lines += [f"Baseline, {baseline}:", *(f"  {s}" for s in score_lines(report["baseline"]))]
+    if "fixed" in report:
+        lines.append(
+            f"Against the baseline: {report['fixed']:,} fixed, {report['broken']:,} broken."
         )
+    return lines
+
+
+def score_lines(scores: dict[str, float]) -> list[str]:
+    if "ranked_right" in scores:
+        return [
+            f"{scores['ranked_right']:.1%} of {scores['rows']:,} pairs are ranked right, "
+            f"or {scores['ranked_right_norm']:.1%} when normalised by length.",
+            f"Mean log-probability of a chosen reply {scores['chosen_log_prob']:.2f}, "
+            f"and of a rejected one {scores['rejected_log_prob']:.2f}",
+        ]
+    lines = [accuracy_in_words(scores)] if "accuracy" in scores else []
+    if "accuracy_norm" in scores:
+        accuracy, error = scores["accuracy_norm"], scores["standard_error_norm"]
+        lines.append(f"Normalised by the choices' lengths: {accuracy:.1%} ± {error:.1%}")
+    return lines + loss_lines(scores) if "tokens" in scores else lines
 
 
 def accuracy_in_words(scores: dict[str, float]) -> str:
@@ -137,25 +169,26 @@ def accuracy_in_words(scores: dict[str, float]) -> str:
         f"Accuracy {scores['accuracy']:.1%} ± {scores['standard_error']:.1%} (standard error): "
         f"{scores['correct']:,} of {scores['rows']:,}"
     )
-    if "perplexity" in scores:
+    if "perplexity" in scores and "tokens" not in scores:
         words += f"; perplexity {scores['perplexity']:,.2f} for each answer"
     return words
 
 
-def loss_in_words(scores: dict[str, float]) -> str:
-    if "ranked_right" in scores:
-        return f"{scores['ranked_right']:.1%} of {scores['rows']:,} pairs are ranked right."
+def loss_lines(scores: dict[str, float]) -> list[str]:
     words = (
         f"loss {scores['loss']:.4f} and perplexity {scores['perplexity']:,.2f} "
         f"over {scores['tokens']:,} tokens"
     )
+    if "bits_per_byte" in scores:
+        words = f"{scores['bits_per_byte']:.4f} bits per byte; {words}"
+    if "exact_match" in scores:
+        words += f"; {scores['exact_match']:.1%} of the rows are written exactly"
+    lines = [f"Completions: {words}" if scores.keys() & {"exact_match", "accuracy"} else words]
     if sources := sources_in_words(scores):
-        words += f"\nBits per byte of {sources}"
+        lines.append(f"Bits per byte of {sources}")
     if "stride" in scores:
-        words += (
-            f"\nSliding, {scores['stride']:,} tokens apart: {scores['sliding_bits_per_byte']:.4f} "
+        lines.append(
+            f"Sliding, {scores['stride']:,} tokens apart: {scores['sliding_bits_per_byte']:.4f} "
             f"bits per byte; loss {scores['sliding_loss']:.4f}"
         )
-    if "bits_per_byte" in scores:
-        return f"{scores['bits_per_byte']:.4f} bits per byte; {words}"
-    return f"Completions: {words}; {scores['exact_match']:.1%} of the rows are written exactly"
+    return lines

@@ -1,4 +1,4 @@
-"""What a general-purpose compressor pays for the held-out text: the score for a model to beat."""
+"""What a general-purpose compressor pays for the held-out text: a baseline for a model's score."""
 
 from functools import partial
 

@@ -25,6 +25,7 @@ LENGTH_STEP = 4  # rows are padded to a multiple, so that few shapes are compile
 class Likelihood(NamedTuple):
     nats: float  # -ln of the whole answer's probability
     greedy: bool  # each of its tokens was the likeliest
+    likeliest: int  # the likeliest token in the place of its last
 
 
 def likelihoods(
@@ -43,6 +44,7 @@ def likelihoods(
         asked[(prompt + answer)[len(prefix) : -1]].append(number)
     hidden_states, room = reader_after(model, prefix), model.config.context - len(prefix)
     nats, misses, done = np.zeros(len(requests)), np.zeros(len(requests)), 0
+    likeliest: dict[int, int] = {}
     for rows, inputs in batches(list(asked), len(prefix), room):
         scored = [
             (number, line, place, token)
@@ -56,9 +58,11 @@ def likelihoods(
             lines, places, targets = map(mx.array, columns)
             logits = model.lm_head(x[lines, places])
             np.add.at(nats, list(numbers), np.array(cross_entropy(logits, targets)))
-            np.add.at(misses, list(numbers), np.array(logits.argmax(axis=-1) != targets))
+            best = logits.argmax(axis=-1)
+            np.add.at(misses, list(numbers), np.array(best != targets))
+            likeliest.update(zip(numbers, np.array(best).tolist(), strict=True))
         progress((done := done + len(rows)) / len(asked))
-    return list(map(Likelihood, nats.tolist(), (misses == 0).tolist()))
+    return [Likelihood(float(nats[n]), not misses[n], likeliest[n]) for n in range(len(requests))]
 
 
 def reader_after(model: GPT, prefix: IdTuple) -> Callable[[mx.array], mx.array]:

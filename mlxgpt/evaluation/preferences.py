@@ -36,11 +36,31 @@ def share_ahead(scores: np.ndarray) -> float:
 
 
 def ranking_scores(log_probs: np.ndarray) -> dict[str, float]:
-    return {"ranked_right": share_ahead(log_probs), "rows": len(log_probs)}
+    chosen, rejected = log_probs.mean(axis=0).tolist()
+    return {
+        "ranked_right": share_ahead(log_probs),
+        "chosen_log_prob": chosen,
+        "rejected_log_prob": rejected,
+        "rows": len(log_probs),
+    }
+
+
+def chosen_loss_rise(log_prob: float, before: float) -> float:
+    """The share by which the chosen replies' loss has risen, or 0 if it has not.
+
+    A share means the same for short and long replies. It is of one nat at least, because a loss
+    that is nearly 0 can double and do no harm.
+    """
+    return max(before - log_prob, 0) / max(-before, 1)
 
 
 def dpo_scores(log_probs: np.ndarray, reference: np.ndarray, beta: float) -> dict[str, float]:
-    """`reward_accuracy` ranks by how much likelier each reply has become, and starts at a half."""
-    gains = log_probs - reference
+    """`reward_accuracy` ranks by how much likelier each reply has become, and starts at a half.
+
+    DPO's own loss falls even while both replies become unlikely. So `loss`, which picks the best
+    checkpoint, adds the rise in the chosen replies' loss.
+    """
+    gains, scores = log_probs - reference, ranking_scores(log_probs)
     loss = float(np.logaddexp(0, beta * (gains[:, 1] - gains[:, 0])).mean())
-    return {"loss": loss, "reward_accuracy": share_ahead(gains)} | ranking_scores(log_probs)
+    rise = chosen_loss_rise(scores["chosen_log_prob"], float(reference[:, 0].mean()))
+    return {"loss": loss + rise, "dpo_loss": loss, "reward_accuracy": share_ahead(gains)} | scores

@@ -5,19 +5,15 @@ import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from string import ascii_lowercase
 
 from mlxgpt.data.collector import Wanted
-from mlxgpt.data.dataset import read_table
 from mlxgpt.data.examples import Kind, Row, Table
-from mlxgpt.data.options import Reading
 from mlxgpt.errors import MlxgptError
-from mlxgpt.messages import Notify, ignore
 from mlxgpt.tokens.batches import in_random_order
 from mlxgpt.tokens.labels import label_names, label_numbers, plain_label
 
-TASKS = Wanted((Kind.LABEL, Kind.CHOICE, Kind.COMPLETION, Kind.TEXT), Kind.LABEL)
+TASKS = Wanted((Kind.LABEL, Kind.CHOICE, Kind.COMPLETION, Kind.TEXT), Kind.LABEL, prose=False)
 PLACE = "{text}"  # where a template takes the question
 GAP = "\n\n"  # after the description, and after each solved example
 
@@ -32,10 +28,6 @@ class Question:
     @property
     def answer(self) -> str:
         return self.choices[self.right]
-
-
-def read_task(path: str | Path, encoding: str, note: Notify = ignore, columns: str = "") -> Table:
-    return read_table([path], Reading(encoding, columns=columns), TASKS, note)
 
 
 def questions_in(table: Table, words: Mapping[str, str]) -> list[Question]:
@@ -120,15 +112,23 @@ class Wording:
         solved = ["".join(self.ask(shot, shot.answer)) for shot in shots]
         return "".join(part + GAP for part in [self.description, *solved] if part)
 
+    def put(self, question: Question) -> str:
+        return self.template.replace(PLACE, question.text)
+
     def ask(self, question: Question, answer: str) -> tuple[str, str]:
         """The prompt, and the answer as it follows on."""
-        prompt = self.template.replace(PLACE, question.text) + self.prompt_end
+        prompt = self.put(question) + self.prompt_end
         if self.prompt_end or answer[0].isspace():
             return prompt, answer
         # A token begins with its space, so a prompt that ends in one would be strange to a model.
         bare = prompt.rstrip(" ")
         spaced = bare != prompt or not (prompt[-1].isspace() or is_wide(prompt[-1]))
-        return bare, " " * spaced + answer
+        return bare, f" {answer}" if spaced else answer
+
+
+def runs_on(answer: str, following: str) -> bool:
+    """Whether what follows makes the answer's last word or number another, as 12 is not 1."""
+    return all(c.isalnum() and not is_wide(c) for c in (answer[-1], following[:1]))
 
 
 def is_wide(character: str) -> bool:

@@ -2,19 +2,27 @@
 
 import json
 import statistics
+from pathlib import Path
 
+import chatting
 import needs
 import numpy as np
 import pytest
 import tiny
+from small_runs import command, report
 
 import mlxgpt
 from mlxgpt import MlxgptError, reference
 from mlxgpt.api.tasks import evaluate_task
+from mlxgpt.data.dataset import read_table
+from mlxgpt.data.options import Reading
 from mlxgpt.evaluation import likelihood
 from mlxgpt.evaluation.held_out import accuracy_scores
-from mlxgpt.evaluation.tasks import Question, Wording, draw_shots, questions_in, read_task
+from mlxgpt.evaluation.tasks import TASKS, Question, Wording, draw_shots, questions_in
 from mlxgpt.generation.language_model import LanguageModel
+from mlxgpt.model.build import weights_of
+from mlxgpt.tokens.foreign import continuing
+from mlxgpt.tools.trials import in_float64
 from tokenizer import Tokenizer
 
 
@@ -44,7 +52,7 @@ def task(tmp_path):
 
 
 def questions(path, **words):
-    found = questions_in(read_task(path, "utf-8"), words)
+    found = questions_in(read_table([path], Reading(), TASKS), words)
     return [(question.text, question.choices, question.right) for question in found]
 
 
@@ -197,3 +205,120 @@ def test_gpt2_scores_on_lambada_what_it_scores_in_transformers(data_file):
     scores = evaluate_task(mlxgpt.load("openai-community/gpt2"), path)
     assert (scores["correct"], scores["rows"]) == (74, 200)
     assert scores["perplexity"] == pytest.approx(35.74, abs=0.005)
+
+
+def weights_in(model):
+    return in_float64(weights_of(model.network))
+
+
+def choice_rows(count):
+    words = ["a", "猫", "no", "the king", "my cat sees her dog", "王様の猫"]
+    rng = np.random.default_rng(0)
+    return [
+        dict(text=f"day {n}", choices=rng.permutation(words)[:3].tolist(), answer=n % 3)
+        for n in range(count)
+    ]
+
+
+def test_normalised_accuracy_divides_by_the_characters_of_a_choice(bytewise, task):
+    (model, weights), rows = bytewise, choice_rows(20)
+    found = evaluate_task(model, task(rows), each=True)
+    plain, normalised = [], []
+    for row in rows:
+        prompt, choices = row["text"].encode(), row["choices"]
+        nats = [by_numpy(weights, model.config, prompt, f" {c}".encode())[0] for c in choices]
+        plain.append(choices[np.argmin(nats)])
+        normalised.append(np.argmin(np.divide(nats, [*map(len, choices)])) == row["answer"])
+    assert [example["got"] for example in found["examples"]] == plain
+    assert found["accuracy_norm"] == np.mean(normalised) != found["accuracy"]
+    assert found["standard_error_norm"] == pytest.approx(np.std(normalised, ddof=1) / 20**0.5)
+
+
+NO_SYSTEM = "{{ raise_exception('no') if messages[0].role == 'system' }}" + chatting.CHATML
+
+
+@pytest.mark.parametrize(
+    ("template", "opening"),
+    [
+        (chatting.CHATML, "<|im_start|>system\nAdd.<|im_end|>\n<|im_start|>user\n"),
+        (NO_SYSTEM, "<|im_start|>user\nAdd.\n\n"),
+    ],
+    ids=["with a system message", "without"],
+)
+def test_a_chat_model_is_asked_in_its_template_with_shots_as_turns(template, opening, task):
+    model = chatting.model(template=template)
+    shots = task([dict(prompt="1+1", completion="2")], "shots.jsonl")
+    options = dict(shots=1, shots_from=shots, description="Add.", template="{text}?")
+    path = task([dict(prompt="2+9", completion="11")])
+
+    def perplexity(prompt, answer):
+        ids = (model.tokenizer.encode(text, allow_special=True) for text in (prompt, answer))
+        return pytest.approx(np.exp(by_numpy(weights_in(model), model.config, *ids)[0]), rel=1e-3)
+
+    turns = (
+        "1+1?<|im_end|>\n<|im_start|>assistant\n2<|im_end|>\n"
+        "<|im_start|>user\n2+9?<|im_end|>\n<|im_start|>assistant\n"
+    )
+    assert evaluate_task(model, path, **options)["perplexity"] == perplexity(opening + turns, "11")
+    plain = evaluate_task(model, path, chat_template=False, **options)
+    assert plain["perplexity"] == perplexity("Add.\n\n1+1? 2\n\n2+9?", " 11")
+
+
+def test_a_last_word_continues_its_text_in_a_chat_model_too(task):
+    model, path = chatting.model(), task([dict(text="my cat sees")])
+    assert evaluate_task(model, path) == evaluate_task(model, path, chat_template=False)
+
+
+def test_a_prompt_that_is_too_long_loses_whole_shots_and_keeps_its_description(bytewise, task):
+    shots = task([dict(prompt="q" * 85, completion="a")], "shots.jsonl")
+    path, notes = task([dict(prompt="1+1=", completion="2")]), []
+    options = dict(description="Add.", note=notes.append)
+    found = evaluate_task(bytewise[0], path, shots=1, shots_from=shots, **options)
+    assert "1 question fewer than 1 shot" in notes[-1]
+    assert found["perplexity"] == evaluate_task(bytewise[0], path, **options)["perplexity"]
+
+
+def test_a_prompt_that_is_cut_keeps_its_begin_of_text_token(task):
+    needs.module("tokenizers")
+    model = mlxgpt.load(Path(__file__).parents[1] / "fixtures/open/llama")
+    text, context = "my cat sees " * model.config.context + "my", model.config.context
+    answer = continuing(model.tokenizer).encode(" cat")
+    ids = model.prompt_ids(text) + answer
+    assert ids[:1] == model.tokenizer.prefix
+    probs = reference.softmax(model.logits(ids[:1] + ids[-context:-1]))[-len(answer) :]
+    found = evaluate_task(model, task([dict(text=f"{text} cat")]))
+    assert 1 / found["perplexity"] == pytest.approx(probs[range(len(answer)), answer].prod(), 1e-3)
+
+
+def test_an_answer_is_wrong_if_the_model_would_run_on(task, tmp_path):
+    text = task("a 12\n" * 300, "text.txt")
+    sizes = tiny.OPTIONS | dict(vocab_size=256, steps=60, learning_rate=0.02)
+    run = mlxgpt.train(text, out=tmp_path / "run", **sizes).run
+    path = task("prompt,completion\na,1\na,12\n", "task.csv")
+    assert evaluate_task(run, path)["correct"] == 1
+    lines = command("eval", "--task", path, "--model", run, "--each").stdout.splitlines()
+    assert [line.split("\t")[:2] for line in lines] == [["wrong", "1"], ["right", "12"]]
+    assert lines[0].split("\t")[2].startswith("12 a")
+
+
+def test_a_folder_is_asked_its_test_and_gives_shots_from_its_training_part(bytewise, task):
+    for role, count in [("train", 1), ("valid", 2), ("test", 3)]:
+        rows = [dict(prompt=f"{role} {n}", completion="x") for n in range(count)]
+        folder = task(rows, f"{role}.jsonl").parent
+    for options in ({}, {"shots_from": folder}):
+        notes = []
+        assert (
+            evaluate_task(bytewise[0], folder, shots=1, note=notes.append, **options)["rows"] == 3
+        )
+        assert "'train 0 x\\n\\ntest 0'" in notes[-1]
+
+
+def test_a_baseline_is_asked_the_same_task_in_its_own_form(task, tmp_path):
+    path = task(choice_rows(12))
+    chat = mlxgpt.export(chatting.model(), tmp_path / "chat")
+    plain = mlxgpt.export(chatting.model(template=None), tmp_path / "plain")
+    words = ["eval", "--task", path, "--shots=1", "--model", chat]
+    found, alone = report(*words, "--baseline", plain), report(*words, "--no-chat-template")
+    assert found["baseline"].items() <= alone.items()
+    assert found["correct"] - alone["correct"] == found["fixed"] - found["broken"]
+    assert found["notes"].count("<|im_start|>user") == 2

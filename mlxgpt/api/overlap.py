@@ -1,0 +1,32 @@
+"""Warn of a score on data that the model's run trained on."""
+
+from contextlib import suppress
+
+from mlxgpt.data.dataset import Dataset
+from mlxgpt.data.examples import Table
+from mlxgpt.errors import MlxgptError
+from mlxgpt.evaluation.reading import scored_files
+from mlxgpt.generation.language_model import LanguageModel
+from mlxgpt.loading import run_of
+from mlxgpt.messages import Caution, Notify, counted
+from mlxgpt.trainer.data import kept_examples
+from mlxgpt.trainer.settings import Settings, stored_settings
+
+ADVICE = "which flatters its score. `mlxgpt eval` with no files scores what it held out."
+
+
+def warn_if_learned(model: LanguageModel, data: Dataset, note: Notify) -> None:
+    """Rows are compared one by one, and a text as a whole."""
+    if (run := run_of(model)) is None:
+        return
+    with suppress(MlxgptError):  # A damaged run is no reason not to score its checkpoint.
+        settings = stored_settings(run, Settings)
+        if not isinstance(data, Table):
+            if data.digest == settings.source.data and scored_files(data) == data.files:
+                note(Caution(f"This model was trained on this text, {ADVICE}"))
+        elif run.examples.is_file():
+            kept, split = kept_examples(run, settings)
+            learned = {(*row.cells.items(),) for row in kept.rows_in(split.train)}
+            if seen := sum((*row.cells.items(),) in learned for row in data.rows):
+                rows = f"{seen:,} of the {counted(len(data), 'row')}"
+                note(Caution(f"This model was trained on {rows}, {ADVICE}"))
