@@ -78,7 +78,7 @@ def evaluate(
     if each and (stride or reading.text_field):
         raise MlxgptError(NOT_WITH_EACH)
     model = loaded(model, note)
-    require("context", model.context if context is None else context, 1, model.config.context)
+    require("context", model.context if context is None else context, 1, model.gpt.config.context)
     with with_texts(files, texts) as names:
         data = read_files(model, names, reading, each, note) if names else held_out(model, each)
     with about_baseline(note) as marked:

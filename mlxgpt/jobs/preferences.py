@@ -24,6 +24,10 @@ from mlxgpt.tokens.conversations import encode_conversations
 from mlxgpt.tokens.preferences import Preferences, reply_rows
 from mlxgpt.trainer.job import Job, Setup
 
+# DPO alone goes on pushing the rejected replies down, and the chosen ones and all else with them.
+# The chosen reply's own loss holds it up, and this beta ends the push sooner than the usual 0.1.
+DPO_BETA, DPO_LM_WEIGHT = 0.5, 1.0
+
 
 @dataclass(frozen=True)
 class Reference:

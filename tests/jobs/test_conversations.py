@@ -256,7 +256,8 @@ def test_dpo_starts_at_ln_2_and_changes_what_is_written(flags, taught):
         *flags,
         "--learning-rate=0.003",
     ]
-    result = report("finetune", *words, "--steps=60", "--lm-weight=0.5" if flags else "--beta=0.2")
+    options = ["--lm-weight=0.5"] if flags else ["--beta=0.2", "--lm-weight=0"]
+    result = report("finetune", *words, "--steps=60", *options)
     before = result["initial_scores"]
     assert before["loss"] == pytest.approx(math.log(2), abs=1e-4)
     assert flags or result["initial_loss"] == pytest.approx(math.log(2), abs=1e-4)
@@ -266,6 +267,35 @@ def test_dpo_starts_at_ln_2_and_changes_what_is_written(flags, taught):
     assert mlxgpt.chat(result["run"]).send("cat 3", temperature=0) != "猫"
     Path(result["run"], "reference.json").unlink()
     assert "reference.json is missing" in refusal("finetune", "--resume", "--steps=61")
+
+
+def test_a_checkpoint_that_has_made_the_chosen_replies_unlikely_is_not_the_best(taught):
+    """Each rejected reply starts as its chosen one does, so DPO pushes both down."""
+    rows = [
+        dict(prompt=f"{a} {n}", chosen=ANIMALS[a], rejected=ANIMALS[a] * 2)
+        for a in ANIMALS
+        for n in range(20)
+    ]
+    options = dict(lm_weight=0, beta=0.01, learning_rate=0.003, steps=30, eval_every=2)
+    result = mlxgpt.finetune(taught["whole"], write_rows("a.jsonl", rows), out="run", **options)
+    first, best, last = result.initial_scores, result.best_scores, result.scores
+    assert first["chosen_log_prob"] > -0.5 and last["chosen_log_prob"] < -2
+    assert last["dpo_loss"] < best["dpo_loss"] and best["chosen_log_prob"] > -0.5
+    found = mlxgpt.evaluate(result.run)["chosen_log_prob"]
+    assert found == pytest.approx(best["chosen_log_prob"], abs=1e-3)
+
+
+def test_dpo_under_its_defaults_keeps_the_answers_and_learns_the_preference(taught):
+    rows = [
+        dict(prompt=f"{a} {n}", chosen=ANIMALS[a], rejected=ANIMALS[a] * 2)
+        for a in ANIMALS
+        for n in range(20)
+    ]
+    result = mlxgpt.finetune(taught["whole"], write_rows("a.jsonl", rows), out="run")
+    last = result.run / "checkpoints" / f"step-{result.step}"
+    chats = [{"messages": chat} for chat in CHATS]
+    assert mlxgpt.evaluate(last, texts=chats)["exact_match"] == 1
+    assert result.scores["chosen_log_prob"] > -0.05 and result.scores["reward_accuracy"] == 1
 
 
 def test_a_completion_model_keeps_its_form_under_dpo():
@@ -363,6 +393,6 @@ def test_a_preference_whose_reply_does_not_fit_is_left_out_whole():
     path, model = write_rows("a.jsonl", rows), chatting.model(50)
     found = encode_preferences(model, read([path], Reading(), TO_FINETUNE).rows, print)
     assert found.origins == list(range(0, 30, 3))
-    result = mlxgpt.finetune(model, path, steps=1, held_out=0.4, out="run")
+    result = mlxgpt.finetune(model, path, steps=1, held_out=0.4, lm_weight=0, out="run")
     assert result.initial_loss == pytest.approx(math.log(2), abs=1e-3)
     assert result.initial_scores["loss"] == pytest.approx(math.log(2), abs=1e-3)
