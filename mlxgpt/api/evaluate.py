@@ -81,6 +81,8 @@ def evaluate(
     require("context", model.context if context is None else context, 1, model.gpt.config.context)
     with with_texts(files, texts) as names:
         data = read_files(model, names, reading, each, note) if names else held_out(model, each)
+    if names and not model.config.classes:  # Short rows in fine-tuning do not shorten the model.
+        model = with_context(model, model.config.context)
     with about_baseline(note) as marked:
         other = None if baseline is None else loaded(baseline, marked)
         if other and other.config.family == "transformer":

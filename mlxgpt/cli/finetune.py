@@ -38,10 +38,10 @@ DEFAULTS = vars(FINETUNING) | {
 @click.option(
     "--lm-weight",
     type=float,
-    help="With labels or preferences, add this much of the next-token loss.  [default: 0]",
+    help="Add this much of the next-token loss.  [default: 0 with labels, 1 with preferences]",
 )
 @click.option(
-    "--beta", type=float, help="With preferences, how near to keep to the model.  [default: 0.1]"
+    "--beta", type=float, help="With preferences, how near to keep to the model.  [default: 0.5]"
 )
 @click.option(
     "--from-scratch",

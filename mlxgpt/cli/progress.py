@@ -16,6 +16,7 @@ SCORES = {
     "accuracy": "accuracy {:.1%}",
     "ranked_right": "{:.1%} of pairs ranked right",
     "reward_accuracy": "{:.1%} by DPO's reward",
+    "chosen_log_prob": "log-probability {:.2f} for a chosen reply",
 }
 
 

@@ -17,7 +17,6 @@ from mlxgpt.jobs.adapt import adapted
 from mlxgpt.jobs.chat import chat_job, ready_to_chat, tokens_to_learn
 from mlxgpt.jobs.completions import completion_job
 from mlxgpt.jobs.finetune_settings import (
-    BETA,
     KINDS,
     TEXT_CONTEXT,
     FinetuneSettings,
@@ -26,7 +25,7 @@ from mlxgpt.jobs.finetune_settings import (
 )
 from mlxgpt.jobs.fitting import longest_row, require_fit
 from mlxgpt.jobs.labels import label_job
-from mlxgpt.jobs.preferences import preference_job
+from mlxgpt.jobs.preferences import DPO_BETA, DPO_LM_WEIGHT, preference_job
 from mlxgpt.jobs.text import text_job
 from mlxgpt.loading import Name, load, load_config, load_tokenizer, loaded, with_bits
 from mlxgpt.messages import Notify, ignore
@@ -86,7 +85,8 @@ class Finetuning(Recipe[FinetuneSettings]):
             "context": min(TEXT_CONTEXT, config.context) if kind == "text" else config.context,
             "batch_size": 32 if kind == "labels" else 8,
             "learning_rate": default_lr(replace(config, lora=settings.lora), kind),
-            "beta": BETA if kind == "preferences" else None,
+            "beta": DPO_BETA if kind == "preferences" else None,
+            "lm_weight": DPO_LM_WEIGHT if kind == "preferences" else None,
             # Today's open models were trained without dropout, and DPO's reference has none.
             "dropout": 0.0 if settings.lora or foreign or kind == "preferences" else None,
         }

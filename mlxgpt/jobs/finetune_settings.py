@@ -22,7 +22,6 @@ KINDS = {
 }
 LR_TIMES_WIDTH = 0.0768  # 0.0001 for GPT-2 small. A wider model needs smaller steps.
 LORA_LR_RATIO, DPO_LR_RATIO = 3, 0.05
-BETA = 0.1
 PASSES, MOST_STEPS = 3, 5000
 TEXT_CONTEXT = 256
 

@@ -83,6 +83,7 @@ def preference_job(
         evaluate,
         evaluation_tokens=2 * sum(lengths[cut:]),
         longest=2 * min(padded_length(max(lengths)), model.context),
+        epoch_rows=cut,
         sample=sample,
         finish=lambda result: replace(result, text=sample() if sample else None),
         prepare=prepare,

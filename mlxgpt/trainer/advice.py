@@ -34,7 +34,7 @@ def warnings_on(result: TrainResult) -> Iterator[str]:
     if result.finished and result.overfitted:
         yield (
             "The model has overfitted: its held-out loss was lower earlier. "
-            "Use more text, fewer --steps, or some --dropout."
+            "Use more data or fewer --steps."
         )
     best, before = result.best_scores or result.scores, result.initial_scores
     if result.finished and best.get("loss", 0) > before.get("loss", math.inf):

@@ -41,7 +41,7 @@ class Job:
     evaluate: Callable[[int, bool, int], dict[str, float]]
     evaluation_tokens: int  # how many tokens `evaluate` reads, which decides how often it runs
     longest: int  # positions in the longest row
-    epoch_rows: int = 0  # in one pass over the training data
+    epoch_rows: int  # in one pass over the training data
     start: Path | None = None  # the checkpoint that a new run's model came from
     sample: Callable[[], str] | None = None  # a short text for the log, at each evaluation
     finish: Callable[[TrainResult], TrainResult] = lambda result: result  # adds to a finished run's

@@ -200,3 +200,5 @@ def test_a_short_context_for_training_leaves_the_model_its_own():
     chat.send("my cat " * 9, max_tokens=2)
     chat.send("and?", max_tokens=2)
     assert len(chat.messages) == 4
+    whole = mlxgpt.evaluate("project/run", "my text.txt", context=200)
+    assert mlxgpt.evaluate("project/run", "my text.txt") == whole
