@@ -43,7 +43,7 @@ def from_json(kind: Any, value: Any, name: str = "", strict: bool = True) -> Any
     """
     try:
         return msgspec.convert(value, kind, strict=strict)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         field = re.search(r"\$\.(?:\S*\.)?(\w+)|field `(\w+)", str(error))
         raise TypeError(field[1] or field[2] if field else name) from error
 

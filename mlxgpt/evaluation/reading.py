@@ -36,7 +36,8 @@ def is_split_folder(paths: Sequence[str | Path], reading: Reading) -> bool:
     """Whether there are `train` files beside held-out ones. Files that are named all count."""
     finder = Finder(reading, log := ReadingLog())
     found = [file for part in with_roles([*map(finder.files_in, paths)], log) for file in part]
-    has_train = any(named_role(file, len(paths) > 1).role == "train" for file in found)
+    named = filter(None, (named_role(file, len(paths) > 1) for file in found))
+    has_train = any(name.role == "train" for name in named)
     return has_train and any(file.role != "train" and not file.given for file in found)
 
 

@@ -79,10 +79,11 @@ def session(tmp_path, monkeypatch):
             evaluate,
             scored,
             model.context,
+            epoch_rows=1,
             closing_tokens=closing,
         )
         if resume:
-            recipe = SimpleNamespace(command="fake", settings_type=Settings, not_options=())
+            recipe = SimpleNamespace(command="fake", settings_type=Settings)
             with resumed_run(recipe, tmp_path, options, World(), print) as (run, settings):
                 facts.result = fit(job, run, settings, machine, facts.heard)
         else:
