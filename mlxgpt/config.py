@@ -159,6 +159,17 @@ class ModelConfig:
 
 
 @dataclass(frozen=True)
+class NotesPrompt:
+    """How a question is put to a model together with passages from notes."""
+
+    system: str
+    form: str  # the user's message, with {notes} and {question}
+    size: int  # the most bytes of notes
+    # Sentences go from the worst to the best, instead of staying in their passages' order.
+    by_rank: bool
+
+
+@dataclass(frozen=True)
 class ModelDetails:
     """How to use a trained model. Every checkpoint and export carries them."""
 
@@ -168,6 +179,7 @@ class ModelDetails:
     labels: tuple[str, ...] | None = None  # a classifier's, in the order of its head's rows
     stop: tuple[int, ...] | None = None  # ids that end a text, besides the tokenizer's own
     chat_template: str | None = None  # in Jinja, as transformers has it
+    notes_prompt: NotesPrompt | None = None  # if it was trained to read notes
 
     def stops(self, end_of_text: int | None) -> list[int]:
         """Every id that ends a text, given the tokenizer's."""

@@ -28,6 +28,7 @@ DEFAULTS = vars(FINETUNING) | {
     "--lora", type=int, metavar="RANK", help="Freeze the model and train small adapters. Try 8."
 )
 @options.bits
+@options.notes
 @options.training
 @click.option("--text-field", help="Learn the plain text in this field.  [default: text]")
 @options.columns
@@ -54,6 +55,7 @@ def command(files: tuple[str, ...], **settings: Any) -> None:
 
     FILE is plain text, or a table (JSON, CSV, TSV or Parquet) with the columns prompt and
     completion; text and label; messages; or prompt, chosen and rejected.
+    With --notes, its columns are question and answer, and the model learns to read notes.
     The model itself is left as it is.
     """
     run_command("finetune", files, settings, next_command)
@@ -66,6 +68,8 @@ def next_command(run: Path) -> str:
     kind = Run(run).record().settings["kind"]
     if kind == "labels":
         return "classify --model {} --text TEXT"
+    if kind == "reader":
+        return "chat --model {} --notes PATH"
     chats = (
         kind != "text" and Checkpoint(Run(run).checkpoints()[0]).manifest.details.prompt_end is None
     )

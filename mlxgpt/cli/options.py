@@ -81,6 +81,12 @@ columns = click.option(
 label_folders = click.option(
     "--label-folders", is_flag=True, default=None, help="Take the folders in a folder for labels."
 )
+notes = click.option(
+    "--notes",
+    metavar="PATH",
+    multiple=True,
+    help="A file or folder that holds the answers. May be repeated.",
+)
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:

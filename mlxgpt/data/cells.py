@@ -7,7 +7,7 @@ from string import ascii_uppercase
 
 from mlxgpt.data import conversations
 from mlxgpt.data.conversations import TEMPLATED, Message, messages_in, parsed, without_markers
-from mlxgpt.data.examples import Kind
+from mlxgpt.data.examples import PLACE_COLUMNS, Kind
 from mlxgpt.data.markers import has_base64
 from mlxgpt.data.rows import GIVEN_TWICE, Fields
 from mlxgpt.data.schemas import ADDED_TO_A_PROMPT, Schema
@@ -38,6 +38,8 @@ def cells_of(row: Fields, schema: Schema, verbatim: bool) -> dict[str, str]:
         return reply_cells(row, schema, verbatim)
     if kind is Kind.TRANSLATION:
         return {"source": prompt_in(row, asking[0]).strip(), "target": text_in(row, last).strip()}
+    if kind is Kind.QUESTION:
+        return question_cells(row, asking[0], last)
     if kind is Kind.PROMPT:
         return {"prompt": prompt_in(row, last)}
     return {ours: text_in(row, f) for ours, f in zip(kind.columns, schema.fields, strict=True)}
@@ -165,6 +167,17 @@ def preference_cells(row: Fields, asking: Sequence[str]) -> dict[str, str]:
         raise MlxgptError("`prompt` must end with a user's message.")
     replies = {"chosen": chosen["content"], "rejected": rejected["content"]}
     return {"prompt": as_json(prompt)} | {side: text_in(replies, side) for side in replies}
+
+
+def question_cells(row: Fields, question: str, answer: str) -> dict[str, str]:
+    cells = {"question": text_in(row, question).strip(), "answer": text_in(row, answer).strip()}
+    for column in (column for column in PLACE_COLUMNS if not is_blank(row.get(column))):
+        cells[column] = text_in(row, column).strip()
+        if column != "file":
+            if not (number := re.fullmatch(r"([0-9]{1,12})(\.0+)?", cells[column])):
+                raise MlxgptError(f"`{column}` is no whole number. Give one, or leave it blank.")
+            cells[column] = number[1]
+    return cells
 
 
 def choice_cells(row: Fields, question: str, listing: Sequence[str], answer: str) -> dict[str, str]:

@@ -97,6 +97,17 @@ class Corpus:
             yield self.read(start, end)
             start = end
 
+    def excerpts(self, document: int) -> Iterator[Excerpt]:
+        """A document's text in the pieces that it was read in, each with its line or page."""
+        start, stop = self.span(document)
+        for piece in range(bisect_right(self._starts, start) - 1, len(self._starts)):
+            end = min(self._starts[piece + 1], stop) if piece + 1 < len(self._starts) else stop
+            if start < end:
+                _, line, page = self.cite(start)
+                yield Excerpt(self.read(start, end), line or 0, page or 0)
+            if (start := end) == stop:
+                return
+
     def sample(self, spans: Sequence[Span] = (), limit: int = SAMPLE_BYTES) -> Iterator[str]:
         """Yield these spans or the whole text, or about `limit` bytes spread evenly over that."""
         spans = spans or [(0, self.byte_count)]

@@ -51,7 +51,7 @@ def read(paths: Inputs, reading: Reading, wanted: Wanted, note: Notify = ignore)
     collector.seen.clear()
     if wanted.options_must_apply:
         finder.require_matches()
-    for glob in finder.encoded.unused:
+    for glob in finder.encoded.unused if Kind.QUESTION not in wanted.kinds else ():
         log.warn(f"--encoding-of {glob!r} matches nothing.")
 
     dataset = labelled_by_folder(collector) if reading.label_folders else dataset_of(collector)

@@ -24,12 +24,15 @@ class Kind(Enum):
     CONVERSATION = ("messages",)  # and `tools`, in a row that has any
     PREFERENCE = ("prompt", "chosen", "rejected")  # whose prompt is messages
     TRANSLATION = ("source", "target")
+    QUESTION = ("question", "answer")  # about notes; a row may also have `PLACE_COLUMNS`
 
     @property
     def columns(self) -> tuple[str, ...]:
         return tuple(self.value)
 
 
+PLACE_COLUMNS = ("file", "line", "page")  # where in the notes an answer is
+OPTIONAL_COLUMNS = ("tools", *PLACE_COLUMNS)
 FINETUNING_KINDS = (Kind.LABEL, Kind.COMPLETION, Kind.CONVERSATION, Kind.PREFERENCE)
 
 
@@ -45,7 +48,7 @@ class Row:
 
     @property
     def kind(self) -> Kind:
-        return Kind(tuple(column for column in self.cells if column != "tools"))
+        return Kind(tuple(column for column in self.cells if column not in OPTIONAL_COLUMNS))
 
     @property
     def messages(self) -> list[Message]:

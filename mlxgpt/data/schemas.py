@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mlxgpt.data.columns import UNUSED, Naming, plain_name
 from mlxgpt.data.conversations import TEMPLATED
-from mlxgpt.data.examples import Kind
+from mlxgpt.data.examples import PLACE_COLUMNS, Kind
 from mlxgpt.data.libraries import NotUnderstood, UnknownColumns
 from mlxgpt.data.rows import RowSource
 
@@ -38,6 +38,7 @@ OPENING = ("weight", *ADDED_TO_A_PROMPT, "system", "history")
 ALSO_USED: dict[Kind, tuple[str, ...]] = {
     Kind.PROMPT: ("weight", *ADDED_TO_A_PROMPT),
     Kind.TRANSLATION: ("weight", *ADDED_TO_A_PROMPT),
+    Kind.QUESTION: ("weight", *PLACE_COLUMNS),
     Kind.PREFERENCE: OPENING,
     Kind.COMPLETION: (*OPENING, "reasoning", "tools", "label"),
     Kind.CONVERSATION: ("weight", "system", "history", "reasoning", "tools", "label"),
@@ -45,7 +46,7 @@ ALSO_USED: dict[Kind, tuple[str, ...]] = {
 METADATA = re.compile(
     rf"{UNUSED}|source|url|lang(uage)?|license|split|dump|file\w*|meta\w*|\w*(id|date|title|author)"
 )
-KNOWN_COLUMNS = {column for kind in Kind for column in kind.columns}
+KNOWN_COLUMNS = {column for kind in Kind if kind is not Kind.QUESTION for column in kind.columns}
 
 
 class Schema(NamedTuple):
@@ -74,6 +75,7 @@ def schemas_for(columns: Sequence[str]) -> list[Schema]:
         Kind.TRANSLATION: [("source", "target"), *pairs],
         Kind.CONVERSATION: [("messages", "completion"), ("messages",)],
         Kind.COMPLETION: pairs,
+        Kind.QUESTION: PAIRS,
         Kind.LABEL: [(question, "label") for question in QUESTIONS],
         Kind.TEXT: [("text",)],
     }

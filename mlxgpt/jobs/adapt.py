@@ -63,6 +63,7 @@ def adapted(
     details = ModelDetails(
         base.start, labels=tuple(labels) or None, stop=stop, chat_template=template
     )
+    details = replace(details, notes_prompt=base.details.notes_prompt)
     return LanguageModel(network, tokenizer, details=details, base=base_of(base) if lora else None)
 
 

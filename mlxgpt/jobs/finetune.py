@@ -11,6 +11,7 @@ import mlx.core as mx
 from mlxgpt.config import ModelConfig, require
 from mlxgpt.data.dataset import TO_FINETUNE, Dataset, read
 from mlxgpt.data.examples import Kind, Table
+from mlxgpt.data.notes import QUESTIONS, for_questions
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.adapt import adapted
@@ -26,6 +27,7 @@ from mlxgpt.jobs.finetune_settings import (
 from mlxgpt.jobs.fitting import longest_row, require_fit
 from mlxgpt.jobs.labels import label_job
 from mlxgpt.jobs.preferences import DPO_BETA, DPO_LM_WEIGHT, preference_job
+from mlxgpt.jobs.reader import reader_job, with_passages
 from mlxgpt.jobs.text import text_job
 from mlxgpt.loading import Name, load, load_config, load_tokenizer, loaded, with_bits
 from mlxgpt.messages import Notify, ignore
@@ -47,12 +49,14 @@ KIND_OF = {
     Kind.COMPLETION: "pairs",
     Kind.CONVERSATION: "chat",
     Kind.PREFERENCE: "preferences",
+    Kind.QUESTION: "reader",
 }
 EXAMPLE_JOBS = {
     "pairs": completion_job,
     "labels": label_job,
     "chat": chat_job,
     "preferences": preference_job,
+    "reader": reader_job,
 }
 
 
@@ -73,7 +77,7 @@ class Finetuning(Recipe[FinetuneSettings]):
             FINETUNING, DataConfig(files=tuple(files)), "", "preferences", context=2
         )
         settings = with_options(unsettled, options)
-        data, kind, labels = self.read(settings, note), "text", []
+        data, kind, labels = read_files(settings, note), "text", []
         if isinstance(data, Table):
             kind = KIND_OF[data.kind]
             labels = label_names(data.rows) if kind == "labels" else []
@@ -92,6 +96,7 @@ class Finetuning(Recipe[FinetuneSettings]):
         }
         settings = with_options(settings, defaults | given(options))
         require("context", settings.context, 2, config.context)
+        data = with_passages(data, settings, self.model, note)
         name = self.model.source if isinstance(self.model, LanguageModel) else self.model
         require_fit(
             settings, config, longest_row(data, tokenizer), {"model": name, **options}, machine
@@ -137,6 +142,7 @@ class Finetuning(Recipe[FinetuneSettings]):
         kind = KIND_OF[data.kind] if isinstance(data, Table) else "text"
         if self.model is not None:
             raise MlxgptError("--from names the checkpoint to go on from. Leave out --model.")
+        kind = "reader" if settings.source.notes else kind
         if kind != settings.kind and (kind, settings.kind) != ("pairs", "chat"):
             raise MlxgptError(
                 f"That run learned {KINDS[settings.kind]}, and these are {KINDS[kind]}. "
@@ -144,14 +150,15 @@ class Finetuning(Recipe[FinetuneSettings]):
             )
 
     def read(self, settings: FinetuneSettings, note: Notify) -> Dataset:
-        return read(settings.source.files, settings.source, TO_FINETUNE, note)
+        model = self.model or settings.branch_from or settings.model
+        return with_passages(read_files(settings, note), settings, model, note)
 
     def job(self, setup: Setup[FinetuneSettings]) -> Job:
         settings, base = setup.settings, self.base or self.base_to_resume(setup)
         self.base = None  # Otherwise its weights would stay in memory beside the trained ones.
         # A model that completes prompts keeps to that form when it learns preferences.
         prompt_end = base.details.prompt_end if settings.kind == "preferences" else None
-        chats = settings.kind in ("chat", "preferences") and prompt_end is None
+        chats = settings.kind in ("chat", "preferences", "reader") and prompt_end is None
         ends = [END_OF_TEXT] * (settings.kind == "pairs" and base.tokenizer.end_of_text is None)
         ends += tokens_to_learn(base) if chats else []
         bits, training = with_bits(base.config, settings.bits).bits, settings.training
@@ -195,6 +202,13 @@ class Finetuning(Recipe[FinetuneSettings]):
             setup.note,
             bits=setup.settings.bits,
         )
+
+
+def read_files(settings: FinetuneSettings, note: Notify) -> Dataset:
+    source = settings.source
+    if source.notes:
+        return read(source.files, for_questions(source), replace(QUESTIONS, own_split=True), note)
+    return read(source.files, source, TO_FINETUNE, note)
 
 
 def lasting_name(model: LanguageModel | Name) -> str:

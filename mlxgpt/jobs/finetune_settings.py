@@ -19,6 +19,7 @@ KINDS = {
     "labels": "labelled texts",
     "chat": "conversations",
     "preferences": "preferences, by DPO",
+    "reader": "questions about notes",
 }
 LR_TIMES_WIDTH = 0.0768  # 0.0001 for GPT-2 small. A wider model needs smaller steps.
 LORA_LR_RATIO, DPO_LR_RATIO = 3, 0.05

@@ -87,6 +87,12 @@ def checked_options(recipe: Recipe[S], options: Options, also: Sequence[str] = (
     options = with_tuples(options)
     if options.get("mix") is not None:
         options |= {"mix": weights_from(options["mix"])}
+    if (notes := options.get("notes")) is not None:
+        require_type("notes", notes, str | Path | Sequence[str | Path])
+        names = [notes] if isinstance(notes, str | Path) else notes
+        options |= {
+            "notes": tuple(name and str(path_of(name).absolute()) for name in names) or None
+        }
     if options.get("steps") is not None and options.get("epochs") is not None:
         raise MlxgptError("--epochs sets the number of steps. Give it or --steps, not both.")
     words = names_with(Trait.WORD, recipe.settings_type) & given(options).keys()

@@ -33,6 +33,8 @@ class DataConfig(Reading):
     held_out_rows: Annotated[int, Trait.DERIVED, Trait.INCIDENTAL, Trait.SPLIT] = 0
     # A weight for each of the files.
     mix: Annotated[tuple[float, ...], Trait.NOT_FOR_TRANSLATE] = ()
+    # The files and folders that the examples ask about.
+    notes: Annotated[tuple[str, ...], Trait.NOT_FOR_TRAIN, Trait.NOT_FOR_TRANSLATE] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -46,7 +48,7 @@ class DataConfig(Reading):
                 f"--mix has {counted(len(self.mix), 'weight')}. Name two or more files or folders, "
                 "and give one weight for each: train books/ web/ --mix 3,1"
             )
-        if any("\0" in name for name in self.files):
+        if any("\0" in name for name in self.files + self.notes):
             raise MlxgptError("A file's name has a NUL character. Check the name.")
 
     @property

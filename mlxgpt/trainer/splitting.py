@@ -10,7 +10,7 @@ from mlxgpt.data import files
 from mlxgpt.data.corpus import Corpus, Span
 from mlxgpt.data.dataset import Dataset
 from mlxgpt.data.duplicates import copied_stretches
-from mlxgpt.data.examples import Kind, Table
+from mlxgpt.data.examples import Kind, Row, Table
 from mlxgpt.data.groups import groups_in
 from mlxgpt.data.split import Split, merged, size_of, split_dataset
 from mlxgpt.distributed.world import World
@@ -89,6 +89,9 @@ def data_to_resume(
         note(f"The run goes on with its own copy of the data, as {reason}.")
         return kept_examples(run, settings) if run.examples.exists() else (None, None)
 
+    if source.notes and world.all_gather(run.examples.exists() and run.split.exists())[0]:
+        note("The run goes on with the passages that it began with.")
+        return shared_examples(run, settings, world)
     if has_copy and source.reader < READER:
         return own_copy("files were read differently when it began")
     if (
@@ -108,3 +111,13 @@ def data_to_resume(
     if source.is_format_1:
         return data, format_1_split(data, source)
     return data, SplitRecord(**record).split if record else new_split(data, settings, note)
+
+
+def shared_examples(run: Run, settings: Settings, world: World) -> tuple[Table, Split]:
+    """The copy that rank 0 has."""
+    table, split = (Table([]), Split([], [])) if world.rank else kept_examples(run, settings)
+    if world.size == 1:
+        return table, split
+    cells, sides = world.all_gather([[row.cells for row in table.rows], [*vars(split).values()]])[0]
+    rows = [Row(run.examples.name, line, row) for line, row in enumerate(cells, 1)]
+    return Table(rows), Split(*([(start, stop) for start, stop in side] for side in sides))

@@ -1,0 +1,139 @@
+"""A user's notes: keep their index fresh, and find what they say about a question."""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from mlxgpt.arguments import checked
+from mlxgpt.config import require
+from mlxgpt.data import files
+from mlxgpt.data.options import Reading
+from mlxgpt.errors import MlxgptError
+from mlxgpt.messages import Notify, counted, first_few, ignore
+from mlxgpt.retrieval.index import DamagedIndex, Index, OnProgress
+from mlxgpt.retrieval.passages import Passage
+from mlxgpt.retrieval.search import Hit, search
+from mlxgpt.retrieval.terms import Term, terms_of
+
+Source = dict[str, Any]  # `file`, `line` or `page`, `heading` and `text`
+Result = TypeVar("Result")
+
+SOURCES = 3
+LEAST_COVERAGE = 0.45  # With less of a question in every passage, the notes do not hold its answer.
+QUICK_LOOK, LOOK_SPACING = 0.05, 20  # A look at the files that takes more seconds is made rarely.
+POINTS_BACK = re.compile(
+    r"(?i)\b(it|its|they|them|their|he|him|his|she|her|these|those|else|more)\b"
+    r"|\b(this|that|there|one|then)\W*\Z|\b(is|was|does|did|do|for|about) (this|that)\b"
+    r"|\A\W*(and|but|also|so|what about|how about)\b"
+    r"|そ[れのこ]|彼|\A(では|じゃあ|あと|他に|ほかに)"
+)
+EARLIER_QUESTIONS, EARLIER_WEIGHT = 3, 0.5
+
+
+class Evidence(NamedTuple):
+    hits: list[Hit]  # the best first
+    is_follow_up: bool = False
+
+    @property
+    def may_answer(self) -> bool:
+        return any(hit.coverage >= LEAST_COVERAGE for hit in self.hits)
+
+    @property
+    def sources(self) -> list[Source]:
+        return [source_of(hit.passage) for hit in self.hits]
+
+
+class Notes:
+    """Files and folders to answer from. They are indexed at once, and again when they change."""
+
+    @checked
+    def __init__(
+        self,
+        *paths: str | Path,
+        encoding: str = "utf-8",
+        encoding_of: str | Sequence[str] = (),
+        include: str | Sequence[str] = (),
+        exclude: str | Sequence[str] = (),
+        verbatim: bool = False,
+        note: Notify = ignore,
+        progress: OnProgress = ignore,
+    ) -> None:
+        if not paths:
+            raise MlxgptError("Name the files or folders that hold the notes.")
+        reading = Reading.of(
+            encoding=encoding,
+            encoding_of=encoding_of,
+            include=include,
+            exclude=exclude,
+            verbatim=verbatim,
+        )
+        self._index, self._note, self._lock = Index(paths, reading), note, threading.RLock()
+        self._told: set[str] = set()
+        self._next_look = 0.0
+        left_out = self._repairing(lambda: self._index.update(note, progress))
+        if not self._index.size:
+            fault = f"There is no text in {first_few(list(map(files.shown, paths)))}."
+            raise MlxgptError(" ".join([fault, *left_out, "Give --notes a file that holds some."]))
+        read = len(self._index.found) - len(self._index.failed)
+        note(f"The notes have {counted(self._index.size, 'passage')} in {counted(read, 'file')}.")
+        self._tell(left_out)
+
+    @checked
+    def search(self, question: str, limit: int = SOURCES) -> list[Source]:
+        """The passages that match best, each with its `file`, `line` or `page`, and `text`."""
+        require("limit", limit, 1, 20)
+        self.refresh()
+        return Evidence(self.hits(terms_of(question))[:limit]).sources
+
+    def refresh(self) -> None:
+        """Follow the files. So many that this is slow are not looked at before every question."""
+        with self._lock:
+            if (started := time.monotonic()) >= self._next_look:
+                indexing: list[str] = []
+                self._tell(self._repairing(lambda: self._index.update(indexing.append)))
+                took = time.monotonic() - started
+                is_slow = took > QUICK_LOOK and not indexing
+                self._next_look = started + LOOK_SPACING * took if is_slow else 0.0
+
+    def evidence(self, question: str, earlier: Sequence[str] = ()) -> Evidence:
+        """A question that points back is searched for together with those that it follows."""
+        terms = {term.stem: term for term in terms_of(question)}
+        asked, is_follow_up = question, False
+        for before in earlier[::-1][:EARLIER_QUESTIONS]:
+            if not follows_up(asked):
+                break
+            asked, is_follow_up = before, True
+            for term in terms_of(before):
+                terms.setdefault(term.stem, term._replace(weight=term.weight * EARLIER_WEIGHT))
+        return Evidence(self.hits(list(terms.values()))[:SOURCES], is_follow_up)
+
+    def hits(self, terms: list[Term], keep: Callable[[Passage], bool] | None = None) -> list[Hit]:
+        with self._lock:
+            return self._repairing(lambda: search(self._index, terms, keep))
+
+    def _repairing(self, work: Callable[[], Result]) -> Result:
+        try:
+            return work()
+        except DamagedIndex:
+            self._note("The index of the notes was damaged, so it is built again.")
+            self._index.update(self._note)
+            return work()
+
+    def _tell(self, lines: list[str]) -> None:
+        for line in lines:
+            if line not in self._told:
+                self._told.add(line)
+                self._note(line)
+
+
+def follows_up(question: str) -> bool:
+    return POINTS_BACK.search(question) is not None
+
+
+def source_of(passage: Passage) -> Source:
+    """A web page, a Word file or an EPUB has neither lines nor pages, so its `line` is None."""
+    place = {"page": passage.page} if passage.page else {"line": passage.line}
+    return {"file": passage.file, **place, "heading": passage.heading, "text": passage.text}
