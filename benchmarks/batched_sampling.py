@@ -6,6 +6,7 @@ python benchmarks/batched_sampling.py RUN
 import statistics
 import sys
 import time
+from itertools import starmap
 
 import mlxgpt
 from mlxgpt.config import SampleConfig
@@ -17,7 +18,8 @@ def speed(model: mlxgpt.LanguageModel, at_once: int) -> float:
     requests = [("First Citizen:", SampleConfig(seed=seed)) for seed in range(SAMPLES)]
     started, tokens = time.perf_counter(), 0
     for first in range(0, SAMPLES, at_once):
-        tokens += sum(len(row.ids) for row in model.write_all(requests[first : first + at_once]))
+        batch = starmap(model.request, requests[first : first + at_once])
+        tokens += sum(len(request.ids) for request in model.engine().run(batch))
     return tokens / (time.perf_counter() - started)
 
 

@@ -35,7 +35,7 @@ def in_mlxgpt(folder: str) -> Writer:
 
     def write(count: int) -> list[int]:
         greedy = SampleConfig(max_tokens=count, temperature=0, heal=False)
-        (row,) = model.write_all([(PROMPT, greedy)])
+        (row,) = model.engine().run([model.request(PROMPT, greedy)])
         return row.ids
 
     return write

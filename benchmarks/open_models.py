@@ -27,7 +27,7 @@ import numpy as np
 from mlxgpt.backend.device import peak_memory
 from mlxgpt.config import ModelConfig, SampleConfig
 from mlxgpt.data.default import default_text
-from mlxgpt.generation.compiled import generate
+from mlxgpt.generation.engine import generate
 from mlxgpt.loading import load_tokenizer, training_tokens
 from mlxgpt.model.build import assemble, new_model, weights_of
 

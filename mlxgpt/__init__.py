@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from mlxgpt.api.training import dry_run, finetune, train, train_translator
     from mlxgpt.api.translate import translate
     from mlxgpt.backend.forms import as_written
+    from mlxgpt.generation.activations import Activations
     from mlxgpt.generation.chat import Chat
-    from mlxgpt.generation.language_model import LanguageModel
-    from mlxgpt.generation.scoring import Activations, Score
+    from mlxgpt.generation.language_model import LanguageModel, Score
     from mlxgpt.loading import load
     from mlxgpt.tools.dry_run import Forecast
     from mlxgpt.tools.listing import RunSummary, SeedGroup
@@ -80,12 +80,12 @@ _MODULES = {
     "api.tasks": ("evaluate_task",),
     "api.translate": ("translate",),
     "backend.forms": ("as_written",),
-    "generation.language_model": ("LanguageModel",),
+    "generation.language_model": ("LanguageModel", "Score"),
     "loading": ("load",),
     "tools.dry_run": ("Forecast",),
     "trainer.events": ("Evaluated", "Note", "Stepped", "StopTraining", "TrainResult", "Warned"),
     "api.runs": ("compare", "runs"),
-    "generation.scoring": ("Activations", "Score"),
+    "generation.activations": ("Activations",),
     "tools.listing": ("RunSummary", "SeedGroup"),
 }
 

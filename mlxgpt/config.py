@@ -2,8 +2,9 @@
 
 import math
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 from mlxgpt.errors import MlxgptError
 from mlxgpt.families import FAMILIES, GPT_FAMILIES, NORM_EPSILON, Parts
@@ -11,6 +12,8 @@ from mlxgpt.traits import Trait
 
 QUANTIZED_BITS = (2, 3, 4, 5, 6, 8)  # what MLX can multiply by
 SCHEDULES = ("wsd", "cosine", "linear", "constant")
+# What a model may have defaults of its own for. generation_config.json has the same names.
+MODEL_SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 REPLY_TOKENS = 512  # the most in a chat's reply, unless more are asked for
 MOST_DIGITS = 30  # in a whole number, so that arithmetic on it cannot overflow a float
 FORMAT_1_ALPHA = 32  # of adapters that were stored without their own
@@ -168,6 +171,7 @@ class ModelDetails:
     labels: tuple[str, ...] | None = None  # a classifier's, in the order of its head's rows
     stop: tuple[int, ...] | None = None  # ids that end a text, besides the tokenizer's own
     chat_template: str | None = None  # in Jinja, as transformers has it
+    sampling: dict[str, int | float] | None = None  # what its publisher recommends
 
     def stops(self, end_of_text: int | None) -> list[int]:
         """Every id that ends a text, given the tokenizer's."""
@@ -180,6 +184,7 @@ class ModelDetails:
             "context": self.context is None or 1 <= self.context <= config.context,
             "stop": all(0 <= token < config.vocab_size for token in self.stop or ()),
             "labels": len(self.labels or ()) == config.classes,
+            "sampling": is_sampling(self.sampling or {}),
         }
         return [name for name in fits if not fits[name]]
 
@@ -258,6 +263,8 @@ class SampleConfig:
     min_p: float = 0.0  # drop tokens less likely than this fraction of the likeliest
     repetition_penalty: float = 1.0
     heal: bool = True
+    frequency_penalty: float = 0.0  # off a token's logit, for each time that it has been drawn
+    presence_penalty: float = 0.0  # likewise, but only once
 
     def __post_init__(self) -> None:
         require("max_tokens", self.max_tokens, 0, sys.maxsize)
@@ -265,9 +272,23 @@ class SampleConfig:
         require("top_p", self.top_p, 0, 1, kind=float)
         require("min_p", self.min_p, 0, 1, kind=float)
         require("repetition_penalty", self.repetition_penalty, 0.01, 100, kind=float)
+        for name in ("frequency_penalty", "presence_penalty"):
+            require(name, getattr(self, name), -2, 2, kind=float)
         if self.top_k is not None:
             require("top_k", self.top_k, 1)
         if self.seed is not None:
             require("seed", self.seed, 0, 2**32 - 1)
         if "" in self.stop:
             raise MlxgptError("A stop string is empty. Give it at least one character.")
+
+    @property
+    def penalises(self) -> bool:
+        return bool(self.repetition_penalty != 1 or self.frequency_penalty or self.presence_penalty)
+
+
+def is_sampling(settings: Mapping[str, Any]) -> bool:
+    """Whether these can be a model's defaults."""
+    try:
+        return settings.keys() <= set(MODEL_SAMPLING) and bool(SampleConfig(**settings))
+    except MlxgptError:
+        return False

@@ -9,7 +9,7 @@ import needs
 import numpy as np
 
 from mlxgpt.config import SampleConfig
-from mlxgpt.generation.compiled import generate
+from mlxgpt.generation.engine import generate
 
 # Left to itself, llama.cpp keeps keys and values in float16, which can turn a near tie.
 FLOAT32 = ["--threads", 1, "--flash-attn", "off", "-ctk", "f32", "-ctv", "f32"]

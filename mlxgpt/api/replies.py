@@ -14,9 +14,9 @@ from mlxgpt.data.examples import Kind, Row
 from mlxgpt.distributed.world import World
 from mlxgpt.evaluation.held_out import accuracy_scores, completion_scores
 from mlxgpt.evaluation.outcomes import Evaluation, Outcome
-from mlxgpt.evaluation.preferences import TIE, ReplyScorer, ranking_scores, share_ahead
-from mlxgpt.generation.batch import Continuation, finished, rows_at_once
+from mlxgpt.evaluation.preferences import TIE, ranking_scores, score_pairs, share_ahead
 from mlxgpt.generation.language_model import LanguageModel
+from mlxgpt.generation.text_request import TextRequest
 from mlxgpt.messages import Notify, ignore
 from mlxgpt.model.completion import completion_loss, exact_matches
 from mlxgpt.tokens.batches import scoring_groups
@@ -123,16 +123,12 @@ def greedy(
     model: LanguageModel, requests: Sequence[tuple[Sequence[int], Sequence[int]]]
 ) -> list[str]:
     """What follows each prompt, until the model stops or is well past the answer's length."""
-    rows = []
+    replies = []
     for prompt, answer in requests:
         config = SampleConfig(len(answer) + SPARE_TOKENS, temperature=0)
-        rows.append(Continuation([[id] for id in prompt], model.tokenizer, config, ends_of(model)))
-    longest = max((len(row.choices) + row.config.max_tokens for row in rows), default=1)
-    lengths = [len(row.choices) for row in rows]
-    for group in scoring_groups(lengths, rows_at_once(model.config, longest)):
-        # A batch takes as many steps as its first row may.
-        finished(model.gpt, sorted((rows[n] for n in group), key=lambda r: -r.config.max_tokens))
-    return [row.text for row in rows]
+        replies.append(TextRequest(prompt, model.tokenizer, config, ends_of(model)))
+    model.engine().finish(replies)
+    return [reply.text for reply in replies]
 
 
 def score_preferences(model: LanguageModel, rows: Sequence[Row], note: Notify) -> Evaluation:
@@ -140,7 +136,7 @@ def score_preferences(model: LanguageModel, rows: Sequence[Row], note: Notify) -
     if is_untuned(model):
         note("This model has not learned to reply. Each reply follows its prompt on a new line.")
     replies = Preferences.of(encode_replies(model, reply_rows(rows), note))
-    found = ReplyScorer(model.gpt)(replies, max(BATCH_TOKENS // max(replies.lengths), 1))
+    found = score_pairs(model.engine(), replies)
     rows, outcomes = [rows[number] for number in replies.origins], []
     for row, (chosen, rejected) in zip(rows, found.tolist(), strict=True):
         right = chosen - rejected >= TIE

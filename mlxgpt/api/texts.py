@@ -15,8 +15,7 @@ from mlxgpt.data.split import Split, merged
 from mlxgpt.distributed.world import World
 from mlxgpt.evaluation.held_out import by_source, loss_scores, text_scores
 from mlxgpt.evaluation.outcomes import Report
-from mlxgpt.generation.language_model import LanguageModel
-from mlxgpt.generation.scoring import Score
+from mlxgpt.generation.language_model import LanguageModel, Score
 from mlxgpt.model.loss import next_token_loss
 from mlxgpt.tokens.folder import Tokens, decode_bytes, token_table
 from mlxgpt.tokens.prepare import prepare_tokens

@@ -1,5 +1,6 @@
 """Options that mean the same in every command that has them."""
 
+import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -32,6 +33,27 @@ def use_written_equations(ctx: click.Context, option: click.Parameter, given: bo
         ctx.with_resource(forms.as_written())
 
 
+def check_sampling(settings: Mapping[str, Any]) -> None:
+    """Refuse a bad value before the model is loaded."""
+    SampleConfig(**{name: value for name, value in settings.items() if value is not None})
+
+
+def read_schema(context: click.Context, option: click.Parameter, path: str | None) -> Any:
+    if path is None:
+        return None
+    from mlxgpt.cli.terminal import read_text
+
+    try:
+        schema = json.loads(read_text(path, "utf-8"))
+    except (ValueError, RecursionError) as error:
+        raise click.BadParameter(f"{path} is not JSON: {error}.") from None
+    if not isinstance(schema, dict):
+        raise click.BadParameter(
+            f'{path} is no JSON schema. Give one such as {{"type": "object"}}.'
+        )
+    return schema
+
+
 def with_line_ends(context: click.Context, option: click.Parameter, given: Any) -> Any:
     """A line end is hard to type in a shell."""
     if isinstance(given, tuple):
@@ -59,6 +81,12 @@ model = click.option(
 )
 bits = click.option(
     "--bits", type=click.Choice([8, 4]), help="Quantise the weights as they are loaded."
+)
+schema = click.option(
+    "--schema",
+    metavar="FILE.json",
+    callback=read_schema,
+    help="Write only JSON that fits this JSON Schema.",
 )
 optimizer = click.option(
     "--optimizer",
@@ -105,17 +133,32 @@ finding = together(
         help="Keep markup, <|endoftext|> and licences as text, and generated and ignored files.",
     ),
 )
+OWN_OR = "  [default: the model's own, or {}]".format
 sampling = together(
     click.option(
-        "--temperature", default=SampleConfig.temperature, help="0 is greedy; more is wilder."
+        "--temperature",
+        type=float,
+        help="0 is greedy; more is wilder." + OWN_OR(SampleConfig.temperature),
     ),
-    click.option("--top-k", type=int, help="Choose among the K likeliest tokens only."),
-    click.option("--top-p", default=1.0, help="Choose among the likeliest that add up to P only."),
+    click.option("--top-k", type=int, help="Choose among the K likeliest tokens." + OWN_OR("all")),
     click.option(
-        "--min-p", default=0.0, help="Drop tokens less than P times as likely as the likeliest."
+        "--top-p", type=float, help="Choose among the likeliest that add up to P." + OWN_OR(1)
     ),
     click.option(
-        "--repetition-penalty", default=1.0, help="Above 1, used tokens become less likely."
+        "--min-p",
+        type=float,
+        help="Drop tokens less than P times as likely as the likeliest." + OWN_OR(0),
+    ),
+    click.option(
+        "--repetition-penalty",
+        type=float,
+        help="Above 1, used tokens become less likely." + OWN_OR(1),
+    ),
+    click.option(
+        "--frequency-penalty", default=0.0, help="Taken off a token's logit each time it is drawn."
+    ),
+    click.option(
+        "--presence-penalty", default=0.0, help="Taken off a token's logit once it has been drawn."
     ),
     click.option("--seed", type=int, help="Makes the text repeatable."),
     click.option(

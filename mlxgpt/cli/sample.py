@@ -1,8 +1,10 @@
 """`mlxgpt sample`."""
 
+import random
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 import click
@@ -40,13 +42,13 @@ def command(
     **settings: Any,
 ) -> None:
     """Continue a prompt, or many."""
-    config = SampleConfig(heal=not settings.pop("no_heal"), **settings)
+    settings["heal"] = not settings.pop("no_heal")
+    options.check_sampling(settings)
     if prompt and prompts is not None:
         raise click.UsageError("Give --prompt or --prompts, not both.")
     if prompts is None and prompt != "-" and encoding != "utf-8":
         raise click.UsageError("--encoding is for the file that --prompts names.")
     from mlxgpt.evaluation.copying import longest_copy
-    from mlxgpt.generation.batch import write
     from mlxgpt.loading import load, training_tokens
 
     prompt = read_text("-", encoding) if prompt == "-" else prompt
@@ -56,16 +58,20 @@ def command(
         note("This only continues the text. For a reply to it, use `mlxgpt chat`.")
     tokens = training_tokens(loaded) if copied else None
     started, live = time.perf_counter(), len(texts) == samples == 1 and not as_json
-    rows = loaded.write_all(requests(texts, samples, config))
+    if samples > 1 and settings["seed"] is None:  # so that a model's greedy default gives way
+        settings["seed"] = random.getrandbits(32)
+    config, engine = loaded.sample_config(**settings), loaded.engine()
+    rows = engine.run(starmap(loaded.request, requests(texts, samples, config)))
     if live:
-        rows = iter([row := loaded.continuation(texts[0], config)])
+        rows = iter([row := loaded.request(texts[0], config)])
         show(loaded.framed(texts[0]), end="")
-        for (piece,) in write(loaded.gpt, [row]):
+        for piece in engine.stream(row):
             show(piece, end="")
     reports: list[dict[str, Any]] = []
     for number, row in enumerate(rows):
         text = loaded.framed(texts[number // samples]) + row.text
         report: dict[str, Any] = {"text": text, "ids": row.ids, "tokens": len(row.ids)}
+        report["finish_reason"] = row.finish_reason
         if as_json:
             reports.append(report)
         else:

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from mlxgpt.config import QUANTIZED_BITS, ModelConfig, ModelDetails, RopeScaling
+from mlxgpt.config import QUANTIZED_BITS, ModelConfig, ModelDetails, RopeScaling, is_sampling
 from mlxgpt.convert.hf_architectures import ARCHITECTURES, GPT1, GPT2, LLAMA_SIZES, UNUSED
 from mlxgpt.convert.hf_json import (
     REMEDY,
@@ -77,7 +77,7 @@ def settings_for(config: ModelConfig, details: ModelDetails, end_of_text: int | 
             "format": FORMAT,
             "family": config.family,
             "classes": config.classes,
-            "details": to_json(replace(details, chat_template=None, stop=None)),
+            "details": to_json(replace(details, chat_template=None, stop=None, sampling=None)),
         },
     }
 
@@ -205,9 +205,8 @@ def read_details(folder: Path, config: ModelConfig, tokenizer: Tokenizer) -> Mod
         listed = entry if isinstance(entry, list) else [entry]
         return [id for id in listed if type(id) is int and 0 <= id < tokenizer.vocab_size]
 
-    ends = (
-        file.get("eos_token_id") for file in (settings, read_optional(folder / GENERATION_CONFIG))
-    )
+    generation = read_optional(folder / GENERATION_CONFIG)
+    ends = (file.get("eos_token_id") for file in (settings, generation))
     stops = {id for entry in ends for id in ids_in(entry)} - {tokenizer.end_of_text}
     stated = {"start": next(iter(ids_in(settings.get("bos_token_id"))), None)}
     stated |= {"stop": sorted(stops) or None} | section(our_entry(settings, path), "details", path)
@@ -219,7 +218,23 @@ def read_details(folder: Path, config: ModelConfig, tokenizer: Tokenizer) -> Mod
         raise MlxgptError(f"{path} has a damaged entry, {OURS}.details.{error}. {REMEDY}") from None
     # With a `prompt_end`, the template in the folder only stands in for that.
     template = read_chat_template(folder) if details.prompt_end is None else None
-    return replace(details, chat_template=template)
+    return replace(details, chat_template=template, sampling=sampling_in(generation))
+
+
+def sampling_in(generation: Json) -> Json | None:
+    """The defaults that generation_config.json gives. A top_k of 0, or a null, gives none."""
+    found = {name: value for name, value in generation.items() if is_sampling({name: value})}
+    if generation.get("do_sample") is False:
+        found["temperature"] = 0.0
+    return {name: value for name, value in found.items() if value is not None} or None
+
+
+def sampling_settings(details: ModelDetails) -> Json:
+    """The reverse. transformers refuses to save settings for sampling beside greedy decoding."""
+    sampling = details.sampling or {}
+    if sampling.get("temperature") != 0:
+        return {"do_sample": True} | sampling if sampling else {}
+    return {"do_sample": False, "repetition_penalty": sampling.get("repetition_penalty", 1.0)}
 
 
 def our_entry(settings: Json, path: Path) -> Json:

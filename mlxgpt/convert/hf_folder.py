@@ -11,6 +11,7 @@ from mlxgpt.convert.hf_config import (
     CONFIG,
     GENERATION_CONFIG,
     read_config,
+    sampling_settings,
     settings_for,
     token_settings,
 )
@@ -77,7 +78,8 @@ def folder_writer(
 
 
 def generation_files(tokenizer: Tokenizer, details: ModelDetails) -> dict[str, Json]:
-    """The file that tells other programs where a reply ends, if they need telling."""
-    if not (details.chat_template or details.stop):
+    """The file that tells other programs where a reply ends, and how to sample."""
+    if not (details.chat_template or details.stop or details.sampling):
         return {}
-    return {GENERATION_CONFIG: token_settings(details, tokenizer.end_of_text)}
+    settings = token_settings(details, tokenizer.end_of_text) | sampling_settings(details)
+    return {GENERATION_CONFIG: settings}

@@ -1,32 +1,20 @@
 """How a model ranks pairs of replies."""
 
-from functools import partial
-
-import mlx.core as mx
 import numpy as np
-from mlx.utils import tree_map
 
-from mlxgpt.backend.kernels import compiled
-from mlxgpt.model.gpt import GPT
-from mlxgpt.model.preference import reply_log_probs
-from mlxgpt.tokens.batches import scoring_groups
+from mlxgpt.generation.engine import Engine
+from mlxgpt.generation.request import scoring
 from mlxgpt.tokens.preferences import Preferences
 
 TIE = 1e-3  # nats; a smaller difference may be rounding
 
 
-class ReplyScorer:
-    """Keeps one compiled function, however often the model is asked as it trains."""
-
-    def __init__(self, model: GPT) -> None:
-        self.log_probs = compiled(partial(reply_log_probs, model), inputs=[model.state])
-
-    def __call__(self, pairs: Preferences, rows: int) -> np.ndarray:
-        """(pairs, 2): ln P of each chosen reply and of its rejected one."""
-        found = np.zeros((len(pairs.lengths), 2), np.float32)
-        for group in scoring_groups(pairs.lengths, rows):
-            found[group] = self.log_probs(tree_map(mx.array, pairs.batch_of(group)))
-        return found
+def score_pairs(engine: Engine, pairs: Preferences) -> np.ndarray:
+    """(pairs, 2): ln P of each chosen reply and of its rejected one."""
+    requests = [scoring(reply.ids, reply.scored) for reply in pairs.replies.rows]
+    engine.finish(requests)
+    sums = [sum(score.log_prob for score in request.target_scores) for request in requests]
+    return np.array(sums, np.float32).reshape(-1, 2)
 
 
 def share_ahead(scores: np.ndarray) -> float:

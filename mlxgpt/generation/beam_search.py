@@ -28,14 +28,15 @@ def beam_search(
     Each step extends every beam by every token, and keeps the `beam` best of a sentence.
     A translation that has not ended by the time it fills the context is cut there.
     """
-    sources, caches = model.encode(source, present), model.new_caches()
+    sources, cache = model.encode(source, present), model.new_cache(len(source))
     sentences = np.arange(len(source))
     found: dict[int, np.ndarray] = {}
     beams = np.full((len(source), 1, 1), start, np.int32)  # (N, K, tokens so far)
     scores = np.zeros((len(source), 1), np.float32)  # (N, K): ln of each beam's probability
     for position in range(model.config.context):
         last = beams[..., -1]
-        logits = model.decode(mx.array(last.reshape(-1, 1)), sources, caches).astype(mx.float32)
+        inputs = mx.array(last.reshape(-1, 1))
+        logits = model.decode(inputs, sources, cache.advance(1)).astype(mx.float32)
         log_probs = np.array(logits - mx.logsumexp(logits, -1, keepdims=True)).reshape(
             *last.shape, -1
         )
@@ -55,9 +56,8 @@ def beam_search(
         if not going.any():
             break
         sentences, beams, scores = sentences[going], beams[going], scores[going]
-        # Each beam takes over its parent's row of the caches.
-        rows = mx.array((each * last.shape[1] + parents)[going].ravel(), mx.int32)
-        sources = [SourceKV(*(array[rows] for array in source_kv)) for source_kv in sources]
-        for cache in caches:
-            cache.kv = cache.kv and (cache.kv[0][rows], cache.kv[1][rows])
+        # Each beam takes over its parent's row of the cache.
+        rows = (each * last.shape[1] + parents)[going].ravel().tolist()
+        sources = [SourceKV(*(array[mx.array(rows)] for array in kv)) for kv in sources]
+        cache = cache.select(rows)
     return [ids[ids != end].tolist() for ids in found.values()]

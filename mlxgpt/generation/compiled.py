@@ -1,55 +1,79 @@
-"""Run the sampler fast: compiled, in the device's forms, and a token ahead of its reader."""
+"""A model's forward pass with a cache: compiled, and in the device's faster forms."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice, pairwise, repeat
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, cast
 
 import mlx.core as mx
 
 from mlxgpt.backend.forms import current_form, use_form
-from mlxgpt.backend.kernels import launch
-from mlxgpt.backend.lanes import sampling_cores
-from mlxgpt.config import SampleConfig
-from mlxgpt.generation.sampler import LayerKVs, Sampler
-from mlxgpt.model.build import checked_ids
+from mlxgpt.backend.kernels import compiled
+from mlxgpt.model.cache import LayerCache, Span, State
 from mlxgpt.model.gpt import GPT
+from mlxgpt.model.loss import cross_entropy
+
+MOST_SHAPES = 48  # Each is traced anew, and its graph takes memory.
+LARGE_PASS = 512  # tokens. From here on, compiling pays for itself the first time.
 
 
-def first_plain(function: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
-    """The function once, and compiled from then on. Compiling would delay the first token."""
-    return chain([function], repeat(mx.compile(function)))
+class CompiledModel:
+    """It stands in for the model in sampler.py. It sees the weights as they are at each call."""
 
-
-def generate(model: GPT, prompt: Sequence[int], config: SampleConfig) -> Iterator[int]:
-    """The `config.max_tokens` ids that follow these."""
-    ids = checked_ids(prompt[-model.config.context :], model.config)
-    return (row[0] for row in CompiledSampler(model, ids[None], config, [config.seed]).rows())
-
-
-class CompiledSampler(Sampler):
-    def __init__(
-        self, model: GPT, prompts: mx.array, config: SampleConfig, seeds: Sequence[int | None]
-    ) -> None:
-        super().__init__(model, prompts, config, seeds)
-        plain = Sampler(model, prompts, config, seeds)
-        self.decoders, self.drawers = first_plain(plain.decode), first_plain(plain.draw)
+    def __init__(self, model: GPT) -> None:
+        self.model, self.layers = model, model.new_cache().layers
         self.forms = current_form(), current_form(one_token=True)
+        self.passes: dict[object, Callable[..., Any] | None] = {}  # by shape, the latest last
+        self.losses = compiled(lambda logits, targets: cross_entropy(logits, targets))
 
-    def decode(self, ids: mx.array, start: mx.array, kvs: LayerKVs, size: int) -> Any:
+    def hidden_states(self, ids: mx.array, caches: Sequence[LayerCache]) -> mx.array:
+        """A shape is compiled when it comes again, so that a first token does not wait for that."""
+        span, states = caches[0].span, [cache.state for cache in caches]
+        shape = (ids.shape, span.start.shape, *(state[0].shape for state in states))
+        arguments = (ids, span.start, span.counts, states)
+        seen, run = shape in self.passes, self.passes.pop(shape, None)
         with use_form(self.forms[ids.size == 1]):
-            return next(self.decoders)(ids, start, kvs, size)
+            if run:
+                x, states = run(*arguments)
+            elif seen or ids.size >= LARGE_PASS:
+                run = mx.compile(forward(self.model, self.layers), inputs=self.model.state)
+                with weights_restored(self.model):
+                    x, states = run(*arguments)
+            else:
+                x, states = forward(self.model, self.layers)(*arguments)
+        self.passes[shape] = run
+        if len(self.passes) > MOST_SHAPES:
+            del self.passes[next(iter(self.passes))]
+        for cache, state in zip(caches, states, strict=True):
+            cache.state = state
+        return cast(mx.array, x)
 
-    def draw(self, logits: mx.array, uniforms: mx.array) -> mx.array:
-        tokens: mx.array = next(self.drawers)(logits, uniforms)
-        launch(tokens)
-        return tokens
+    def lm_head(self, x: mx.array) -> mx.array:
+        with use_form(self.forms[x.size == x.shape[-1]]):
+            return self.model.lm_head(x)
 
-    def rows(self) -> Iterator[list[int]]:
-        """At each step, every row's token."""
-        # islice skips the decode after the last token, which nothing would use.
-        steps = islice(self, self.config.max_tokens)
-        with sampling_cores(self.model.config):
-            # After the first, one draw ahead, so that the device works while the caller does.
-            ahead = (tokens for tokens, _ in pairwise(chain(steps, [None])))
-            for tokens in chain(islice(steps, 1), ahead):
-                yield [token for (token,) in cast(Any, tokens).tolist()]
+    def cross_entropy(self, logits: mx.array, targets: mx.array) -> mx.array:
+        with use_form(self.forms[0]):
+            losses: mx.array = self.losses(logits, targets)
+        return losses
+
+
+@contextmanager
+def weights_restored(model: GPT) -> Iterator[None]:
+    """Tracing swaps the weights for placeholders, which Ctrl-C would leave in the model."""
+    weights = model.parameters()
+    try:
+        yield
+    finally:
+        model.update(weights)
+
+
+def forward(model: GPT, layers: Sequence[Any]) -> Callable[..., Any]:
+    """The pass as a function from arrays to arrays, which is what `mx.compile` takes."""
+
+    def run(ids: mx.array, start: mx.array, counts: mx.array, states: list[State]) -> Any:
+        span = Span(start, counts, ids.shape[1])
+        caches = [replace(c, state=s, span=span) for c, s in zip(layers, states, strict=True)]
+        return model.hidden_states(ids, caches), [cache.state for cache in caches]
+
+    return run

@@ -6,8 +6,13 @@ tokens are then ones that the model has hardly seen in such a place, and what fo
 
 import functools
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 
+import numpy as np
+
+from mlxgpt.config import SampleConfig
+from mlxgpt.generation.text_request import TextRequest
 from tokenizer import Tokenizer
 
 
@@ -44,3 +49,35 @@ class Healer:
                 break
             allowed += self.extending(end)
         return choices
+
+
+class HealedRequest(TextRequest):
+    """The end of its prompt is drawn, from the `choices` that `Healer` gives for each position.
+
+    The first of its `ids` may hold the last bytes of the prompt too. Its text does not.
+    """
+
+    def __init__(
+        self,
+        choices: list[list[int]],
+        tokenizer: Tokenizer,
+        config: SampleConfig,
+        ends: Iterable[int] = (),
+    ) -> None:
+        certain = next((at for at, ids in enumerate(choices) if len(ids) > 1), len(choices))
+        super().__init__([ids[0] for ids in choices[:certain]], tokenizer, config, ends)
+        self.pending = deque(choices[certain:])
+
+    def allowed(self) -> np.ndarray | None:
+        if not self.pending:
+            return None
+        return np.isin(np.arange(self.tokenizer.vocab_size), self.pending[0])
+
+    def add(self, token: int, skipped: int = 0) -> None:
+        if self.pending and token == self.pending[0][0]:
+            self.prompt.append(self.pending.popleft()[0])
+            return
+        # This token covers all that was left of the prompt.
+        skipped = sum(len(self.tokenizer.token_bytes(ids[0])) for ids in self.pending)
+        self.pending.clear()
+        super().add(token, skipped)

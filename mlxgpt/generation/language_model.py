@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import starmap
 from pathlib import Path
 from typing import Any, cast, overload
 
@@ -14,21 +13,27 @@ import numpy as np
 from mlxgpt.arguments import checked, require_type
 from mlxgpt.config import BaseModel, ModelConfig, ModelDetails, SampleConfig, require_choice
 from mlxgpt.errors import MlxgptError
-from mlxgpt.generation.batch import Continuation, finished, rows_at_once, write
-from mlxgpt.generation.healing import Healer
-from mlxgpt.generation.scoring import (
-    Activations,
-    Score,
-    activations_of,
-    embeddings_of,
-    log_probs_of,
-)
+from mlxgpt.generation.activations import Activations, activations_of
+from mlxgpt.generation.engine import Engine
+from mlxgpt.generation.healing import HealedRequest, Healer
+from mlxgpt.generation.request import Request, scoring
+from mlxgpt.generation.text_request import TextRequest
 from mlxgpt.model.build import checked_ids
 from mlxgpt.model.gpt import GPT, Model
 from mlxgpt.paths import model_name
 from mlxgpt.tokens.chat_template import ChatTemplate
 from mlxgpt.tokens.foreign import continuing, opening_ids, prefix_of
 from tokenizer import Tokenizer
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """Log-probabilities are natural logarithms."""
+
+    text: str
+    log_prob: float  # of the whole text
+    ids: list[int]
+    log_probs: np.ndarray  # of each of those tokens
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,6 +93,19 @@ class LanguageModel:
         ids = [self.template.end_of_turn, *(self.details.stop or ())]
         return tuple(id for id in dict.fromkeys(ids) if id is not None)
 
+    def engine(self) -> Engine:
+        """A new one, which has no prefixes yet."""
+        return Engine(self.gpt, self.tokenizer.vocab_size)
+
+    def sample_config(self, stop: str | Sequence[str] = (), **options: Any) -> SampleConfig:
+        """An option that is left out, or None, takes the model's own default if it has one."""
+        given = {name: value for name, value in options.items() if value is not None}
+        own: dict[str, Any] = dict(self.details.sampling or {})
+        if own.get("temperature") == 0 and given.keys() & {"seed", "top_k", "top_p", "min_p"}:
+            del own["temperature"]  # Greedy decoding would ignore those.
+        require_type("stop", stop, str | Sequence[str])
+        return SampleConfig(stop=(stop,) if isinstance(stop, str) else tuple(stop), **own | given)
+
     def framed(self, prompt: str) -> str:
         """The prompt as the model reads it."""
         return prompt + (self.details.prompt_end or "")
@@ -106,7 +124,7 @@ class LanguageModel:
         texts = listed(texts)
         first = prefix_of(self.tokenizer) or [self.start]
         rows = [self.tokenizer.encode(text) for text in texts]
-        found = log_probs_of(self.gpt, [first + ids for ids in rows], self.config.context)
+        found = log_probs_of(self.engine(), [first + ids for ids in rows])
         found = [log_probs[len(first) - 1 :] for log_probs in found]
         return [
             Score(t, float(p.sum()), ids, p) for t, ids, p in zip(texts, rows, found, strict=True)
@@ -116,7 +134,9 @@ class LanguageModel:
     def embed(self, texts: str | Iterable[str], pooling: str = "mean") -> np.ndarray:
         """(texts, width): the "mean" of each text's last hidden states, or the "last" of them."""
         require_choice("pooling", pooling, ("mean", "last"))
-        return embeddings_of(self.gpt, list(map(self.fitting_ids, listed(texts))), pooling)
+        requests = [Request(self.fitting_ids(text), pooling=pooling) for text in listed(texts)]
+        self.engine().finish(requests)
+        return np.array([request.embedding for request in requests], np.float32)
 
     @checked
     def activations(self, text: str) -> Activations:
@@ -140,9 +160,10 @@ class LanguageModel:
         """The prompt and its continuation, or a list of those. It has the options of `stream`."""
         if isinstance(prompt, str):
             return self.generate([prompt], **options)[0]
-        prompts, config = listed(prompt), sample_config(**options)
-        rows = self.write_all((text, config) for text in prompts)
-        return [self.framed(text) + row.text for text, row in zip(prompts, rows, strict=True)]
+        prompts, config = listed(prompt), self.sample_config(**options)
+        requests = [self.request(text, config) for text in prompts]
+        self.engine().finish(requests)
+        return [self.framed(text) + r.text for text, r in zip(prompts, requests, strict=True)]
 
     @checked
     def stream(
@@ -150,46 +171,47 @@ class LanguageModel:
         prompt: str = "",
         *,
         max_tokens: int = SampleConfig.max_tokens,
-        temperature: float = SampleConfig.temperature,
+        temperature: float | None = None,
         top_k: int | None = None,
-        top_p: float = 1.0,
+        top_p: float | None = None,
         seed: int | None = None,
         stop: str | Sequence[str] = (),
-        min_p: float = 0.0,
-        repetition_penalty: float = 1.0,
+        min_p: float | None = None,
+        repetition_penalty: float | None = None,
+        frequency_penalty: float = 0.0,
+        presence_penalty: float = 0.0,
         heal: bool = True,
     ) -> Iterator[str]:
         """The continuation, piece by piece, up to a stop string or the end of a document."""
-        settings = (max_tokens, temperature, top_k, top_p, seed, stops_of(stop), min_p)
-        row = self.continuation(prompt, SampleConfig(*settings, repetition_penalty, heal))
-        return (piece for (piece,) in write(self.gpt, [row]) if piece)
+        config = self.sample_config(
+            max_tokens=max_tokens,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            seed=seed,
+            stop=stop,
+            min_p=min_p,
+            repetition_penalty=repetition_penalty,
+            frequency_penalty=frequency_penalty,
+            presence_penalty=presence_penalty,
+            heal=heal,
+        )
+        return self.engine().stream(self.request(prompt, config))
 
     @cached_property
     def healer(self) -> Healer:
         return Healer(self.tokenizer)
 
-    def continuation(self, prompt: str, config: SampleConfig) -> Continuation:
-        """A row that is yet to be written."""
-        ids = self.prompt_ids(prompt)[-self.gpt.config.context :]
-        choices = [[token] for token in ids]
+    def request(self, prompt: str, config: SampleConfig) -> TextRequest:
+        """A request to continue the text, for an engine to run."""
+        ids, ends = self.prompt_ids(prompt)[-self.gpt.config.context :], self.details.stop or ()
         # Fine-tuning encodes a prompt and its completion apart, so no token crosses between them.
-        if config.heal and prompt and self.details.prompt_end is None:
-            choices = self.healer.choices(ids)
+        if not (config.heal and prompt and self.details.prompt_end is None):
+            return TextRequest(ids, self.tokenizer, config, ends)
+        choices = self.healer.choices(ids)
         if len(choices[0]) > 1:  # The model needs a token to predict the first from.
             choices.insert(0, [self.start])
-        return Continuation(choices, self.tokenizer, config, self.details.stop or ())
-
-    def write_all(self, requests: Iterable[tuple[str, SampleConfig]]) -> Iterator[Continuation]:
-        """The finished rows in order, made in batches. The configs may differ in seed only."""
-        batch: list[Continuation] = []
-        for row in starmap(self.continuation, requests):
-            longest = max(len(r.choices) for r in [*batch, row]) + row.config.max_tokens
-            if len(batch) >= rows_at_once(self.config, longest):
-                yield from finished(self.gpt, batch)
-                batch = []
-            batch.append(row)
-        if batch:
-            yield from finished(self.gpt, batch)
+        return HealedRequest(choices, self.tokenizer, config, ends)
 
     def __repr__(self) -> str:
         return f"<LanguageModel {self.config.family} from {self.source and self.name}>"
@@ -200,10 +222,11 @@ def listed(texts: str | Iterable[str]) -> list[str]:
     return found
 
 
-def stops_of(stop: str | Sequence[str]) -> tuple[str, ...]:
-    require_type("stop", stop, str | Sequence[str])
-    return (stop,) if isinstance(stop, str) else tuple(stop)
-
-
-def sample_config(stop: str | Sequence[str] = (), **options: Any) -> SampleConfig:
-    return SampleConfig(stop=stops_of(stop), **options)
+def log_probs_of(engine: Engine, texts: Sequence[list[int]]) -> list[np.ndarray]:
+    """Of every token but each text's first, in windows of the context that do not overlap."""
+    size = engine.context
+    windows = [
+        [scoring(ids[at : at + size + 1]) for at in range(0, len(ids) - 1, size)] for ids in texts
+    ]
+    engine.finish([request for own in windows for request in own])
+    return [np.array([s.log_prob for r in own for s in r.target_scores]) for own in windows]

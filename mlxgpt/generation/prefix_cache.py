@@ -1,53 +1,58 @@
-"""Keep a text's keys and values, so that a prompt that starts alike is not read again."""
+"""Keep the caches of recent texts, so that a prompt that starts like one is not read again."""
 
-from collections import deque
-from collections.abc import Generator
-from typing import Any
+from dataclasses import dataclass
 
-import mlx.core as mx
-
-from mlxgpt.generation.batch import Continuation, RaggedSampler
-from mlxgpt.generation.sampler import LayerKVs
-from mlxgpt.model.gpt import GPT
+from mlxgpt.backend.kernels import launch
+from mlxgpt.model.cache import Cache
 from mlxgpt.tokens.chat_template import shared_length
+
+MOST_PREFIXES = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Prefix:
+    ids: list[int]
+    cache: Cache  # of one row
+    nbytes: int
 
 
 class PrefixCache:
     def __init__(self) -> None:
-        # The ids, in pieces, and their keys and values. It is replaced whole, so that Ctrl-C
-        # cannot leave the two out of step.
-        self.held: tuple[list[mx.array], LayerKVs] = [], []
+        self.prefixes: list[Prefix] = []  # the last used at the end
 
-    def write(self, model: GPT, row: Continuation) -> Generator[tuple[str, mx.array], None, None]:
-        """Fill in a row. For each token, yield the text that it gained and the logits before it."""
-        if row.done:
+    def longest(self, ids: list[int]) -> tuple[Prefix | None, int]:
+        """The kept text that saves reading the most of these ids, and how many."""
+        best, known = None, 0
+        for prefix in reversed(self.prefixes):
+            if len(prefix.ids) > known and prefix.ids[: known + 1] == ids[: known + 1]:
+                shared = shared_length(prefix.ids, ids)
+                if prefix.cache.reversible or shared == len(prefix.ids):
+                    best, known = prefix, shared
+        return best, known
+
+    def take(self, prefix: Prefix, length: int) -> Cache:
+        """A cache of its first tokens, which may be extended. The kept one stays as it is."""
+        # Sharing no more than a system message is no sign that a conversation goes on.
+        if 2 * length > len(prefix.ids):
+            self.prefixes.remove(prefix)
+            self.prefixes.append(prefix)
+        return prefix.cache.cut_back(length)
+
+    def keep(self, ids: list[int], cache: Cache) -> None:
+        """`cache` has one row, which holds the start of `ids`. It replaces any that it extends."""
+        ids = ids[: cache.lengths[0]]
+        if not ids or self.longest(ids)[1] == len(ids):
             return
-        sampler = CachingSampler(model, row, self)
-        for (token,) in sampler.rows():
-            yield row.add(token), sampler.logits.popleft()
-            if row.done:
-                return
+        cache.resize(len(ids))
+        launch(cache.states)  # Until it is computed, it holds on to the batch that it came from.
+        others = [old for old in self.prefixes if ids[: len(old.ids)] != old.ids]
+        self.prefixes = [*others, Prefix(ids, cache, cache.nbytes)][-MOST_PREFIXES:]
 
+    def shrink(self, budget: float) -> None:
+        """Forget the least recently used, until the rest fit in so many bytes."""
+        while self.prefixes and self.nbytes > budget:
+            del self.prefixes[0]
 
-class CachingSampler(RaggedSampler):
-    def __init__(self, model: GPT, row: Continuation, cache: PrefixCache) -> None:
-        super().__init__(model, [row])
-        self.cache, self.logits = cache, deque[mx.array]()
-        self.prompt = [ids[0] for ids in row.choices[: row.certain]]
-
-    def prefill(self, ids: mx.array) -> tuple[mx.array, LayerKVs]:
-        pieces, kvs = self.cache.held
-        earlier: Any = mx.concatenate(pieces, 1)[0].tolist() if pieces else []
-        known = shared_length(earlier, self.prompt[:-1])  # The last token is read for its logits.
-        # A full context starts afresh, and a fixed window's cache cannot be cut back.
-        if not known or ids is not self.prompts or self.model.config.window:
-            self.cache.held = [], []
-            return super().prefill(ids)
-        self.cache.held = [ids[:, :known]], kvs
-        return self.extend(ids[:, known:], known, kvs)
-
-    def extend(self, ids: mx.array, start: int, kvs: LayerKVs) -> tuple[mx.array, LayerKVs]:
-        logits, kvs = super().extend(ids, start, kvs)
-        self.cache.held = [*self.cache.held[0], ids], kvs
-        self.logits.append(logits)
-        return logits, kvs
+    @property
+    def nbytes(self) -> int:
+        return sum(prefix.nbytes for prefix in self.prefixes)

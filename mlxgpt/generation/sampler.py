@@ -1,26 +1,59 @@
-"""From prompts to new tokens: prefill, then draw and decode in turn."""
+"""From prompts to new tokens: prefill once, then draw and decode in turn.
 
-import math
-import random
-from collections.abc import Iterator, Sequence
-from typing import Any
+    cache = model.new_cache()
+    logits = last_logits(model, prefill(model, [prompt], cache), [len(prompt)])
+    while True:
+        token = draw(logits, mx.random.uniform(shape=(1, 1)), config)
+        logits = decode(model, token, cache)
+
+engine.py runs this loop for many texts at once.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import mlx.core as mx
 
 from mlxgpt.config import SampleConfig
-from mlxgpt.model.attention import causal_mask
-from mlxgpt.model.cache import FixedCache
-from mlxgpt.model.gpt import GPT
+from mlxgpt.model.cache import Cache
 
 GREEDY_BELOW = 1e-6  # a lower temperature counts as 0, because dividing by it could overflow
-BLOCK = 256  # A long prompt is read, and the cache grows, so many positions at a time.
-
-LayerKVs = list[Any]  # each layer's cached keys and values, or None before the first token
 
 
-def penalise(logits: mx.array, seen: mx.array, penalty: float) -> mx.array:
-    """Make the tokens that are in the text already less likely, whatever their logits' sign."""
-    return mx.where(seen, mx.where(logits < 0, logits * penalty, logits / penalty), logits)
+class Network(Protocol):
+    """A GPT, or the same compiled."""
+
+    def hidden_states(self, ids: mx.array, caches: Sequence[Any]) -> mx.array: ...
+    def lm_head(self, x: mx.array) -> mx.array: ...
+
+
+def prefill(
+    model: Network, prompts: Sequence[Sequence[int]], cache: Cache, length: int = 0
+) -> mx.array:  # (B, T, C)
+    """Read prompts into the cache, in one pass. Short ones are padded, to `length` at least."""
+    counts = [len(prompt) for prompt in prompts]
+    length = max(length, *counts)
+    ids = mx.array([[*prompt] + [0] * (length - len(prompt)) for prompt in prompts])
+    return model.hidden_states(ids, cache.advance(length, counts))
+
+
+def last_logits(model: Network, x: mx.array, counts: Sequence[int]) -> mx.array:  # (B, V)
+    """The logits after each prompt's last token. Those after its other tokens are not needed."""
+    last = x[mx.arange(len(counts)), mx.array(list(counts)) - 1]
+    return model.lm_head(last).astype(mx.float32)
+
+
+def decode(model: Network, tokens: mx.array, cache: Cache) -> mx.array:  # (B, 1) -> (B, V)
+    """Add one token to each text. The cache holds all that attention needs of the earlier ones."""
+    x = model.hidden_states(tokens, cache.advance(1))
+    return model.lm_head(x.squeeze(1)).astype(mx.float32)
+
+
+def penalise(logits: mx.array, seen: mx.array, drawn: mx.array, config: SampleConfig) -> mx.array:
+    """Make repeats less likely. `seen` marks the text's tokens, and `drawn` counts the reply's."""
+    penalty = config.repetition_penalty
+    logits = mx.where(seen, mx.where(logits < 0, logits * penalty, logits / penalty), logits)
+    return logits - config.frequency_penalty * drawn - config.presence_penalty * (drawn > 0)
 
 
 def probabilities(logits: mx.array, config: SampleConfig) -> mx.array:  # (..., V) -> (..., V)
@@ -38,71 +71,11 @@ def probabilities(logits: mx.array, config: SampleConfig) -> mx.array:  # (..., 
     return mx.put_along_axis(mx.zeros_like(probs), top_ids, top / top.sum(-1, keepdims=True), -1)
 
 
-class Sampler:
-    """Continues B prompts of one length. compiled.py compiles it, and batch.py takes any texts."""
-
-    def __init__(
-        self, model: GPT, prompts: mx.array, config: SampleConfig, seeds: Sequence[int | None]
-    ) -> None:
-        self.model, self.config, self.context = model, config, model.config.context
-        self.prompts, self.rngs = prompts, [random.Random(seed) for seed in seeds]
-        self.cache_size = min(prompts.shape[1] + config.max_tokens, self.context)
-        self.seen = mx.zeros((len(prompts), model.config.vocab_size), mx.bool_)
-
-    def __iter__(self) -> Iterator[mx.array]:  # each (B, 1)
-        """Up to `max_tokens` new tokens for each row. The caller may stop sooner."""
-        pieces, position = [self.prompts], self.prompts.shape[1]  # the text that the cache holds
-        logits, kvs = self.prefill(self.prompts)
-        for _ in range(self.config.max_tokens):
-            if self.config.repetition_penalty != 1:
-                self.seen = mx.put_along_axis(self.seen, pieces[-1], mx.array(True), -1)
-                logits = penalise(logits, self.seen, self.config.repetition_penalty)
-            tokens = self.draw(logits, self.uniforms())
-            yield tokens
-            pieces.append(tokens)
-            if position < self.context:
-                logits, kvs = self.extend(tokens, position, kvs)
-                position += 1
-            else:
-                # The context is full. Cached keys depend on their positions, so dropping old
-                # tokens means another prefill. Dropping a quarter at once keeps that rare.
-                kept = mx.concatenate(pieces, 1)[:, -(self.context - self.context // 4) :]
-                pieces, position = [kept], kept.shape[1]
-                logits, kvs = self.prefill(kept)
-
-    def prefill(self, ids: mx.array) -> tuple[mx.array, LayerKVs]:
-        """Fill an empty cache from whole texts."""
-        return self.extend(ids, 0, [None for _ in self.model.new_caches()])
-
-    def extend(self, ids: mx.array, start: int, kvs: LayerKVs) -> tuple[mx.array, LayerKVs]:
-        """Add ids, (B, T), to the cache from position `start` on. Returns the logits, (B, V)."""
-        for first in range(0, ids.shape[1], BLOCK):
-            piece, at = (
-                ids if ids.shape[1] <= BLOCK else ids[:, first : first + BLOCK],
-                start + first,
-            )
-            size = min(BLOCK * math.ceil((at + piece.shape[1]) / BLOCK), self.cache_size)
-            logits, kvs = self.decode(piece, mx.array(at), kvs, size)
-        return logits, kvs
-
-    def decode(
-        self, ids: mx.array, start: mx.array, kvs: LayerKVs, size: int
-    ) -> tuple[mx.array, LayerKVs]:
-        """One forward pass, with a cache of `size` positions."""
-        mask = causal_mask(start + mx.arange(ids.shape[1]), size)
-        caches = [FixedCache(kv, start, mask) for kv in kvs]
-        last = self.model.hidden_states(ids, caches)[:, -1]
-        return self.model.lm_head(last).astype(mx.float32), [cache.kv for cache in caches]
-
-    def uniforms(self) -> mx.array:  # (B, 1)
-        """A random number from 0 to 1 for each row, from its own seed."""
-        return mx.array([[rng.random()] for rng in self.rngs])
-
-    def draw(self, logits: mx.array, uniforms: mx.array) -> mx.array:  # (B, V), (B, 1) -> (B, 1)
-        """In each row, the first token whose cumulative probability reaches the random number."""
-        if self.config.temperature < GREEDY_BELOW:
-            return logits.argmax(-1, keepdims=True).astype(mx.int32)
-        probs = probabilities(logits, self.config)
-        cumulative = mx.cumsum(probs, -1)  # Rounding can leave its last entry a little off 1.
-        reached = (cumulative >= uniforms * cumulative[:, -1:]) & (probs > 0)
-        return reached.argmax(-1, keepdims=True).astype(mx.int32)  # the first that is true
+def draw(logits: mx.array, uniforms: mx.array, config: SampleConfig) -> mx.array:  # -> (B, 1)
+    """In each row, the first token whose cumulative probability reaches its random number."""
+    if config.temperature < GREEDY_BELOW:
+        return logits.argmax(-1, keepdims=True).astype(mx.int32)
+    probs = probabilities(logits, config)
+    cumulative = mx.cumsum(probs, -1)  # Rounding can leave its last entry a little off 1.
+    reached = (cumulative >= uniforms * cumulative[:, -1:]) & (probs > 0)
+    return reached.argmax(-1, keepdims=True).astype(mx.int32)  # the first that is true

@@ -61,7 +61,11 @@ def adapted(
     network = assemble(config, weights, adapter, dtype if lora else mx.float32)
     template, stop = base.details.chat_template, base.details.stop
     details = ModelDetails(
-        base.start, labels=tuple(labels) or None, stop=stop, chat_template=template
+        base.start,
+        labels=tuple(labels) or None,
+        stop=stop,
+        chat_template=template,
+        sampling=base.details.sampling,
     )
     return LanguageModel(network, tokenizer, details=details, base=base_of(base) if lora else None)
 

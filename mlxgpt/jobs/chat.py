@@ -8,8 +8,8 @@ from mlxgpt.config import SampleConfig
 from mlxgpt.data.conversations import replies_in
 from mlxgpt.data.examples import Row
 from mlxgpt.errors import MlxgptError
-from mlxgpt.generation.batch import Continuation, finished
 from mlxgpt.generation.language_model import LanguageModel
+from mlxgpt.generation.text_request import TextRequest
 from mlxgpt.jobs.completions import job_for
 from mlxgpt.tokens.chat_template import CHATML, CHATML_TOKENS
 from mlxgpt.tokens.conversations import encode_conversations
@@ -44,10 +44,10 @@ def sampler_of(model: LanguageModel, row: Row) -> Callable[[], str]:
     """A function that gives the model's own first reply in this conversation."""
     asked = row.messages[: replies_in(row.messages)[0]]
     ids = model.template.with_tools(row.tools).encode(asked, reply_next=True)
-    choices = [[id] for id in ids[-model.context :]]
+    prompt, config = ids[-model.context :], SampleConfig(60, temperature=0)
 
     def sample() -> str:
-        row = Continuation(choices, model.tokenizer, SampleConfig(60, 0), model.reply_ends)
-        return f"> {asked[-1]['content'][-200:]}\n{finished(model.gpt, [row])[0].text}"
+        reply = TextRequest(prompt, model.tokenizer, config, model.reply_ends)
+        return f"> {asked[-1]['content'][-200:]}\n{''.join(model.engine().stream(reply))}"
 
     return sample

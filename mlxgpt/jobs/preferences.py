@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mlxgpt.data.examples import Row
-from mlxgpt.evaluation.preferences import ReplyScorer, dpo_scores
+from mlxgpt.evaluation.preferences import dpo_scores, score_pairs
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.chat import sampler_of
 from mlxgpt.messages import Notify
@@ -41,11 +41,7 @@ def preference_job(
     preferences = encode_preferences(
         model, train + held_out, setup.note, settings.source.is_format_1
     )
-    lengths, origins, score = (
-        preferences.lengths,
-        np.array(preferences.origins),
-        ReplyScorer(model.gpt),
-    )
+    lengths, origins = preferences.lengths, np.array(preferences.origins)
     if not (cut := int((origins < len(train)).sum())):
         raise nothing_fits(model.context)
     reference = np.zeros((len(train) + len(held_out), 2), "<f4")  # 0 for what does not fit
@@ -55,7 +51,7 @@ def preference_job(
         stored = read_record(path, Reference).log_probs if setup.run.checkpoints() else None
         if (stored := setup.world.all_gather(stored)[0]) is None:
             setup.note("Scoring every reply with the model as it is, for DPO's reference.")
-            reference[origins] = score(preferences, rows)
+            reference[origins] = score_pairs(model.engine(), preferences)
             with writing(path):
                 write_record(path, vars(Reference(reference.tobytes().hex())))
         elif len(stored) == 2 * reference.nbytes:
@@ -66,7 +62,7 @@ def preference_job(
     def evaluate(rows: int, last: bool, every: int) -> dict[str, float]:
         if cut == len(lengths):
             return {}
-        found = score(preferences.part(slice(cut, None, every)), rows)
+        found = score_pairs(model.engine(), preferences.part(slice(cut, None, every)))
         return dpo_scores(found, reference[origins[cut::every]], settings.beta)
 
     first = (held_out or train)[0]

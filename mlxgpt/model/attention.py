@@ -12,13 +12,13 @@ from mlxgpt.backend import cpu, fused, one_token
 from mlxgpt.backend.forms import faster_forms
 from mlxgpt.config import ModelConfig
 from mlxgpt.families import ROTARY_BASE
-from mlxgpt.model.cache import Cache
+from mlxgpt.model.cache import KVCache
 from mlxgpt.model.layers import Linear, RMSNorm
 from mlxgpt.model.tap import Tap, no_tap
 
 
 def causal_mask(positions: mx.array, keys: int) -> mx.array:  # (T,) -> (T, S)
-    """True where the query at a position may read a key. The sampler uses it too."""
+    """True where the query at a position may read a key. Sampling uses it too."""
     return positions[:, None] >= mx.arange(keys)
 
 
@@ -58,8 +58,10 @@ def rope(x: mx.array, start: int | mx.array, frequencies: mx.array) -> mx.array:
     """Rotary positions: rotate pairs of numbers by angles that grow with the position.
 
     The product of a rotated query and a rotated key then depends on their distance.
+    In sampling, each row of x, (B, H, T, D), may have a `start` of its own.
     """
-    angles = (start + mx.arange(x.shape[-2]))[:, None] * frequencies  # (T, D/2)
+    first_position = start if isinstance(start, int) else start.reshape(-1, 1, 1)
+    angles = (first_position + mx.arange(x.shape[-2]))[..., None] * frequencies  # (..., T, D/2)
     cos, sin = mx.cos(angles).astype(x.dtype), mx.sin(angles).astype(x.dtype)
     first, second = mx.split(x, 2, axis=-1)
     return mx.concatenate([first * cos - second * sin, first * sin + second * cos], axis=-1)
@@ -93,7 +95,7 @@ class Attention(Module):
         self,
         x: mx.array,  # (B, T, C)
         mask: mx.array | None = None,
-        cache: Cache | None = None,
+        cache: KVCache | None = None,
         tap: Tap = no_tap,
     ) -> mx.array:
         qkv = mx.split(self.qkv(x), list(accumulate(self.config.qkv_widths[:2])), axis=-1)
@@ -101,9 +103,14 @@ class Attention(Module):
         if "q_norm" in self:
             q, k = self.q_norm(q), self.k_norm(k)
         if self.rotary:
-            start, frequencies = cache.length if cache else 0, rope_frequencies(self.config)
+            start, frequencies = cache.span.start if cache else 0, rope_frequencies(self.config)
             q, k = rope(q, start, frequencies), rope(k, start, frequencies)
         if cache:
-            k, v = cache.extend(k, v)
+            k, v, mask = cache.extend(k, v)
         attended = join_heads(attend(q, k, v, mask, tap))
         return self.output(attended) if "output" in self else attended
+
+    def new_cache(self, rows: int, dtype: mx.Dtype) -> KVCache:
+        heads, width = self.config.kv_heads or self.config.heads, self.config.head_width
+        nothing = mx.zeros((rows, heads, 0, width), dtype)
+        return KVCache((nothing, nothing), causal_mask)

@@ -41,7 +41,7 @@ class Block(Module):
         self,
         x: mx.array,  # (B, T, C)
         mask: mx.array | None = None,
-        cache: Cache | None = None,
+        cache: KVCache | None = None,
         tap: Tap = no_tap,
     ) -> mx.array:
         attention = partial(self.attention, mask=mask, cache=cache, tap=tap)
@@ -75,26 +75,23 @@ class GPT(Model):
             self.head = Linear(width, config.vocab_size, bias=False, scale=NEAR_ZERO)
 
     def __call__(
-        self, ids: mx.array, caches: Sequence[Cache] = (), tap: Tap = no_tap
+        self, ids: mx.array, caches: Sequence[KVCache] = (), tap: Tap = no_tap
     ) -> mx.array:  # (B, T) -> (B, T, V)
         return self.lm_head(self.hidden_states(ids, caches, tap))
 
     def hidden_states(
-        self, ids: mx.array, caches: Sequence[Cache] = (), tap: Tap = no_tap
+        self, ids: mx.array, caches: Sequence[KVCache] = (), tap: Tap = no_tap
     ) -> mx.array:  # (B, T) -> (B, T, C)
         """Each position's vector after the last block. `caches` hold the positions before."""
-        start, mask = (caches[0].length, caches[0].mask) if caches else (0, None)
-        end = start + ids.shape[1]
-        # MLX does not check indices. In the sampler `end` is an array, which it keeps in range.
-        if isinstance(end, int) and end > self.config.context:
-            raise MlxgptError(f"{end} tokens do not fit a context of {self.config.context}.")
+        if (length := ids.shape[1]) > self.config.context:  # MLX does not check indices.
+            raise MlxgptError(f"{length} tokens do not fit a context of {self.config.context}.")
         x = tap("tokens", self.tokens(ids))
         if "positions" in self:  # A Module is a dictionary of its parts, and families differ.
-            x = x + self.positions(start + mx.arange(ids.shape[1]))
+            x = x + self.positions(caches[0].span.positions if caches else mx.arange(length))
         x = tap("embedded", x.astype(self.precision))
         for index, block in enumerate(self.blocks):
             name, cache = f"blocks.{index}", caches[index] if caches else None
-            run = partial(block, mask=mask, cache=cache, tap=within(name, tap))
+            run = partial(block, cache=cache, tap=within(name, tap))
             x = tap(name, checkpoint(block, run)(x) if self.recompute else run(x))
         return x
 
@@ -103,5 +100,6 @@ class GPT(Model):
         x = self.norm(x) if "norm" in self else x
         return self.head(x) if "head" in self else self.tokens.as_linear(x)
 
-    def new_caches(self) -> list[KVCache]:
-        return [KVCache() for _ in self.blocks]
+    def new_cache(self, rows: int = 1) -> Cache:
+        layers = [block.attention.new_cache(rows, self.precision) for block in self.blocks]
+        return Cache(layers, [0] * rows, self.config.context)

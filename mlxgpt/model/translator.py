@@ -14,7 +14,7 @@ from mlx.nn.utils import checkpoint
 
 from mlxgpt.config import ModelConfig
 from mlxgpt.model.attention import Attention, attend, join_heads, split_heads
-from mlxgpt.model.cache import KVCache
+from mlxgpt.model.cache import Cache, KVCache
 from mlxgpt.model.gpt import Block, Model, post_norm
 from mlxgpt.model.layers import MLP, Embedding, LayerNorm, Linear
 from mlxgpt.model.loss import Arrays, cross_entropy
@@ -25,10 +25,10 @@ SMOOTHING = 0.1
 EMBEDDING_SCALE = 0.5
 
 
-def sinusoids(start: int, end: int, width: int) -> mx.array:  # (end - start, C)
+def sinusoids(positions: mx.array, width: int) -> mx.array:  # (..., T) -> (..., T, C)
     """Positions as sines and cosines of falling frequency. Nothing is learned."""
     column = mx.arange(width)
-    angles = mx.arange(start, end)[:, None] * 10_000.0 ** (-(column - column % 2) / width)
+    angles = positions[..., None] * 10_000.0 ** (-(column - column % 2) / width)
     return mx.where(column % 2, mx.cos(angles), mx.sin(angles))
 
 
@@ -88,9 +88,10 @@ class Translator(Model):
     ) -> mx.array:  # (B, S), (B, S), (B, T) -> (B, T, V)
         return self.decode(inputs, self.encode(source, present, tap), tap=tap)
 
-    def embed(self, ids: mx.array, start: int = 0) -> mx.array:  # (B, T) -> (B, T, C)
+    def embed(self, ids: mx.array, caches: Sequence[KVCache] = ()) -> mx.array:  # -> (B, T, C)
         width = self.config.width
-        x = self.tokens(ids) * math.sqrt(width) + sinusoids(start, start + ids.shape[1], width)
+        positions = caches[0].span.positions if caches else mx.arange(ids.shape[1])
+        x = self.tokens(ids) * math.sqrt(width) + sinusoids(positions, width)
         return x.astype(self.precision)
 
     def encode(self, source: mx.array, present: mx.array, tap: Tap = no_tap) -> list[SourceKV]:
@@ -110,15 +111,16 @@ class Translator(Model):
         tap: Tap = no_tap,
     ) -> mx.array:  # (B, T) -> (B, T, V)
         """A target's padding comes after its tokens, so the causal mask already hides it."""
-        x = tap("decoder.embedded", self.embed(inputs, caches[0].length if caches else 0))
+        x = tap("decoder.embedded", self.embed(inputs, caches))
         for index, (block, source) in enumerate(zip(self.decoder, sources, strict=True)):
             cache = caches[index] if caches else None
             run = partial(block, cache=cache, tap=within(f"decoder.{index}", tap))
             x = checkpoint(block, run)(x, source) if self.recompute else run(x, source)
         return x @ self.tokens.weight.astype(x.dtype).T
 
-    def new_caches(self) -> list[KVCache]:
-        return [KVCache() for _ in self.decoder]
+    def new_cache(self, rows: int = 1) -> Cache:
+        layers = [block.attention.new_cache(rows, self.precision) for block in self.decoder]
+        return Cache(layers, [0] * rows, self.config.context)
 
 
 def translation_loss(

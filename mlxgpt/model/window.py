@@ -6,27 +6,24 @@ import mlx.core as mx
 from mlx.nn.utils import checkpoint
 
 from mlxgpt.config import ModelConfig
+from mlxgpt.model.cache import Cache, LayerCache
 from mlxgpt.model.gpt import Model
 from mlxgpt.model.layers import NEAR_ZERO, Embedding, Linear, gelu
 from mlxgpt.model.tap import Tap, no_tap
 
 
-class WindowCache:
-    """The embeddings that the next position's window reaches back to."""
-
-    def __init__(self) -> None:
-        self.kv: mx.array | None = None  # named as in a GPT's cache, so that both are sampled alike
-
-
-def join_windows(x: mx.array, window: int, cache: WindowCache) -> mx.array:
+def join_windows(x: mx.array, window: int, cache: LayerCache | None) -> mx.array:
     """(B, T, C) -> (B, T, window * C): the last few vectors end to end, oldest first.
 
-    Zeros stand for whatever came before the text began.
+    Zeros stand for whatever came before the text began. A cache holds the vectors that the next
+    position's window reaches back to.
     """
     rows, length, width = x.shape
-    past = mx.zeros((rows, window - 1, width), x.dtype) if cache.kv is None else cache.kv
+    past = cache.state[0] if cache else mx.zeros((rows, window - 1, width), x.dtype)
     x = mx.concatenate([past, x], axis=1)
-    cache.kv = x[:, length:]
+    if cache:
+        newest = cache.span.counts[:, None] + mx.arange(window - 1)  # (B, window - 1)
+        cache.state = (mx.take_along_axis(x, newest[..., None], axis=1),)
     return mx.concatenate([x[:, place : place + length] for place in range(window)], axis=-1)
 
 
@@ -49,15 +46,15 @@ class WindowModel(Model):
         self.head = Linear(config.mlp_width, config.vocab_size, bias=True, scale=NEAR_ZERO)
 
     def __call__(
-        self, ids: mx.array, caches: Sequence[WindowCache] = (), tap: Tap = no_tap
+        self, ids: mx.array, caches: Sequence[LayerCache] = (), tap: Tap = no_tap
     ) -> mx.array:  # (B, T) -> (B, T, V)
         return self.lm_head(self.hidden_states(ids, caches, tap))
 
     def hidden_states(
-        self, ids: mx.array, caches: Sequence[WindowCache] = (), tap: Tap = no_tap
+        self, ids: mx.array, caches: Sequence[LayerCache] = (), tap: Tap = no_tap
     ) -> mx.array:  # (B, T) -> (B, T, MLP width)
         x = tap("embedded", tap("tokens", self.tokens(ids)).astype(self.precision))
-        x = join_windows(x, self.config.window, caches[0] if caches else WindowCache())
+        x = join_windows(x, self.config.window, caches[0] if caches else None)
         for index, layer in enumerate(self.hidden):
             x = checkpoint(layer)(x) if self.recompute else layer(x)
             x = tap(f"hidden.{index}.mlp", x)
@@ -66,5 +63,6 @@ class WindowModel(Model):
     def lm_head(self, x: mx.array) -> mx.array:  # (..., MLP width) -> (..., V)
         return self.head(x)
 
-    def new_caches(self) -> list[WindowCache]:
-        return [WindowCache()]
+    def new_cache(self, rows: int = 1) -> Cache:
+        past = mx.zeros((rows, self.config.window - 1, self.config.width), self.precision)
+        return Cache([LayerCache((past,))], [0] * rows, self.config.context)

@@ -12,7 +12,7 @@ import numpy as np
 
 from mlxgpt.backend.device import device_name, peak_memory
 from mlxgpt.config import ModelConfig, SampleConfig, TrainConfig
-from mlxgpt.generation.compiled import generate
+from mlxgpt.generation.engine import generate
 from mlxgpt.model.build import new_model
 from mlxgpt.model.gpt import GPT
 from mlxgpt.model.loss import next_token_loss

@@ -14,7 +14,7 @@ from mlxgpt.backend.device import on_gpu
 from mlxgpt.backend.forms import FORMS, Equation, current_form, use_form
 from mlxgpt.config import ModelConfig, RopeScaling, SampleConfig, TrainConfig
 from mlxgpt.distributed.world import World
-from mlxgpt.generation.compiled import generate
+from mlxgpt.generation.engine import generate
 from mlxgpt.model.build import assemble, model_from, new_model, trainable_weights, weights_of
 from mlxgpt.model.gpt import GPT
 from mlxgpt.model.loss import Arrays, next_token_loss
@@ -96,10 +96,10 @@ class Trial:
     def cache_error(self) -> float:
         """As in sampling: a prompt, then a token at a time."""
         model, logits = self.model(), []
-        caches = model.new_caches()
+        cache = model.new_cache()
         for piece in mx.split(mx.array(self.rows[:1]), list(range(SHORT, LONG)), axis=1):
             with use_form(current_form(one_token=piece.size == 1)):
-                logits.append(model(piece, caches))
+                logits.append(model(piece, cache.advance(piece.size)))
         return self.error_in(mx.concatenate(logits, axis=1))
 
     def form_error(self, name: str, faster: Equation, one_token: bool) -> float:
@@ -109,8 +109,8 @@ class Trial:
             with use_form(form):
                 model, batch = self.model(), batch_on_device(self.rows[:2])
                 if one_token:
-                    caches, ids = model.new_caches(), batch["inputs"][0, :SHORT, None, None]
-                    logits = mx.concatenate([model(token, caches) for token in ids])
+                    cache, ids = model.new_cache(), batch["inputs"][0, :SHORT, None, None]
+                    logits = mx.concatenate([model(token, cache.advance(1)) for token in ids])
                     results.append(in_float64({"logits": logits}))
                 else:
                     loss, grads, _ = loss_and_grads(model, next_token_loss, batch)

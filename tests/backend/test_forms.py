@@ -10,7 +10,7 @@ from small_runs import command, report, write_text
 import mlxgpt
 from mlxgpt.backend.forms import FORMS, current_form
 from mlxgpt.config import SampleConfig
-from mlxgpt.generation.compiled import generate
+from mlxgpt.generation.engine import generate
 from mlxgpt.model import attention
 
 pytestmark = pytest.mark.usefixtures("on_cpu")

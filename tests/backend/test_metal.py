@@ -11,9 +11,11 @@ from mlxgpt.backend.lanes import on_lane
 from mlxgpt.config import SampleConfig, TrainConfig
 from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.generation import sampler
-from mlxgpt.generation.compiled import generate
-from mlxgpt.model.build import checked_ids, new_model, weights_of
-from mlxgpt.model.cache import FixedCache
+from mlxgpt.generation.choosing import next_tokens
+from mlxgpt.generation.engine import generate
+from mlxgpt.generation.request import Request
+from mlxgpt.model.build import checked_ids, weights_of
+from mlxgpt.model.cache import KVCache
 from mlxgpt.model.loss import next_token_loss
 from mlxgpt.model.tap import no_tap
 
@@ -62,10 +64,19 @@ def test_the_step_has_no_float64_and_no_64_bit_scatter(family):
         assert mac_only_failures(update, *batch.values()) == []
 
 
-def test_the_draw_has_no_float64_and_no_64_bit_scatter():
-    config = SampleConfig(top_k=5, top_p=0.9, min_p=0.1)
-    draw = sampler.Sampler(new_model(tiny.config("mini")), mx.array([[0]]), config, [0]).draw
-    assert mac_only_failures(draw, mx.ones((2, 9)), mx.full((2, 1), 0.3)) == []
+def test_the_engine_has_no_float64_and_no_64_bit_scatter():
+    """Rows of different lengths and settings, since only those scatter."""
+    model, _ = tiny.random_model(tiny.config("modern"))
+    configs = SampleConfig(top_k=5, top_p=0.9, min_p=0.1, presence_penalty=1), SampleConfig(1, 0)
+
+    def step(ids):
+        cache = model.new_cache(2)
+        model(mx.ones((2, 3), mx.int32), cache.advance(3, [3, 1]))
+        logits = sampler.decode(model, ids, cache)
+        return next_tokens(logits, [Request([1], config) for config in configs])
+
+    with use_form(FORMS["fused"]):
+        assert mac_only_failures(step, mx.ones((2, 1), mx.int32)) == []
     assert checked_ids(np.arange(3, dtype=np.int64), tiny.config("mini")).dtype == mx.int32
 
 
@@ -106,14 +117,16 @@ def test_short_rows_avoid_the_attention_kernel_that_has_no_gradient(monkeypatch,
 def test_sampling_traces_a_fixed_few_shapes_however_long_it_runs(monkeypatch):
     lengths = []
 
-    def recorded(kv, start, mask):
-        lengths.append(len(mask))
-        return FixedCache(kv, start, mask)
+    def recorded(cache, k, v):
+        lengths.append(k.shape[2])
+        return extend(cache, k, v)
 
-    monkeypatch.setattr(sampler, "FixedCache", recorded)
+    extend = KVCache.extend
+    monkeypatch.setattr(KVCache, "extend", recorded)
     model, _ = tiny.random_model(tiny.config("mini", layers=1))
     assert len([*generate(model, [1, 2, 3], SampleConfig(60, temperature=0))]) == 60
-    assert lengths == [3, 1, 9]  # the prompt, one token, and a window that has slid
+    # The prompt, and then one token and a window that has slid: each once plain, and once traced.
+    assert lengths == [4, 1, 1, 11, 11]
 
 
 @pytest.mark.parametrize(("heads", "fused"), [(2, True), (8, False), (4, False)])

@@ -19,6 +19,7 @@ from mlxgpt.data.options import Reading
 from mlxgpt.evaluation import likelihood
 from mlxgpt.evaluation.held_out import accuracy_scores
 from mlxgpt.evaluation.tasks import TASKS, Question, Wording, draw_shots, questions_in
+from mlxgpt.generation import scheduler, scoring
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.model.build import weights_of
 from mlxgpt.tokens.foreign import continuing
@@ -60,8 +61,9 @@ def questions(path, **words):
     ("family", "shared"), [("gpt2", 0), ("gpt2", 4), ("modern", 3), ("gpt1", 1), ("mlp", 2)]
 )
 def test_likelihoods_match_numpy_whatever_is_shared_or_batched(family, shared, monkeypatch):
-    monkeypatch.setattr(likelihood, "BATCH_TOKENS", 24)
-    monkeypatch.setattr(likelihood, "LOGIT_ROWS", 5)
+    monkeypatch.setattr(scheduler, "PASS_TOKENS", 24)
+    monkeypatch.setattr(scheduler, "WORTH_SHARING", 2)
+    monkeypatch.setattr(scoring, "LOGIT_ROWS", 5)
     config = tiny.config(family, window=3 * (family == "mlp"))
     model, weights = tiny.random_model(config)
     rng = np.random.default_rng(shared)

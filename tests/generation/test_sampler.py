@@ -1,5 +1,7 @@
 """From logits to tokens to text."""
 
+import textwrap
+
 import mlx.core as mx
 import needs
 import numpy as np
@@ -9,10 +11,10 @@ import tiny
 from mlxgpt import LanguageModel, MlxgptError, reference
 from mlxgpt.config import SampleConfig
 from mlxgpt.families import GPT_FAMILIES
-from mlxgpt.generation.batch import Continuation
-from mlxgpt.generation.compiled import generate
-from mlxgpt.generation.sampler import Sampler, penalise, probabilities
-from mlxgpt.model.build import new_model
+from mlxgpt.generation import sampler
+from mlxgpt.generation.engine import generate
+from mlxgpt.generation.sampler import draw, penalise, probabilities
+from mlxgpt.generation.text_request import TextRequest
 from tokenizer import Tokenizer
 
 
@@ -57,8 +59,7 @@ def test_top_k_and_top_p_keep_the_likeliest(seed):
 
 def test_draws_follow_the_probabilities():
     logits, config = mx.array([0.0, 2, -9, 1]), SampleConfig(temperature=1, top_k=3)
-    draw = Sampler(new_model(tiny.config("mini")), mx.array([[0]]), config, [0]).draw
-    drawn = np.array(draw(mx.tile(logits, (500, 1)), mx.linspace(0, 1, 500)[:, None]))[:, 0]
+    drawn = np.array(draw(mx.tile(logits, (500, 1)), mx.linspace(0, 1, 500)[:, None], config))[:, 0]
     found = np.bincount(drawn, minlength=4) / 500
     np.testing.assert_allclose(found, [0.090, 0.665, 0, 0.245], atol=0.004)
     assert found[2] == 0
@@ -75,8 +76,15 @@ def test_greedy_text_matches_numpy_past_the_context(family):
         expected.append(int(reference.logits(weights, config, window)[-1].argmax()))
         window.append(expected[-1])
     assert [*generate(model, [5, 1, 7], SampleConfig(25, temperature=0))] == expected
-    plain = Sampler(model, mx.array([[5, 1, 7]]), SampleConfig(25, temperature=0), [None])
-    assert [token.item() for token in plain] == expected
+
+
+def test_the_loop_in_the_lesson_runs_and_gives_the_engines_tokens():
+    (model, _), config = tiny.random_model(tiny.config("modern")), SampleConfig(6, temperature=0)
+    loop = textwrap.dedent(sampler.__doc__.split("\n\n")[1])
+    loop = loop.replace("while True", "for _ in range(6)") + "\n    found.append(token.item())"
+    names = vars(sampler) | dict(model=model, config=config, prompt=[5, 1, 7], found=[])
+    exec(loop, names)
+    assert names["found"] == [*generate(model, [5, 1, 7], config)]
 
 
 @pytest.fixture(scope="module")
@@ -97,8 +105,10 @@ def test_a_seed_repeats_and_no_seed_does_not(writer):
 
 
 def shown(writer, ids, stops):
-    row = Continuation([[0]], writer.tokenizer, SampleConfig(len(ids), stop=tuple(stops)))
-    return "".join(map(row.add, ids))
+    request = TextRequest([0], writer.tokenizer, SampleConfig(len(ids), stop=tuple(stops)))
+    pieces = [request.add(id) or request.new_text() for id in ids if not request.done]
+    assert "".join(pieces) == request.text
+    return request.text
 
 
 @pytest.mark.parametrize(
@@ -131,6 +141,8 @@ def test_text_that_only_begins_like_a_stop_string_is_not_lost(writer):
         {"stop": ""},
         {"min_p": 1.1},
         {"repetition_penalty": 0},
+        {"frequency_penalty": 2.5},
+        {"presence_penalty": -3},
     ],
 )
 def test_bad_settings_are_refused_by_name(writer, options):
@@ -151,8 +163,10 @@ def test_the_penalty_and_the_filters_together_are_those_of_transformers(seed):
     expected = hf.LogitsProcessorList(steps)(torch.tensor(ids), torch.tensor(logits)).softmax(-1)
 
     seen = mx.array((ids[..., None] == np.arange(17)).any(axis=1))
-    config = SampleConfig(temperature=0.7, top_k=k, top_p=p, min_p=least)
-    found = probabilities(penalise(mx.array(logits), seen, penalty), config)
+    config = SampleConfig(
+        temperature=0.7, top_k=k, top_p=p, min_p=least, repetition_penalty=penalty
+    )
+    found = probabilities(penalise(mx.array(logits), seen, mx.zeros(17), config), config)
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
@@ -168,3 +182,18 @@ def test_the_penalty_covers_the_prompt_and_every_token_drawn_since():
     how = SampleConfig(8, temperature=0, repetition_penalty=3.0)
     assert [*generate(model, text[:3], how)] == text[3:]
     assert [*generate(model, text[:3], SampleConfig(8, temperature=0))] != text[3:]
+
+
+@pytest.mark.parametrize(("frequency", "presence"), [(1.5, 0.0), (0.0, 2.0), (-0.2, 1.9)])
+def test_frequency_and_presence_count_the_reply_alone_as_openai_does(frequency, presence):
+    config = tiny.config("modern", context=30, vocab_size=9)
+    model, weights = tiny.random_model(config)
+    prompt, reply = [5, 1, 7, 7], []
+    for _ in range(20):
+        logits = reference.logits(weights, config, prompt + reply)[-1]
+        for token in set(reply):
+            logits[token] -= reply.count(token) * frequency + presence
+        reply.append(int(logits.argmax()))
+    how = SampleConfig(20, 0, frequency_penalty=frequency, presence_penalty=presence)
+    assert [*generate(model, prompt, how)] == reply
+    assert [*generate(model, prompt, SampleConfig(20, temperature=0))] != reply

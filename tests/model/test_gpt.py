@@ -43,10 +43,10 @@ def random_ids(*shape, below=31):
 def test_logits_match_numpy_however_the_prompt_is_fed(family, chunks, form):
     config = tiny.config(family)
     model, weights = tiny.random_model(config)
-    ids, caches = random_ids(10), model.new_caches()
+    ids, cache = random_ids(10), model.new_cache()
 
     pieces = np.split(ids, np.cumsum(chunks)[:-1])
-    logits = mx.concatenate([model(mx.array(piece)[None], caches)[0] for piece in pieces])
+    logits = mx.concatenate([model(mx.array(p)[None], cache.advance(len(p)))[0] for p in pieces])
 
     np.testing.assert_allclose(logits, reference.logits(weights, config, ids), atol=1e-4)
 
@@ -181,10 +181,12 @@ def test_ids_are_checked_before_they_reach_mlx(ids):
 @families
 def test_more_tokens_than_the_context_are_refused(family):
     model = new_model(tiny.config(family))
-    caches = model.new_caches()
-    model(mx.array(random_ids(1, 11)), caches)
+    cache = model.new_cache()
+    model(mx.array(random_ids(1, 11)), cache.advance(11))
     with pytest.raises(MlxgptError, match="12 tokens do not fit"):
-        model(mx.array([[0]]), caches)
+        cache.advance(1)
+    with pytest.raises(MlxgptError, match="12 tokens do not fit"):
+        model(mx.array(random_ids(1, 12)))
 
 
 def test_weights_of_another_shape_are_refused():

@@ -14,8 +14,8 @@ from mlxgpt.backend import forms
 from mlxgpt.backend.forms import FORMS, use_form
 from mlxgpt.config import RopeScaling, SampleConfig, TrainConfig
 from mlxgpt.families import GPT_FAMILIES
-from mlxgpt.generation import sampler
-from mlxgpt.generation.compiled import generate
+from mlxgpt.generation import batch, scheduler
+from mlxgpt.generation.engine import generate
 from mlxgpt.model.build import assemble, float_weights, new_model, trainable_weights, weights_of
 from mlxgpt.model.loss import next_token_loss
 from mlxgpt.sizes import count_parameters, count_trainable, weight_bytes
@@ -46,8 +46,8 @@ def test_any_settings_give_the_references_logits_and_gradients(seed, form):
     model, weights = tiny.random_model(config := random_config(seed))
     assert count_parameters(config) == sum(weight.size for weight in weights.values())
     with use_form(FORMS[form]):
-        caches = model.new_caches()
-        logits = [model(mx.array(piece)[None], caches)[0] for piece in np.split(IDS, [4, 5])]
+        cache = model.new_cache()
+        logits = [model(mx.array(p)[None], cache.advance(len(p)))[0] for p in np.split(IDS, [4, 5])]
         _, grads, count = loss_and_grads(model, next_token_loss, batch_on_device(IDS[None]))
     np.testing.assert_allclose(
         mx.concatenate(logits), reference.logits(weights, config, IDS), atol=1e-4
@@ -144,5 +144,6 @@ def test_a_prompt_read_in_blocks_and_a_growing_cache_change_nothing(length, monk
     model, _ = tiny.random_model(tiny.config("llama", context=30, kv_heads=1), spread=0.6)
     prompt, config = np.resize(IDS, length).tolist(), SampleConfig(40, seed=0)
     whole = [*generate(model, prompt, config)]
-    monkeypatch.setattr(sampler, "BLOCK", 4)
+    monkeypatch.setattr(scheduler, "PIECE", 4)
+    monkeypatch.setattr(batch, "BLOCK", 4)
     assert [*generate(model, prompt, config)] == whole

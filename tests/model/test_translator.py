@@ -55,10 +55,12 @@ def gradients_of(model, batch, tap=no_tap):
 @pytest.mark.parametrize("chunks", [[11], [3, 1, 7], [1] * 11])
 def test_a_padded_batch_matches_numpy_however_the_target_is_fed(chunks, form):
     (model, weights), batch = tiny.random_model(CONFIG), batch_of(PAIRS)
-    sources, caches = model.encode(batch["source"], batch["present"]), model.new_caches()
+    sources, cache = model.encode(batch["source"], batch["present"]), model.new_cache(len(PAIRS))
 
     pieces = mx.split(batch["inputs"], np.cumsum(chunks)[:-1].tolist(), axis=1)
-    logits = np.concatenate([model.decode(piece, sources, caches) for piece in pieces], axis=1)
+    logits = np.concatenate(
+        [model.decode(p, sources, cache.advance(p.shape[1])) for p in pieces], axis=1
+    )
 
     for row, (source, target) in zip(logits, PAIRS, strict=True):
         expected = expected_logits(weights, CONFIG, source, target[:-1])

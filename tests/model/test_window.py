@@ -27,9 +27,9 @@ IDS = np.random.default_rng(1).permutation(31)[:10]
 def test_logits_match_numpy_however_the_prompt_is_fed(window, layers, chunks):
     config = tiny.config("mlp", window=window, layers=layers)
     model, weights = tiny.random_model(config)
-    caches, pieces = model.new_caches(), np.split(IDS, np.cumsum(chunks)[:-1])
+    cache, pieces = model.new_cache(), np.split(IDS, np.cumsum(chunks)[:-1])
 
-    logits = mx.concatenate([model(mx.array(piece)[None], caches)[0] for piece in pieces])
+    logits = mx.concatenate([model(mx.array(p)[None], cache.advance(len(p)))[0] for p in pieces])
 
     np.testing.assert_allclose(logits, reference.logits(weights, config, IDS), atol=1e-4)
     assert count_parameters(config) == sum(weight.size for weight in weights.values())

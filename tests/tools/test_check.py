@@ -7,7 +7,7 @@ import pytest
 from small_runs import command, report
 
 from mlxgpt.backend.forms import FORMS
-from mlxgpt.generation.sampler import Sampler
+from mlxgpt.generation import choosing
 from mlxgpt.model import attention, cache, layers
 from mlxgpt.tools import check
 from mlxgpt.training import optimizer
@@ -17,7 +17,7 @@ GELU, PROJECT, ATTEND = (
     layers.project.__wrapped__,
     attention.attend.__wrapped__,
 )
-EXTEND, APPLY, DRAW = cache.FixedCache.extend, optimizer.AdamW.apply_single, Sampler.draw
+EXTEND, APPLY, DRAW = cache.KVCache.extend, optimizer.AdamW.apply_single, choosing.draw
 
 
 def test_this_device_passes_the_checks_of_a_gpu(monkeypatch):
@@ -66,8 +66,8 @@ FAULTS = {
     "bfloat16": ("project", bfloat16_scaled, "modern", "bfloat16"),
     "muon": ((optimizer, "orthogonalise"), lambda stacks: stacks, "mini", "muon step"),
     "adamw": ((optimizer.AdamW, "apply_single"), forgetful_adam, "mini", "adamw step"),
-    "cache": ((cache.FixedCache, "extend"), misplaced_cache, "mini", "sampler"),
-    "draw": ((Sampler, "draw"), lambda self, x, u: DRAW(self, x, 1 - u), "mini", "sampler"),
+    "cache": ((cache.KVCache, "extend"), misplaced_cache, "mini", "sampler"),
+    "draw": ((choosing, "draw"), lambda x, u, config: DRAW(x, 1 - u, config), "mini", "sampler"),
 }
 
 

@@ -10,8 +10,7 @@ from small_runs import write_text
 import mlxgpt
 from mlxgpt import reference
 from mlxgpt.config import ModelDetails, SampleConfig
-from mlxgpt.generation import batch
-from mlxgpt.generation.compiled import CompiledSampler
+from mlxgpt.generation import scheduler
 from mlxgpt.generation.language_model import LanguageModel
 from tokenizer import END_OF_TEXT, Tokenizer
 
@@ -43,18 +42,9 @@ def test_each_text_of_a_batch_is_what_it_would_be_alone(monkeypatch, family, opt
     assert [
         prompt + "".join(model.stream(prompt, max_tokens=20, **options)) for prompt in PROMPTS
     ] == alone
-    monkeypatch.setattr(batch, "MOST_ROWS", 3)
+    monkeypatch.setattr(scheduler, "MOST_ROWS", 3)
     assert model.generate(PROMPTS, max_tokens=20, **options) == alone
     assert model.generate([]) == [] and model.generate(PROMPTS, max_tokens=0) == PROMPTS
-
-
-def test_a_batch_takes_one_forward_pass_a_step(monkeypatch):
-    (model, _), shapes, decode = writer(), [], CompiledSampler.decode
-    monkeypatch.setattr(
-        CompiledSampler, "decode", lambda s, ids, *a: shapes.append(ids.shape) or decode(s, ids, *a)
-    )
-    model.generate(["ab", "abcd", "abc"], max_tokens=3, temperature=0, heal=False)
-    assert shapes == [(3, 2)] + [(3, 1)] * 4
 
 
 @pytest.mark.parametrize("split", ["none", "gpt2"])
@@ -77,7 +67,7 @@ def test_greedy_healing_matches_a_plain_search_of_the_vocabulary(split):
             if ids[-1] != own:
                 break
             rest = rest[len(pieces[own]) :]
-        (row,) = model.write_all([(prompt, SampleConfig(1, temperature=0))])
+        (row,) = model.engine().run([model.request(prompt, SampleConfig(1, temperature=0))])
         assert row.ids == [token for token in ids[-1:] if token != 299], prompt
         added = b"".join(pieces[token][len(rest) :] for token in row.ids)
         assert not added.isascii() or row.text == added.decode()
@@ -102,6 +92,6 @@ def test_a_trained_model_goes_on_with_a_word_after_a_space_only_when_healed(tmp_
 
 def test_nothing_is_healed_across_a_prompts_end_or_into_a_special_token():
     tuned, _ = writer("none", details=dict(prompt_end=" "))
-    assert {len(ids) for ids in tuned.continuation("the", SampleConfig()).choices} == {1}
+    assert tuned.request("the", SampleConfig()).allowed() is None
     assert len(tuned.healer.choices(tuned.prompt_ids("the"))[-1]) > 1
     assert tuned.healer.extending(b"<|") == []

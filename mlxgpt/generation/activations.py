@@ -1,0 +1,36 @@
+"""The hidden states and attention weights of one forward pass."""
+
+from dataclasses import dataclass
+
+import mlx.core as mx
+import numpy as np
+
+from mlxgpt.backend.forms import as_written
+from mlxgpt.errors import MlxgptError
+from mlxgpt.model.gpt import GPT
+
+
+@dataclass(frozen=True, eq=False)
+class Activations:
+    ids: list[int]
+    hidden_states: np.ndarray  # (layers + 1, T, C): the embeddings, and each block's output
+    attention: np.ndarray  # (layers, H, T, T)
+
+
+def activations_of(model: GPT, ids: list[int]) -> Activations:
+    if model.config.window:
+        raise MlxgptError(
+            "This model reads a fixed window of tokens. It has no attention or blocks."
+        )
+    seen: dict[str, mx.array] = {}
+    before, model.precision = model.precision, mx.float32  # The written equations overflow float16.
+    try:
+        with as_written():  # The faster forms hold no attention weights.
+            model.hidden_states(mx.array([ids]), tap=seen.setdefault)
+    finally:
+        model.precision = before
+    blocks = [f"blocks.{index}" for index in range(model.config.layers)]
+    wanted = (["embedded", *blocks], [f"{block}.attention" for block in blocks])
+    states, attention = (mx.concatenate([seen[name] for name in names]) for names in wanted)
+    seen.clear()
+    return Activations(ids, np.array(states), np.array(attention))

@@ -1,0 +1,44 @@
+"""Draw the next token of every row of a batch, each by its own request's settings."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import mlx.core as mx
+import numpy as np
+
+from mlxgpt.generation.request import Request
+from mlxgpt.generation.sampler import draw, penalise
+
+
+def next_tokens(logits: mx.array, requests: Sequence[Request]) -> mx.array:  # (B, V) -> (B, 1)
+    if any(request.config.penalises for request in requests):
+        logits = mx.stack([penalised(*row) for row in zip(logits, requests, strict=True)])
+    masks = [request.allowed() for request in requests]
+    if any(mask is not None for mask in masks):
+        allowed = [np.ones(logits.shape[1], bool) if mask is None else mask for mask in masks]
+        logits = mx.where(mx.array(np.stack(allowed)), logits, -mx.inf)
+    # A row with no choice takes no random number, just as if that token were in its prompt.
+    forced = [mask is not None and np.count_nonzero(mask) == 1 for mask in masks]
+    numbers = [0.0 if f else r.random.random() for r, f in zip(requests, forced, strict=True)]
+    uniforms = mx.array([[number] for number in numbers])
+
+    alike = defaultdict(list)
+    for row, config in enumerate(request.config for request in requests):
+        alike[config.temperature, config.top_k, config.top_p, config.min_p].append(row)
+    if len(alike) == 1:
+        return draw(logits, uniforms, requests[0].config)
+    tokens = mx.zeros((len(requests), 1), mx.int32)
+    for rows in alike.values():
+        chosen = mx.array(rows)
+        tokens[chosen] = draw(logits[chosen], uniforms[chosen], requests[rows[0]].config)
+    return tokens
+
+
+def penalised(logits: mx.array, request: Request) -> mx.array:  # (V,) -> (V,)
+    if not request.config.penalises:
+        return logits
+    drawn = np.zeros(len(logits), np.float32)
+    drawn[list(request.drawn)] = list(request.drawn.values())
+    seen = drawn.copy()
+    seen[request.prompt] = 1
+    return penalise(logits, mx.array(seen) > 0, mx.array(drawn), request.config)
