@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from mlxgpt.generation.chat import Chat
     from mlxgpt.generation.language_model import LanguageModel, Score
     from mlxgpt.loading import load
+    from mlxgpt.retrieval.notes import Notes
     from mlxgpt.tools.dry_run import Forecast
     from mlxgpt.tools.listing import RunSummary, SeedGroup
     from mlxgpt.trainer.events import Evaluated, Note, Stepped, StopTraining, TrainResult, Warned
@@ -41,6 +42,7 @@ __all__ = [
     "MlxgptError",
     "MlxgptWarning",
     "Note",
+    "Notes",
     "Prediction",
     "RunSummary",
     "Score",
@@ -82,6 +84,7 @@ _MODULES = {
     "backend.forms": ("as_written",),
     "generation.language_model": ("LanguageModel", "Score"),
     "loading": ("load",),
+    "retrieval.notes": ("Notes",),
     "tools.dry_run": ("Forecast",),
     "trainer.events": ("Evaluated", "Note", "Stepped", "StopTraining", "TrainResult", "Warned"),
     "api.runs": ("compare", "runs"),

@@ -168,8 +168,10 @@ class NotesPrompt:
     system: str
     form: str  # the user's message, with {notes} and {question}
     size: int  # the most bytes of notes
-    # Sentences go from the worst to the best, instead of staying in their passages' order.
+    # Sentences go from the worst to the best. Otherwise they keep their order in each passage, and
+    # the best two are repeated at the end.
     by_rank: bool
+    examples: tuple[tuple[str, str, str], ...] = ()  # notes, a question and its answer, to go first
 
 
 @dataclass(frozen=True)

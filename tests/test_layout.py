@@ -23,7 +23,7 @@ LAYERS = [
     "tools",
     "jobs",
     "trainer loading",
-    "training distributed evaluation planning store convert lens",
+    "training distributed evaluation planning store convert lens retrieval",
     "generation",
     "model reference",
     "tokens cleaning",

@@ -1,10 +1,12 @@
 """Score a model on what its run held out, or on any text or examples."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from mlxgpt.api.answers import answer_report, read_questions
 from mlxgpt.api.examples import example_report
+from mlxgpt.api.notes import NotesGiven, opened
 from mlxgpt.api.overlap import warn_if_learned
 from mlxgpt.api.texts import BATCH_TOKENS, line_report, score_corpus, score_held_out
 from mlxgpt.arguments import checked
@@ -52,6 +54,9 @@ def evaluate(
     texts: Texts | None = None,
     each: bool = False,
     baseline: LanguageModel | Name = None,
+    notes: NotesGiven = None,
+    limit: int | None = None,
+    progress: Callable[[float], None] = ignore,
 ) -> Report:
     """`loss`, `perplexity`, `bits_per_byte` and `tokens`, with each token scored once.
 
@@ -62,6 +67,9 @@ def evaluate(
     A `stride` adds the scores of overlapping windows, under names that start with `sliding_`.
     `each` adds a list of `examples`, or of `texts` for the lines of plain text. A `baseline` adds
     that model's scores on the same data, and how many examples are `fixed` and `broken`.
+
+    With `notes`, the files hold questions about them, of which the first `limit` are asked. The
+    scores are then `f1`, `exact_match`, `accuracy`, `recall` and `not_in_notes`.
     """
     reading = Reading.of(
         encoding=encoding,
@@ -73,6 +81,18 @@ def evaluate(
         columns=columns,
         label_folders=label_folders,
     )
+    if notes not in (None, (), []):
+        if context or stride or texts is not None:
+            raise MlxgptError(
+                "--notes asks the questions in files. Leave out --context and --stride."
+            )
+        questions = read_questions(files, reading, limit, note)
+        index = opened(notes, reading, note=note, progress=progress)
+        assert index is not None
+        both = loaded(model, note), baseline_for(baseline, note)
+        return answer_report(*both, questions, index, each, note, progress)
+    if limit is not None:
+        raise MlxgptError("limit is for questions about notes. Give notes, or leave it out.")
     if not files and texts is None and replace(reading, encoding="utf-8", text_field="") != USUAL:
         raise MlxgptError("Options that say how files are read need files. Name some.")
     if each and (stride or reading.text_field):
@@ -83,11 +103,15 @@ def evaluate(
         data = read_files(model, names, reading, each, note) if names else held_out(model, each)
     if names and not model.config.classes:  # Short rows in fine-tuning do not shorten the model.
         model = with_context(model, model.config.context)
+    return report_on(model, baseline_for(baseline, note), data, context, stride, each, note)
+
+
+def baseline_for(name: LanguageModel | Name, note: Notify) -> LanguageModel | None:
     with about_baseline(note) as marked:
-        other = None if baseline is None else loaded(baseline, marked)
+        other = None if name is None else loaded(name, marked)
         if other and other.config.family == "transformer":
             raise MlxgptError(f"{other.name} is a translator. Give a model that continues text.")
-    return report_on(model, other, data, context, stride, each, note)
+    return other
 
 
 def report_on(

@@ -1,9 +1,10 @@
 """Warn of a score on data that the model's run trained on."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from mlxgpt.data.dataset import Dataset
-from mlxgpt.data.examples import Table
+from mlxgpt.data.examples import Row, Table
 from mlxgpt.errors import MlxgptError
 from mlxgpt.evaluation.reading import scored_files
 from mlxgpt.generation.language_model import LanguageModel
@@ -30,3 +31,16 @@ def warn_if_learned(model: LanguageModel, data: Dataset, note: Notify) -> None:
             if seen := sum((*row.cells.items(),) in learned for row in data.rows):
                 rows = f"{seen:,} of the {counted(len(data), 'row')}"
                 note(Caution(f"This model was trained on {rows}, {ADVICE}"))
+
+
+def warn_if_asked_before(model: LanguageModel, questions: Sequence[Row], note: Notify) -> None:
+    """A reader's run has each question at the end of a message, after its passages."""
+    if (run := run_of(model)) is None or (prompt := model.details.notes_prompt) is None:
+        return
+    opening = prompt.form.partition("{notes}")[2].partition("{question}")[0]
+    with suppress(MlxgptError):
+        kept, split = kept_examples(run, stored_settings(run, Settings))
+        learned = {row.prompt.rpartition(opening)[2] for row in kept.rows_in(split.train)}
+        if seen := sum(row["question"] in learned for row in questions):
+            asked = f"{seen:,} of the {counted(len(questions), 'question')}"
+            note(Caution(f"This model's run had {asked}, which flatters its score. Ask others."))

@@ -10,7 +10,7 @@ from mlxgpt.cli.progress import Display, label_lines, sources_in_words
 from mlxgpt.cli.terminal import note, show, show_json, spreadsheet_cell
 
 FINDING = ("include", "exclude", "encoding_of", "verbatim", "label_folders")
-FOR_TEXT = ("text", "context", "stride", "text_field", *FINDING)
+FOR_TEXT = ("text", "context", "stride", "text_field", "notes", *FINDING)
 FOR_TASK: tuple[str, ...] = (
     "shots",
     "shots_from",
@@ -41,6 +41,7 @@ def by_label(
 @click.option("--stride", type=int, help="Also score in windows that start this many tokens apart.")
 @click.option("--each", is_flag=True, help="Show each example, or score each line by itself.")
 @click.option("--baseline", metavar="MODEL", help="Another model to score on the same data.")
+@options.notes
 @options.text_field
 @options.columns
 @options.label_folders
@@ -84,9 +85,13 @@ def command(
 
     A task is a table. Rows of text alone ask for the last word; prompt and completion ask for
     the completion; text and label, or text, choices and answer, are multiple choice.
+
+    With --notes, TEXT is a table of questions about the notes, with their answers.
     """
     context = click.get_current_context()
     for option in context.command.params:
+        if option.name == "limit" and given.get("notes"):
+            continue
         if option.name in (FOR_TASK if task is None else FOR_TEXT):
             if context.get_parameter_source(option.name) is ParameterSource.COMMANDLINE:
                 fault = "needs" if task is None else "does not go with"
@@ -101,12 +106,16 @@ def command(
     given["columns"] = given["columns"] or ""
     loaded = load(model, note=note, bits=bits)
     note(f"Scoring {loaded.name}.")
-    if task is None:
+    if task is None and not given["notes"]:
         report = evaluate(loaded, *given.pop("text"), note=note, **given)
     else:
         with Display() as display:
-            given["progress"] = lambda fraction: display.status(fraction, "of the task")
-            report = evaluate_task(loaded, task, note=display.line, **given)
+            what = "done" if task is None else "of the task"
+            given |= {"note": display.line, "progress": lambda done: display.status(done, what)}
+            if task is None:
+                report = evaluate(loaded, *given.pop("text"), **given)
+            else:
+                report = evaluate_task(loaded, task, **given)
     if as_json:
         show_json(report | {"step": loaded.step})
         return
@@ -135,6 +144,8 @@ def show_examples(examples: list[dict[str, Any]]) -> None:
     note(", ".join(["verdict", *names]).replace("_", " "))
     for example in examples:
         verdict = VERDICTS[example["right"], example.get("baseline_right", example["right"])]
+        if example.get("failed"):
+            verdict += f" ({example['failed']})"
         show("\t".join([verdict, *(spreadsheet_cell(example[name]) for name in names)]))
 
 
@@ -158,6 +169,12 @@ def score_lines(scores: dict[str, float]) -> list[str]:
             f"and of a rejected one {scores['rejected_log_prob']:.2f}",
         ]
     lines = [accuracy_in_words(scores)] if "accuracy" in scores else []
+    if "f1" in scores:
+        lines.insert(0, f"F1 {scores['f1']:.1%}; exact match {scores['exact_match']:.1%}")
+        lines[1] += " have the expected answer in them"
+        if "recall" in scores:
+            lines.append(f"Recall {scores['recall']:.1%}: the right passage is among the sources")
+        lines.append(f"Said to be not in the notes: {scores['not_in_notes']:.1%}")
     if "accuracy_norm" in scores:
         accuracy, error = scores["accuracy_norm"], scores["standard_error_norm"]
         lines.append(f"Normalised by the choices' lengths: {accuracy:.1%} ± {error:.1%}")

@@ -11,11 +11,11 @@ from mlxgpt.presets import FINETUNING
 
 DEFAULTS = vars(FINETUNING) | {
     "steps": "three passes, from 100 to 5,000",
-    "batch_size": "8, or 32 for labels",
+    "batch_size": "8; 32 for labels, and fewer for a short text",
     "learning_rate": "0.0768 / width; times 3 with LoRA, and 0.05 with DPO",
     "dropout": "0.1, or 0 with LoRA, DPO or a Llama or Qwen",
     "precision": "float32, or bfloat16 for LoRA on a 16-bit model on a GPU",
-    "context": "the model's, but 256 at most for plain text",
+    "context": "the model's, but at most 256 for plain text, or 128 for a short one",
     "held_out": 0.1,
 }
 

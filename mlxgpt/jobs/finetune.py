@@ -19,15 +19,16 @@ from mlxgpt.jobs.chat import chat_job, ready_to_chat, tokens_to_learn
 from mlxgpt.jobs.completions import completion_job
 from mlxgpt.jobs.finetune_settings import (
     KINDS,
-    TEXT_CONTEXT,
     FinetuneSettings,
     default_lr,
+    default_sizes,
     default_steps,
 )
 from mlxgpt.jobs.fitting import longest_row, require_fit
 from mlxgpt.jobs.labels import label_job
 from mlxgpt.jobs.preferences import DPO_BETA, DPO_LM_WEIGHT, preference_job
 from mlxgpt.jobs.reader import reader_job, with_passages
+from mlxgpt.jobs.rehearsal import own_conversations, with_rehearsal
 from mlxgpt.jobs.text import text_job
 from mlxgpt.loading import Name, load, load_config, load_tokenizer, loaded, with_bits
 from mlxgpt.messages import Notify, ignore
@@ -86,8 +87,7 @@ class Finetuning(Recipe[FinetuneSettings]):
         config, tokenizer = self.outline()
         foreign = isinstance(tokenizer, ForeignTokenizer)
         defaults = {
-            "context": min(TEXT_CONTEXT, config.context) if kind == "text" else config.context,
-            "batch_size": 32 if kind == "labels" else 8,
+            **default_sizes(data, kind, config.context, options.get("context")),
             "learning_rate": default_lr(replace(config, lora=settings.lora), kind),
             "beta": DPO_BETA if kind == "preferences" else None,
             "lm_weight": DPO_LM_WEIGHT if kind == "preferences" else None,
@@ -107,6 +107,11 @@ class Finetuning(Recipe[FinetuneSettings]):
         if kind == "pairs" and self.base.details.chat_template is not None:
             note("This model has a chat template, so each row becomes a conversation of one turn.")
             settings = replace(settings, kind=(kind := "chat"))
+        if kind == "text" and self.base.details.chat_template and not settings.from_scratch:
+            note(
+                "Asking the model for a few replies, to keep it chatting while it learns the text."
+            )
+            settings = replace(settings, rehearsal=own_conversations(self.base, settings.context))
         half = settings.lora and self.base.gpt.precision != mx.float32
         found = {
             "model": lasting_name(self.base if is_checkpoint(self.base) else self.model),
@@ -176,11 +181,11 @@ class Finetuning(Recipe[FinetuneSettings]):
             model = replace(
                 model, details=replace(model.details, context=context, prompt_end=prompt_end)
             )
-            if chats and settings.date:
-                model.template.today = date.fromisoformat(settings.date)
-            job = EXAMPLE_JOBS[settings.kind](setup, model, train, held_out)
+            job = EXAMPLE_JOBS[settings.kind](setup, dated(model, settings), train, held_out)
         else:
             job = text_job(setup, model, setup.tokens(model.tokenizer, context), context)
+            if settings.rehearsal:
+                job = with_rehearsal(job, dated(model, settings), settings.rehearsal, training.seed)
         rate = default_lr(model.config, settings.kind)
         return replace(job, default_lr=rate, pretrained=True, start=start)
 
@@ -202,6 +207,12 @@ class Finetuning(Recipe[FinetuneSettings]):
             setup.note,
             bits=setup.settings.bits,
         )
+
+
+def dated(model: LanguageModel, settings: FinetuneSettings) -> LanguageModel:
+    if settings.date and model.details.chat_template:
+        model.template.today = date.fromisoformat(settings.date)
+    return model
 
 
 def read_files(settings: FinetuneSettings, note: Notify) -> Dataset:

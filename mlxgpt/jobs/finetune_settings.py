@@ -24,7 +24,8 @@ KINDS = {
 LR_TIMES_WIDTH = 0.0768  # 0.0001 for GPT-2 small. A wider model needs smaller steps.
 LORA_LR_RATIO, DPO_LR_RATIO = 3, 0.05
 PASSES, MOST_STEPS = 3, 5000
-TEXT_CONTEXT = 256
+BATCH_SIZE, LABEL_BATCH_SIZE = 8, 32
+TEXT_CONTEXT, SHORT_TEXT_CONTEXT, SHORT_TEXT_BATCH_SIZE = 256, 128, 2
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class FinetuneSettings(Settings):
     beta: float | None = None  # DPO's
     # What the chat template takes for today, so that every session has the same ids.
     date: Annotated[str, Trait.DERIVED, Trait.INCIDENTAL] = ""
+    # A chat model's own conversations, as JSON, which are mixed in with plain text.
+    rehearsal: Annotated[tuple[str, ...], Trait.DERIVED, Trait.INCIDENTAL] = ()
 
     def __post_init__(self) -> None:
         require_choice("kind", self.kind, tuple(KINDS))
@@ -74,6 +77,18 @@ class FinetuneSettings(Settings):
 def default_lr(config: ModelConfig, kind: str) -> float:
     ratio = (LORA_LR_RATIO if config.lora else 1) * (DPO_LR_RATIO if kind == "preferences" else 1)
     return float(f"{ratio * LR_TIMES_WIDTH / max(config.width, 64):.2g}")
+
+
+def default_sizes(data: Dataset, kind: str, longest: int, context: int | None) -> dict[str, int]:
+    """A short text gets small batches, so that it has many steps before it is learned by heart."""
+    if isinstance(data, Table):
+        rows = LABEL_BATCH_SIZE if kind == "labels" else BATCH_SIZE
+        return {"context": longest, "batch_size": rows}
+    step = PASSES * data.byte_count // BYTES_PER_TOKEN // FEWEST_STEPS  # in tokens
+    is_short = step < SHORT_TEXT_CONTEXT * BATCH_SIZE
+    context = context or min(SHORT_TEXT_CONTEXT if is_short else TEXT_CONTEXT, longest)
+    rows = max(step, SHORT_TEXT_CONTEXT * SHORT_TEXT_BATCH_SIZE) // context
+    return {"context": context, "batch_size": min(max(rows, SHORT_TEXT_BATCH_SIZE), BATCH_SIZE)}
 
 
 def default_steps(data: Dataset, settings: FinetuneSettings) -> int:

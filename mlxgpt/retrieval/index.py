@@ -89,7 +89,7 @@ class Index:
             if fresh := sum(path in states for path in stale):
                 note(f"Indexing {counted(fresh, 'file')}.")
             self.renew(database, stale, states, progress)
-            self.size = database.execute("SELECT total(passages) FROM files").fetchone()[0]
+            self.size = int(database.execute("SELECT total(passages) FROM files").fetchone()[0])
             for (entries,) in database.execute("SELECT log FROM files WHERE log != '[]'"):
                 for is_skip, *words in json.loads(entries):
                     (log.skip if is_skip else log.warn)(*words)

@@ -100,6 +100,7 @@ class Notes:
 
     def evidence(self, question: str, earlier: Sequence[str] = ()) -> Evidence:
         """A question that points back is searched for together with those that it follows."""
+        self.refresh()
         terms = {term.stem: term for term in terms_of(question)}
         asked, is_follow_up = question, False
         for before in earlier[::-1][:EARLIER_QUESTIONS]:

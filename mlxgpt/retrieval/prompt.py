@@ -16,11 +16,27 @@ NOT_IN_NOTES_JAPANESE = "それはノートに書かれていません。"
 SAYS_NOT_IN_NOTES = re.compile("not in the notes|ノートに書かれていません", re.IGNORECASE)
 KANA = re.compile("[ぁ-ヺ]")
 
+CLOSEST = "\n\nClosest match: "
+MUSEUM = "The museum has three floors. A ticket costs 12 euros."
+SPADES = "Spades are kept in the shed behind the pond. Gloves are in the drawer."
+# Without examples a small model starts to calculate, or to make things up.
 FOR_ANY_MODEL = NotesPrompt(
     f'Answer from the notes. If they do not say, reply "{NOT_IN_NOTES}"',
-    "{notes}\n\nQuestion: {question}",
+    "{notes}\nQuestion: {question}",
     size=1200,
     by_rank=False,
+    examples=(
+        (
+            f"{MUSEUM} The cafe shuts at four.{CLOSEST}{MUSEUM}",
+            "How much is a museum ticket?",
+            "A ticket costs 12 euros.",
+        ),
+        (
+            f"Ferns need little light.\n\nTools\n{SPADES}{CLOSEST}{SPADES}",
+            "Where do I find a spade?",
+            "Spades are kept in the shed behind the pond.",
+        ),
+    ),
 )
 # A reader is shown what to do, so it needs no instruction, and more rows fit in a minute.
 FOR_A_READER = NotesPrompt("Read.", "{notes}\nQuestion: {question}", size=700, by_rank=True)
@@ -77,19 +93,34 @@ def notes_text(sentences: Sequence[Sentence], prompt: NotesPrompt) -> str:
         if sentence.heading not in ("", last.heading):
             text += f"{sentence.heading}\n"
         text += (last := sentence).text
+    if sentences and not prompt.by_rank:
+        closest = sorted([s for s in sentences if s.hit == sentences[0].hit][:2])
+        text += CLOSEST + " ".join(sentence.text for sentence in closest)
     return text.strip()
 
 
 def with_notes(question: str, sentences: Sequence[Sentence], prompt: NotesPrompt) -> Message:
+    return filled(prompt, notes_text(sentences, prompt), question)
+
+
+def example_turns(prompt: NotesPrompt) -> list[Message]:
+    return [
+        message
+        for notes, question, answer in prompt.examples
+        for message in (filled(prompt, notes, question), {"role": "assistant", "content": answer})
+    ]
+
+
+def filled(prompt: NotesPrompt, notes: str, question: str) -> Message:
     """In one pass, so that braces in the notes or the question stay text."""
-    parts = {"{notes}": notes_text(sentences, prompt), "{question}": question}
+    parts = {"{notes}": notes, "{question}": question}
     content = re.sub(r"\{notes\}|\{question\}", lambda found: parts[found[0]], prompt.form)
     return {"role": "user", "content": content}
 
 
 def system_messages(template: ChatTemplate, prompt: NotesPrompt) -> list[Message]:
     """There is none where the template refuses one."""
-    system = [{"role": "system", "content": prompt.system}]
+    system = [{"role": "system", "content": prompt.system}] if prompt.system else []
     try:
         template.render([*system, {"role": "user", "content": "Hello"}], reply_next=True)
     except MlxgptError:

@@ -23,8 +23,8 @@ WORD = re.compile(r"[^\s!-/:-@\[-`{-~\u2010-\u2027\u3000-\u3004\u3008-\u3020・]
 COMMON_WORDS = frozenset(
     """a about also am an and any are as at be been being but by can could did do does doing for
     from had has have he her here hers him his how i if in into is it its many may me might much
-    must my of on or our s shall she should so some t tell than that the their them then there
-    these they this those to us was we were what when where which who whom whose why will with would
+    must my of on or our out s shall she should so some t tell than that the their them then there
+    these they this those to up us was we were what when where which who whom whose why will with would
     you your please""".split()  # noqa: SIM905
 )
 # What makes a Japanese sentence a question, and says nothing of its subject.

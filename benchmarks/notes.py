@@ -1,0 +1,125 @@
+"""Measure answers from notes.
+
+    python benchmarks/notes.py search NOTES QUESTIONS
+    python benchmarks/notes.py answers NOTES QUESTIONS MODEL [--sample 300]
+    python benchmarks/notes.py size NOTES QUESTIONS [--megabytes 100] [--files 1000]
+
+NOTES is a folder of articles with a paragraph on each line. QUESTIONS is JSON Lines with
+`question`, `answer`, and the `file` and `line` of the paragraph.
+"""
+
+import argparse
+import json
+import os
+import random
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import mlxgpt
+from mlxgpt.retrieval.passages import sentences_in
+
+
+def search(args, rows):
+    """How often the right paragraph is among the first passages."""
+    notes, ranks = mlxgpt.Notes(args.notes), []
+    for row in rows:
+        found = [(Path(s["file"]).name, s["line"]) for s in notes.search(row["question"], 5)]
+        ranks.append(
+            [*found, place := (row["file"], row["line"])].index(place) if place in found else 5
+        )
+    print(
+        len(rows),
+        "questions:",
+        {k: round(sum(r < k for r in ranks) / len(ranks), 4) for k in (1, 3, 5)},
+    )
+
+
+def answers(args, rows):
+    """With all articles; with the right paragraph alone; and without the questions' articles."""
+    model, scratch = mlxgpt.load(args.model), Path(os.environ["XDG_CACHE_HOME"])
+
+    def scored(some, notes):
+        (file := scratch / "questions.jsonl").write_text(
+            "".join(json.dumps(r) + "\n" for r in some)
+        )
+        return mlxgpt.evaluate(model, file, notes=notes)
+
+    def given_its_paragraph(row):
+        lines = (args.notes / row["file"]).read_text().split("\n")
+        (file := scratch / row["file"]).write_text(f"{lines[0]}\n\n{lines[row['line'] - 1]}\n")
+        return scored([{"question": row["question"], "answer": row["answer"]}], file)
+
+    if "paragraph" in args.parts:
+        each = [given_its_paragraph(row) for row in rows]
+        names = ("f1", "exact_match", "not_in_notes")
+        means = {name: statistics.fmean(scores[name] for scores in each) for name in names}
+        error = statistics.stdev(scores["f1"] for scores in each) / len(each) ** 0.5
+        print("paragraph", means, "standard error of F1", error, flush=True)
+    if "retrieval" in args.parts:
+        print("retrieval", scored(rows, args.notes), flush=True)
+    if "withheld" in args.parts:
+        asked = {json.loads(line)["file"] for line in args.questions.open()}
+        others = [file for file in args.notes.iterdir() if file.name not in asked]
+        print("withheld", scored(rows, others), flush=True)
+
+
+def size(args, rows):
+    """On paragraphs of five random sentences of the articles, each with a word that is new."""
+    rng, folder = random.Random(0), Path(os.environ["XDG_CACHE_HOME"]) / "text"
+    texts = (file.read_text().replace("\n", " ") for file in sorted(args.notes.iterdir()))
+    sentences = [sentence for text in texts for sentence in sentences_in(text)]
+    folder.mkdir()
+    for number in range(args.files):
+        with (folder / f"{number}.txt").open("wb") as file:
+            while file.tell() < args.megabytes * 1e6 / args.files:
+                words = "".join(rng.choices(sentences, k=5))
+                file.write(f"{rng.getrandbits(32):x} {words}\n\n".encode())
+    for start in ("first", "second"):
+        began = time.perf_counter()
+        subprocess.run(
+            [sys.executable, "-c", "import mlxgpt, sys; mlxgpt.Notes(sys.argv[1])", folder],
+            check=True,
+        )
+        print(f"{start} start, the whole process: {time.perf_counter() - began:.2f} s")
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+    stored = sum(file.stat().st_size for file in folder.parent.rglob("*.sqlite"))
+    print(f"peak memory {peak / 1e6:.0f} MB, index {stored / 1e6:.0f} MB")
+    notes, times = mlxgpt.Notes(folder), []
+    for row in rows:
+        began = time.perf_counter()
+        notes.search(row["question"])
+        times.append(1000 * (time.perf_counter() - began))
+    usual, slow = statistics.median(times), statistics.quantiles(times, n=20)[-1]
+    print(
+        f"a search: median {usual:.1f} ms, 95th percentile {slow:.1f} ms, most {max(times):.1f} ms"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["search", "answers", "size"])
+    parser.add_argument("notes", type=Path)
+    parser.add_argument("questions", type=Path)
+    parser.add_argument("model", nargs="?")
+    parser.add_argument("--sample", type=int, help="so many questions, drawn with seed 0")
+    parser.add_argument("--parts", nargs="+", default=["paragraph", "retrieval", "withheld"])
+    parser.add_argument("--megabytes", type=float, default=100)
+    parser.add_argument("--files", type=int, default=1000)
+    args = parser.parse_args()
+    rows = [json.loads(line) for line in args.questions.open()]
+    rows = random.Random(0).sample(rows, args.sample) if args.sample else rows
+    with tempfile.TemporaryDirectory() as cache:
+        mlxgpt.load  # noqa: B018
+        os.environ["XDG_CACHE_HOME"] = cache
+        {"search": search, "answers": answers, "size": size}[args.what](args, rows)
+
+
+if __name__ == "__main__":
+    main()
