@@ -29,9 +29,8 @@ def search(args, rows):
     notes, ranks = mlxgpt.Notes(args.notes), []
     for row in rows:
         found = [(Path(s["file"]).name, s["line"]) for s in notes.search(row["question"], 5)]
-        ranks.append(
-            [*found, place := (row["file"], row["line"])].index(place) if place in found else 5
-        )
+        place = row["file"], row["line"]
+        ranks.append(found.index(place) if place in found else 5)
     print(
         len(rows),
         "questions:",
@@ -116,7 +115,6 @@ def main():
     rows = [json.loads(line) for line in args.questions.open()]
     rows = random.Random(0).sample(rows, args.sample) if args.sample else rows
     with tempfile.TemporaryDirectory() as cache:
-        mlxgpt.load  # noqa: B018
         os.environ["XDG_CACHE_HOME"] = cache
         {"search": search, "answers": answers, "size": size}[args.what](args, rows)
 

@@ -47,7 +47,7 @@ def answer_report(
 ) -> Report:
     warn_if_asked_before(model, rows, note)
     with about_baseline(note):
-        before = baseline and score_answers(baseline, rows, notes, progress)[0]
+        before = score_answers(baseline, rows, notes, progress)[0] if baseline else None
     evaluation, turns = score_answers(model, rows, notes, progress)
     report = report_of(evaluation, before, each)
     for example, outcome, turn in zip(

@@ -1,5 +1,6 @@
 """Read notes one file at a time, so that an index can follow them. A table's row is a text."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from itertools import groupby, zip_longest
@@ -19,7 +20,9 @@ from mlxgpt.data.rows import Fields
 from mlxgpt.errors import MlxgptError
 from mlxgpt.paths import path_of
 
-LONGEST_NAME = 60  # characters in a cell of a header
+IS_NO_NAME = re.compile(
+    r".{61,}|.{20,}[.。]|(?!(19|20)\d\d\Z)[\d.,:/-]+", re.DOTALL
+)  # A year may be one.
 QUESTIONS = Wanted((Kind.QUESTION,), Kind.QUESTION, prose=False)
 UNNAMED = ("", "text", "content")  # Such a name says nothing of what follows it.
 
@@ -86,13 +89,12 @@ class NoteReader(FileReader):
         # Only a title, which has fewer cells, stands above the header.
         top, header = next((row for row in start if 2 * sheets.filled(row[1]) > widest), (0, []))
         names = [cell.strip() for cell in header]
-        if widest < 2 or any(len(name) > LONGEST_NAME or name.isdigit() for name in names[:1]):
-            names = []
-        names = names if all(len(name) <= LONGEST_NAME for name in names) else []
+        if widest < 2 or len(start) < 2 or any(map(IS_NO_NAME.fullmatch, names)):
+            names = []  # That row is data.
 
         def rows() -> Iterator[list[Excerpt]]:
             for line, cells in sheet.rows(separator, sheet.starts[separator][0][0], False):
-                if line != top or not names or len(start) == 1:
+                if line != top or not names:
                     pairs = zip_longest(names if line > top else [], cells, fillvalue="")
                     text = "; ".join(part for pair in pairs for part in named_values(*pair))
                     yield [Excerpt(text, line)]
@@ -114,7 +116,9 @@ def named_values(name: str, value: object) -> Iterator[str]:
     pending = [(name, value)]
     while pending:
         name, value = pending.pop()
-        if isinstance(value, dict):
+        if isinstance(value, dict) and "role" in value and "content" in value:  # a message
+            pending.append(("", value["content"]))
+        elif isinstance(value, dict):
             pending += reversed(value.items())
         elif isinstance(value, list):
             pending += ((name, item) for item in reversed(value))

@@ -10,7 +10,7 @@ import sqlite3
 import time
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import astuple
 from pathlib import Path
 
@@ -22,10 +22,10 @@ from mlxgpt.data.log import ReadingLog
 from mlxgpt.data.notes import find_notes, read_note
 from mlxgpt.data.options import Reading
 from mlxgpt.errors import MlxgptError
-from mlxgpt.messages import Caution, Notify, counted, ignore
+from mlxgpt.messages import DAY, Caution, Notify, counted, ignore
 from mlxgpt.paths import cache_folder, path_of, writing
 from mlxgpt.records import digest_of
-from mlxgpt.retrieval.passages import Passage, passages_in
+from mlxgpt.retrieval.passages import Passage, passages_in, row_passages
 from mlxgpt.retrieval.terms import TOKENIZER, spaced
 from mlxgpt.version import __version__
 
@@ -34,6 +34,8 @@ OnProgress = Callable[[float], None]  # is given the fraction that is done
 INDEX_FORMAT = 1  # Raise it whenever the same files may give other passages or terms.
 SECONDS_BETWEEN_COMMITS = 2
 SECONDS_TO_WAIT = 600  # for another process that is indexing the same notes
+COMMON = 1000  # passages. To count more for a term at every search would be slow.
+DAYS_KEPT = 30  # An index that has not been opened for longer is deleted.
 DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 SCHEMA = f"""
 PRAGMA secure_delete = ON;
@@ -46,6 +48,7 @@ CREATE TABLE IF NOT EXISTS passages (
 CREATE INDEX IF NOT EXISTS by_file ON passages (path);
 CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(text, content='', tokenize="{TOKENIZER}");
 CREATE VIRTUAL TABLE IF NOT EXISTS stems USING fts5vocab(words, row);
+CREATE TABLE IF NOT EXISTS common (term TEXT PRIMARY KEY, passages INTEGER);
 """
 
 
@@ -90,6 +93,7 @@ class Index:
                 note(f"Indexing {counted(fresh, 'file')}.")
             self.renew(database, stale, states, progress)
             self.size = int(database.execute("SELECT total(passages) FROM files").fetchone()[0])
+            count_common_terms(database, self.size)
             for (entries,) in database.execute("SELECT log FROM files WHERE log != '[]'"):
                 for is_skip, *words in json.loads(entries):
                     (log.skip if is_skip else log.warn)(*words)
@@ -155,8 +159,11 @@ class Index:
     def passages_with(self, stems: Sequence[str]) -> list[int]:
         """How many passages have each of these."""
         with self.database() as database:
-            query = "SELECT total(doc) FROM stems WHERE term = ?"
-            return [int(database.execute(query, [stem]).fetchone()[0]) for stem in stems]
+            query = (
+                "SELECT coalesce((SELECT passages FROM common WHERE term = :stem),"
+                " (SELECT doc FROM stems WHERE term = :stem), 0)"
+            )
+            return [database.execute(query, {"stem": stem}).fetchone()[0] for stem in stems]
 
     def matching(self, query: str, among: int, limit: int) -> list[tuple[str, Passage]]:
         """The best by BM25, `among` the first so many that match, each with its file's title."""
@@ -185,10 +192,23 @@ def connect(file: Path) -> sqlite3.Connection:
     file.parent.mkdir(0o700, parents=True, exist_ok=True)
     file.parent.chmod(0o700)
     file.touch(0o600)
+    for other in file.parent.iterdir():  # It has a copy of notes that may be long deleted.
+        with suppress(OSError):
+            if time.time() - other.stat().st_mtime > DAYS_KEPT * DAY:
+                other.unlink()
     database = sqlite3.connect(file, SECONDS_TO_WAIT, check_same_thread=False)
     database.create_function("spaced", 1, spaced, deterministic=True)
     database.executescript(SCHEMA)
     return database
+
+
+def count_common_terms(database: sqlite3.Connection, size: int) -> None:
+    """Anew, once the notes have grown or shrunk by a tenth. The empty term has their old size."""
+    before = database.execute("SELECT total(passages) FROM common WHERE term = ''").fetchone()[0]
+    if abs(size - before) > before / 10:
+        database.execute("DELETE FROM common")
+        database.execute("INSERT INTO common SELECT term, doc FROM stems WHERE doc > ?", [COMMON])
+        database.execute("INSERT INTO common VALUES ('', ?)", [size])
 
 
 def state_of(path: bytes, members: list[Found]) -> str:
@@ -204,8 +224,8 @@ def passages_of(collector: Collector) -> Iterator[tuple[Found, Passage]]:
     corpus = collector.corpus
     for file, source in zip(collector.prose_files, corpus.files, strict=True):
         for document in source.items:
-            for passage in passages_in(corpus.excerpts(document), source.unit == "row"):
-                yield file, passage
+            cut = row_passages if source.unit == "row" else passages_in
+            yield from ((file, passage) for passage in cut(corpus.excerpts(document)))
 
 
 def remove(database: sqlite3.Connection, path: bytes) -> None:

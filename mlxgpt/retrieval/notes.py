@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 
 SOURCES = 3
 LEAST_COVERAGE = 0.45  # With less of a question in every passage, the notes do not hold its answer.
-QUICK_LOOK, LOOK_SPACING = 0.05, 20  # A look at the files that takes more seconds is made rarely.
+QUICK_LOOK, LOOK_SPACING = 0.01, 20  # A look at the files that takes more seconds is made rarely.
 POINTS_BACK = re.compile(
     r"(?i)\b(it|its|they|them|their|he|him|his|she|her|these|those|else|more)\b"
     r"|\b(this|that|there|one|then)\W*\Z|\b(is|was|does|did|do|for|about) (this|that)\b"

@@ -10,14 +10,16 @@ from mlxgpt.data.markers import Excerpt
 
 # Sizes are in bytes of UTF-8, of which a sentence has about as many in Japanese as in English.
 LONGEST_PASSAGE, LONGEST_SENTENCE, LONGEST_HEADING = 1600, 500, 70
+MOST_HEADING_WORDS = 6  # with no blank line below it
+TITLE, UNMARKED, COLUMNS = 0, 7, 8  # levels of headings, around Markdown's 1 to 6
 ENOUGH = 400  # After so much, a line that ends a sentence ends the passage too.
 
-MARKED_HEADING = re.compile(r"(#{1,6})\s+(.{1,200}?)[\s#]*")
+MARKED_HEADING = re.compile(r"(#{1,6})\s+(\S.*?)(?:\s+#+)?\s*")
 RULE = re.compile(r"\s*([-=*_~─━]\s*){3,}|[\s|:]*---[\s|:-]*")  # or the line under a table's head
 ITEM = r"[ \t]*(?:[-*+•]\s|[・●■]|\d{1,2}[.)]\s)"
 CLOSING = "[\"'”’)\\]」』）]*"
 ENDS_SENTENCE = re.compile(rf"[.!?。！？]{CLOSING}\s*\Z")
-NO_HEADING = re.compile(r"\s*[-*+•・]|.*([,;:、：]\s*\Z|[|\t])")
+NO_HEADING = re.compile(r"\s*[-*+•・]|.*([,;:、]\s*\Z|[|\t：]|: )")
 # After a full stop that is no initial's or title's, and before anything but a small letter.
 SENTENCE_END = re.compile(
     rf"[.!?](?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|No|vs)\.)(?<!\bMrs\.){CLOSING}\s+(?![a-z\s])"
@@ -42,32 +44,40 @@ class Line(NamedTuple):
     opens: bool  # A blank line, a rule or the end of a page comes before it.
 
 
-def passages_in(pieces: Iterable[Excerpt], is_row: bool = False) -> Iterator[Passage]:
-    """A row of a table has no headings, and all of it is on the row's line."""
-    if is_row:
-        for text, line, _ in pieces:
-            yield from (Passage(part.strip(), "", line, None, line) for part in shortened(text))
-        return
-    headings: dict[int, str] = {}  # by level. The title has 0, and one without marks 7.
-    held: list[Line] = []
-    size, fenced, unused = 0, False, None
-    for line, after in pairwise(chain(lines_in(pieces), [None])):
-        assert line is not None
+END = Line("", 0, 0, True)
+
+
+def passages_in(pieces: Iterable[Excerpt]) -> Iterator[Passage]:
+    """Every line is in one passage, or is the heading of some."""
+    headings: dict[int, str] = {}  # by level
+    held, size, fenced = list[Line](), 0, False
+    unused: Line | None = None  # the last heading, until something stands under it
+    for place, (line, after) in enumerate(pairwise(chain(lines_in(pieces), [END]))):
         fenced ^= line.text.lstrip().startswith("```")
-        level, heading = (None, "") if fenced else heading_of(line, held, after)
-        if held and (heading or ends_passage(held[-1], line, size)):
+        heading = None if fenced else heading_of(line, held, after, place == 0)
+        leaves_table = COLUMNS in headings and not is_row(line)
+        if held and (heading or leaves_table or ends_passage(held[-1], line, size)):
             yield from cut(held, headings)
             held, size = [], 0
-        if level is None:
+        if leaves_table:
+            del headings[COLUMNS]
+        if heading is None:
             held.append(line)
             size, unused = size + len(line.text.encode()), None
             continue
-        level = 0 if level == 7 and not headings and unused is None and line.number <= 1 else level
-        if unused and level <= max(headings):  # Nothing stood under it, so it is all that is said.
-            yield from cut([unused], {n: text for n, text in headings.items() if n < level})
-        headings = {n: text for n, text in headings.items() if n < level} | {level: heading}
-        unused = line
-    yield from cut(held or [unused] if held or unused else [], headings)  # type: ignore[list-item]
+        above = {level: words for level, words in headings.items() if level < heading[0]}
+        if unused and above != headings:
+            yield from cut([unused], dict([*headings.items()][:-1]))
+        headings, unused = above | dict([heading]), line
+    if last := [unused] if unused else held:
+        yield from cut(last, headings)
+
+
+def row_passages(pieces: Iterable[Excerpt]) -> Iterator[Passage]:
+    """A row of a table has no headings, and all of it is cited by the row's line."""
+    for text, line, _ in pieces:
+        parts = filter(None, map(str.strip, shortened(text)))
+        yield from (Passage(part, line=line, last_line=line) for part in parts)
 
 
 def lines_in(pieces: Iterable[Excerpt]) -> Iterator[Line]:
@@ -81,16 +91,30 @@ def lines_in(pieces: Iterable[Excerpt]) -> Iterator[Line]:
             opens = not says and "|" not in line
 
 
-def heading_of(line: Line, held: list[Line], after: Line | None) -> tuple[int | None, str]:
+def heading_of(line: Line, held: list[Line], after: Line, is_first: bool) -> tuple[int, str] | None:
     """Its level and its words, if it is marked as one, or is a short line above longer ones."""
-    if marked := MARKED_HEADING.fullmatch(line.text[:300]):
+    if len(line.text) < 300 and (marked := MARKED_HEADING.fullmatch(line.text)):
         return len(marked[1]), marked[2]
-    stands_apart = not held or bool(ENDS_SENTENCE.search(held[-1].text[-20:])) or line.opens
-    if not (stands_apart and is_label(line) and after) or after.text.lstrip()[0].islower():
-        return None, ""
-    if held and is_label(held[-1]):  # the last of a list
-        return None, ""
-    return (None, "") if is_label(after) and (held or line.number > 1) else (7, line.text.strip())
+    if line.opens and is_row(line) and is_row(after) and not after.opens and len(line.text) < 300:
+        return COLUMNS, line.text.strip("| \t")
+    if not is_label(line) or after is END or after.text.lstrip()[0].islower():
+        return None
+    words = len(line.text.split()) + len(re.findall(UNSPACED, line.text)) // 3
+    if not after.opens and words > MOST_HEADING_WORDS:  # It may be wrapped text.
+        return None
+    if held and (is_label(held[-1]) or not (line.opens or ends_sentence(held[-1]))):
+        return None
+    if is_first:
+        return TITLE, line.text.strip()
+    return None if is_label(after) else (UNMARKED, line.text.strip())
+
+
+def is_row(line: Line) -> bool:
+    return " | " in line.text or line.text.startswith("|")
+
+
+def ends_sentence(line: Line) -> bool:
+    return ENDS_SENTENCE.search(line.text.rstrip()[-20:]) is not None
 
 
 def is_label(line: Line) -> bool:
@@ -102,15 +126,13 @@ def is_label(line: Line) -> bool:
 def ends_passage(last: Line, line: Line, size: int) -> bool:
     if line.page != last.page or size > 4 * LONGEST_PASSAGE:
         return True
-    if ENDS_SENTENCE.search(last.text[-20:]):
+    if ends_sentence(last):
         return line.opens or size >= ENOUGH
     # A list stays with what introduces it.
     return line.opens and (size >= ENOUGH or not (is_label(last) or NO_HEADING.match(last.text)))
 
 
 def cut(lines: list[Line], headings: dict[int, str]) -> Iterator[Passage]:
-    if not lines:
-        return
     text = "".join(("\n\n" if line.opens else "\n") + line.text for line in lines).lstrip("\n")
     numbers = [n for line in lines for n in [line.number] * (1 + line.opens)][lines[0].opens :]
     heading, row = " > ".join(headings.values()), 0

@@ -23,9 +23,9 @@ WORD = re.compile(r"[^\s!-/:-@\[-`{-~\u2010-\u2027\u3000-\u3004\u3008-\u3020・]
 COMMON_WORDS = frozenset(
     """a about also am an and any are as at be been being but by can could did do does doing for
     from had has have he her here hers him his how i if in into is it its many may me might much
-    must my of on or our out s shall she should so some t tell than that the their them then there
-    these they this those to up us was we were what when where which who whom whose why will with would
-    you your please""".split()  # noqa: SIM905
+    must my of on or our out please s shall she should so some t tell than that the their them
+    then there these they this those to up us was we were what when where which who whom whose why
+    will with would you your""".split()  # noqa: SIM905
 )
 # What makes a Japanese sentence a question, and says nothing of its subject.
 ASKING = re.compile(
@@ -60,9 +60,13 @@ def pairs_in(found: re.Match[str]) -> str:
 
 
 def terms_of(question: str) -> list[Term]:
-    """In order, and each once. A question with nothing but common words keeps those."""
-    words = WORD.findall(spaced(ASKING.sub(" ", question)))
-    words = [w for w in words if w.lower() not in COMMON_WORDS or w[1:].isupper()] or words
+    """In order, and each once. A common word with a capital, such as May or IT, is a name."""
+    text = question.encode(errors="replace").decode()  # SQLite refuses a lone surrogate.
+    words = [
+        word
+        for place, word in enumerate(WORD.findall(spaced(ASKING.sub(" ", text))))
+        if word.lower() not in COMMON_WORDS or (word[1:] and word[0 if place else 1].isupper())
+    ]
     words = list(dict.fromkeys(words))[: 4 * MOST_TERMS]
     terms: dict[str, Term] = {}
     for word, stems in zip(words, stems_in(words), strict=True):
