@@ -11,7 +11,7 @@ from mlxgpt.presets import FINETUNING
 
 DEFAULTS = vars(FINETUNING) | {
     "steps": "three passes, from 100 to 5,000",
-    "batch_size": "8; 32 for labels, and fewer for a short text",
+    "batch_size": "8; 32 for labels, 4 with --notes, and fewer for a short text",
     "learning_rate": "0.0768 / width; times 3 with LoRA, and 0.05 with DPO",
     "dropout": "0.1, or 0 with LoRA, DPO or a Llama or Qwen",
     "precision": "float32, or bfloat16 for LoRA on a 16-bit model on a GPU",

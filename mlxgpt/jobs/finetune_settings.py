@@ -24,7 +24,7 @@ KINDS = {
 LR_TIMES_WIDTH = 0.0768  # 0.0001 for GPT-2 small. A wider model needs smaller steps.
 LORA_LR_RATIO, DPO_LR_RATIO = 3, 0.05
 PASSES, MOST_STEPS = 3, 5000
-BATCH_SIZE, LABEL_BATCH_SIZE = 8, 32
+BATCH_SIZE, OTHER_BATCH_SIZES = 8, {"labels": 32, "reader": 4}
 TEXT_CONTEXT, SHORT_TEXT_CONTEXT, SHORT_TEXT_BATCH_SIZE = 256, 128, 2
 
 
@@ -82,8 +82,7 @@ def default_lr(config: ModelConfig, kind: str) -> float:
 def default_sizes(data: Dataset, kind: str, longest: int, context: int | None) -> dict[str, int]:
     """A short text gets small batches, so that it has many steps before it is learned by heart."""
     if isinstance(data, Table):
-        rows = LABEL_BATCH_SIZE if kind == "labels" else BATCH_SIZE
-        return {"context": longest, "batch_size": rows}
+        return {"context": longest, "batch_size": OTHER_BATCH_SIZES.get(kind, BATCH_SIZE)}
     step = PASSES * data.byte_count // BYTES_PER_TOKEN // FEWEST_STEPS  # in tokens
     is_short = step < SHORT_TEXT_CONTEXT * BATCH_SIZE
     context = context or min(SHORT_TEXT_CONTEXT if is_short else TEXT_CONTEXT, longest)

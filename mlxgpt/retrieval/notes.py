@@ -1,6 +1,5 @@
 """A user's notes: keep their index fresh, and find what they say about a question."""
 
-import re
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +12,7 @@ from mlxgpt.data import files
 from mlxgpt.data.options import Reading
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import Notify, counted, first_few, ignore
+from mlxgpt.retrieval.follow_ups import earlier_terms, points_back
 from mlxgpt.retrieval.index import DamagedIndex, Index, OnProgress
 from mlxgpt.retrieval.passages import Passage
 from mlxgpt.retrieval.search import Hit, search
@@ -24,13 +24,6 @@ Result = TypeVar("Result")
 SOURCES = 3
 LEAST_COVERAGE = 0.45  # With less of a question in every passage, the notes do not hold its answer.
 QUICK_LOOK, LOOK_SPACING = 0.01, 20  # A look at the files that takes more seconds is made rarely.
-POINTS_BACK = re.compile(
-    r"(?i)\b(it|its|they|them|their|he|him|his|she|her|these|those|else|more)\b"
-    r"|\b(this|that|there|one|then)\W*\Z|\b(is|was|does|did|do|for|about) (this|that)\b"
-    r"|\A\W*(and|but|also|so|what about|how about)\b"
-    r"|そ[れのこ]|彼|\A(では|じゃあ|あと|他に|ほかに)"
-)
-EARLIER_QUESTIONS, EARLIER_WEIGHT = 3, 0.5
 
 
 class Evidence(NamedTuple):
@@ -99,17 +92,14 @@ class Notes:
                 self._next_look = started + LOOK_SPACING * took if is_slow else 0.0
 
     def evidence(self, question: str, earlier: Sequence[str] = ()) -> Evidence:
-        """A question that points back is searched for together with those that it follows."""
+        """A question that follows up on others is searched for together with them."""
         self.refresh()
-        terms = {term.stem: term for term in terms_of(question)}
-        asked, is_follow_up = question, False
-        for before in earlier[::-1][:EARLIER_QUESTIONS]:
-            if not follows_up(asked):
-                break
-            asked, is_follow_up = before, True
-            for term in terms_of(before):
-                terms.setdefault(term.stem, term._replace(weight=term.weight * EARLIER_WEIGHT))
-        return Evidence(self.hits(list(terms.values()))[:SOURCES], is_follow_up)
+        own, before = terms_of(question), earlier_terms(question, earlier)
+        alone = Evidence(self.hits(own)[:SOURCES])
+        # Without a pronoun, what was asked before does not make up for words that are not found.
+        if not before or (own and not alone.may_answer and not points_back(question)):
+            return alone
+        return Evidence(self.hits(own + before)[:SOURCES], is_follow_up=True)
 
     def hits(self, terms: list[Term], keep: Callable[[Passage], bool] | None = None) -> list[Hit]:
         with self._lock:
@@ -128,10 +118,6 @@ class Notes:
             if line not in self._told:
                 self._told.add(line)
                 self._note(line)
-
-
-def follows_up(question: str) -> bool:
-    return POINTS_BACK.search(question) is not None
 
 
 def source_of(passage: Passage) -> Source:

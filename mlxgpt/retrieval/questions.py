@@ -24,7 +24,7 @@ from mlxgpt.retrieval.terms import terms_of
 from mlxgpt.tokens.batches import padded_length
 
 WITHHELD_EVERY = 10  # questions. Of those, half lose their passage, and half its whole file.
-DISTRACTOR_TOKENS = 32  # at least. More fill the row up to a length that needs no padding.
+DISTRACTOR_TOKENS = 24  # at least. More fill the row up to a length that needs no padding.
 LEAST_SUPPORT = 0.5  # of a question and its answer, in a passage that does not quote the answer
 
 

@@ -64,7 +64,10 @@ def test_japanese_words_of_any_length_are_found(question, line):
         "昼は鮭を焼きます。",
         "ＶＰＮのパスワードは毎月変えます。",
     ]
-    paragraphs += ["おやつはりんごです。", "毎週月曜日の朝には本社の二階に社員の全員が集まる会\n議があります。"]
+    paragraphs += [
+        "おやつはりんごです。",
+        "毎週月曜日の朝には本社の二階に社員の全員が集まる会\n議があります。",
+    ]
     assert notes_of({"a.txt": "\n\n".join(paragraphs)}).search(question)[0]["line"] == line
 
 
@@ -222,7 +225,10 @@ def test_common_words_alone_still_find_the_passage_that_has_them_all(monkeypatch
 
 def test_the_search_tells_when_the_notes_cannot_hold_the_answer():
     notes = Notes(write_handbook(Path("handbook"), ("md", "txt", "docx")))
-    for question in ("What is the capital of Peru?", "Who painted the marble ceiling of the building?"):
+    for question in (
+        "What is the capital of Peru?",
+        "Who painted the marble ceiling of the building?",
+    ):
         assert not notes.evidence(question).may_answer
     assert all(notes.evidence(q).may_answer for q, _, file in QUESTIONS if file == "office.md")
 
@@ -241,8 +247,25 @@ def test_a_follow_up_finds_its_passage_and_a_new_subject_is_not_held_back():
     assert heading("And what does that cost?", [*earlier, "Is it far?"]) == "Parking"
     assert heading("How long is parental leave?", earlier) == "New parents"
     assert heading("What about visitors?", earlier) == "Visitors"
-    assert not heading("What is the capital of Peru?", earlier)
+    assert (
+        heading("How many unused days of holiday do I lose, and when does it happen?", earlier)
+        == "Holidays"
+    )
+    assert not heading("What is the capital of Peru?", earlier) and not heading(
+        "Who is Bach?", earlier
+    )
     assert not heading("Is it true that penguins migrate to Peru?", earlier)
+
+
+def test_a_japanese_follow_up_needs_no_pronoun():
+    notes = notes_of(
+        {"a.txt": "研修の料金は一万円です。\n\n駐車場は裏にあり、料金は月に三千円です。"}
+    )
+    lines = [
+        notes.evidence("料金はいくら？", asked).sources[0]["line"]
+        for asked in ([], ["駐車場はどこ？"])
+    ]
+    assert lines == [1, 3]
 
 
 @pytest.mark.oracle

@@ -73,7 +73,12 @@ def test_a_passage_stays_on_its_page():
 
 
 def test_sentences_do_not_end_at_initials_numbers_or_inside_quotes():
-    parts = ["Dr. J. Watt paid 3.50 e.g. today. ", 'He said "Yes." ', "「はい。」と言う。", "終わり"]
+    parts = [
+        "Dr. J. Watt paid 3.50 e.g. today. ",
+        'He said "Yes." ',
+        "「はい。」と言う。",
+        "終わり",
+    ]
     assert list(sentences_in("".join(parts))) == parts
 
 
