@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from mlxgpt.api.data import data
     from mlxgpt.api.evaluate import evaluate
     from mlxgpt.api.export import export
+    from mlxgpt.api.notes import Notes
     from mlxgpt.api.runs import compare, runs
     from mlxgpt.api.tasks import evaluate_task
     from mlxgpt.api.training import dry_run, finetune, train, train_translator
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from mlxgpt.generation.chat import Chat
     from mlxgpt.generation.language_model import LanguageModel, Score
     from mlxgpt.loading import load
-    from mlxgpt.retrieval.notes import Notes
     from mlxgpt.tools.dry_run import Forecast
     from mlxgpt.tools.listing import RunSummary, SeedGroup
     from mlxgpt.trainer.events import Evaluated, Note, Stepped, StopTraining, TrainResult, Warned
@@ -84,7 +84,7 @@ _MODULES = {
     "backend.forms": ("as_written",),
     "generation.language_model": ("LanguageModel", "Score"),
     "loading": ("load",),
-    "retrieval.notes": ("Notes",),
+    "api.notes": ("Notes",),
     "tools.dry_run": ("Forecast",),
     "trainer.events": ("Evaluated", "Note", "Stepped", "StopTraining", "TrainResult", "Warned"),
     "api.runs": ("compare", "runs"),

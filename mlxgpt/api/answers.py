@@ -17,7 +17,7 @@ from mlxgpt.evaluation.reading import read_to_score, scored_rows
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.generation.text_request import TextRequest
 from mlxgpt.messages import Notify
-from mlxgpt.retrieval.notes import Notes
+from mlxgpt.retrieval.notes import IndexedNotes
 from mlxgpt.retrieval.prompt import SAYS_NOT_IN_NOTES
 from mlxgpt.retrieval.questions import holds, is_answerable, is_its_passage
 from mlxgpt.retrieval.turn import Turn, room_for_prompt, turn_with_notes
@@ -40,7 +40,7 @@ def answer_report(
     model: LanguageModel,
     baseline: LanguageModel | None,
     rows: Sequence[Row],
-    notes: Notes,
+    notes: IndexedNotes,
     each: bool,
     note: Notify,
     progress: Callable[[float], None],
@@ -59,7 +59,10 @@ def answer_report(
 
 
 def score_answers(
-    model: LanguageModel, rows: Sequence[Row], notes: Notes, progress: Callable[[float], None]
+    model: LanguageModel,
+    rows: Sequence[Row],
+    notes: IndexedNotes,
+    progress: Callable[[float], None],
 ) -> tuple[Evaluation, list[Turn]]:
     """Each question is put as `chat` would put it."""
     template, context = model.template, model.config.context

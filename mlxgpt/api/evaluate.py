@@ -87,7 +87,7 @@ def evaluate(
                 "--notes asks the questions in files. Leave out --context and --stride."
             )
         questions = read_questions(files, reading, limit, note)
-        index = opened(notes, reading, note=note, progress=progress)
+        index = opened(notes, note, reading, progress)
         assert index is not None
         both = loaded(model, note), baseline_for(baseline, note)
         return answer_report(*both, questions, index, each, note, progress)

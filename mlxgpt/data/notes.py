@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Iterator, Sequence
 from itertools import groupby, zip_longest
 from pathlib import Path
-from typing import Any
 
 from mlxgpt.data import files, sheets
 from mlxgpt.data.collector import Collector, Wanted
@@ -37,10 +36,10 @@ def for_questions(reading: Reading) -> Reading:
     return Reading(reading.encoding, reading.encoding_of, columns=reading.columns)
 
 
-def for_notes(reading: Reading) -> dict[str, Any]:
-    """The options that say how notes are read."""
+def for_notes(reading: Reading) -> Reading:
+    """How to read notes. The options that choose columns are for the questions."""
     names = ("encoding", "encoding_of", "include", "exclude", "verbatim")
-    return {name: getattr(reading, name) for name in names}
+    return Reading(**{name: getattr(reading, name) for name in names})
 
 
 def find_notes(paths: Inputs, finder: Finder) -> dict[Path, list[Found]]:

@@ -14,7 +14,7 @@ from mlxgpt.jobs.chat import chat_job
 from mlxgpt.jobs.finetune_settings import FinetuneSettings
 from mlxgpt.loading import Name, load_details, load_tokenizer
 from mlxgpt.messages import Caution, Notify, counted, first_few, ignore
-from mlxgpt.retrieval.notes import Notes
+from mlxgpt.retrieval.notes import IndexedNotes
 from mlxgpt.retrieval.prompt import FOR_A_READER, SAYS_NOT_IN_NOTES, system_messages
 from mlxgpt.retrieval.questions import reader_turns
 from mlxgpt.tokens.chat_template import CHATML, CHATML_TOKENS, ChatTemplate
@@ -30,7 +30,7 @@ def with_passages(
     """Questions about notes become a reader's rows. Any other data stays as it is."""
     if not (isinstance(data, Table) and data.kind is Kind.QUESTION):
         return data
-    notes = Notes(*settings.source.notes, **for_notes(settings.source), note=note)
+    notes = IndexedNotes(settings.source.notes, for_notes(settings.source), note, ignore)
     if isinstance(model, LanguageModel):
         source, tokenizer = model.details.chat_template, model.tokenizer
     else:
@@ -43,7 +43,7 @@ def with_passages(
 
 
 def reader_rows(
-    questions: Table, notes: Notes, template: ChatTemplate, context: int, note: Notify
+    questions: Table, notes: IndexedNotes, template: ChatTemplate, context: int, note: Notify
 ) -> Table:
     """A conversation for each question. A run stores these, so it no longer needs the notes."""
     system, encode = system_messages(template, FOR_A_READER), template.tokenizer.encode

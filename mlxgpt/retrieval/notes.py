@@ -3,15 +3,13 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from mlxgpt.arguments import checked
-from mlxgpt.config import require
 from mlxgpt.data import files
+from mlxgpt.data.dataset import Inputs
 from mlxgpt.data.options import Reading
 from mlxgpt.errors import MlxgptError
-from mlxgpt.messages import Notify, counted, first_few, ignore
+from mlxgpt.messages import Notify, counted, first_few
 from mlxgpt.retrieval.follow_ups import earlier_terms, points_back
 from mlxgpt.retrieval.index import DamagedIndex, Index, OnProgress
 from mlxgpt.retrieval.passages import Passage
@@ -39,30 +37,10 @@ class Evidence(NamedTuple):
         return [source_of(hit.passage) for hit in self.hits]
 
 
-class Notes:
-    """Files and folders to answer from. They are indexed at once, and again when they change."""
+class IndexedNotes:
+    """Any thread may use it."""
 
-    @checked
-    def __init__(
-        self,
-        *paths: str | Path,
-        encoding: str = "utf-8",
-        encoding_of: str | Sequence[str] = (),
-        include: str | Sequence[str] = (),
-        exclude: str | Sequence[str] = (),
-        verbatim: bool = False,
-        note: Notify = ignore,
-        progress: OnProgress = ignore,
-    ) -> None:
-        if not paths:
-            raise MlxgptError("Name the files or folders that hold the notes.")
-        reading = Reading.of(
-            encoding=encoding,
-            encoding_of=encoding_of,
-            include=include,
-            exclude=exclude,
-            verbatim=verbatim,
-        )
+    def __init__(self, paths: Inputs, reading: Reading, note: Notify, progress: OnProgress) -> None:
         self._index, self._note, self._lock = Index(paths, reading), note, threading.RLock()
         self._told: set[str] = set()
         self._next_look = 0.0
@@ -73,13 +51,6 @@ class Notes:
         read = len(self._index.found) - len(self._index.failed)
         note(f"The notes have {counted(self._index.size, 'passage')} in {counted(read, 'file')}.")
         self._tell(left_out)
-
-    @checked
-    def search(self, question: str, limit: int = SOURCES) -> list[Source]:
-        """The passages that match best, each with its `file`, `line` or `page`, and `text`."""
-        require("limit", limit, 1, 20)
-        self.refresh()
-        return Evidence(self.hits(terms_of(question))[:limit]).sources
 
     def refresh(self) -> None:
         """Follow the files. So many that this is slow are not looked at before every question."""

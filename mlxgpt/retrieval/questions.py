@@ -9,7 +9,7 @@ from mlxgpt.config import NotesPrompt
 from mlxgpt.data.conversations import Message
 from mlxgpt.data.examples import Row
 from mlxgpt.data.hashing import scramble
-from mlxgpt.retrieval.notes import SOURCES, Notes
+from mlxgpt.retrieval.notes import SOURCES, IndexedNotes
 from mlxgpt.retrieval.passages import Passage, on_one_line
 from mlxgpt.retrieval.prompt import (
     SAYS_NOT_IN_NOTES,
@@ -62,7 +62,7 @@ def is_its_passage(row: Row, passage: Passage) -> bool:
 
 def reader_turns(
     row: Row,
-    notes: Notes,
+    notes: IndexedNotes,
     prompt: NotesPrompt,
     length_of: Callable[[list[Message]], int],
     context: int,
@@ -97,7 +97,7 @@ def reader_turns(
     return turns(as_many_as_fit(ranked, lambda some: length_of(turns(some)) <= room, required))
 
 
-def own_hit(row: Row, hits: list[Hit], notes: Notes) -> Hit | None:
+def own_hit(row: Row, hits: list[Hit], notes: IndexedNotes) -> Hit | None:
     """Among the question's hits or else, with the lowest rank, among those of its answer too."""
 
     def first_of(some: list[Hit]) -> Hit | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from mlxgpt.config import ModelDetails
 from mlxgpt.data.conversations import Message
 from mlxgpt.errors import MlxgptError
-from mlxgpt.retrieval.notes import Evidence, Notes
+from mlxgpt.retrieval.notes import Evidence, IndexedNotes
 from mlxgpt.retrieval.prompt import (
     FOR_ANY_MODEL,
     Sentence,
@@ -30,7 +30,7 @@ class Turn(NamedTuple):
 
 
 def turn_with_notes(
-    notes: Notes,
+    notes: IndexedNotes,
     messages: Sequence[Message],
     template: ChatTemplate,
     details: ModelDetails,

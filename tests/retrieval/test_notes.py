@@ -167,7 +167,7 @@ def test_after_any_changes_it_finds_what_a_fresh_index_does(own_cache):  # noqa:
             sorted(map(str, notes.search(word, 20))) for word in (f"n{turn}0", f"n{turn - 4}0")
         ]
         assert bool(found[0]) == (turn % 4 != 3)
-    fresh = Notes("notes", exclude=(), verbatim=True)
+    fresh = Notes("notes", verbatim=True)
     assert len(list(own_cache.iterdir())) == 2
     stems = [
         sqlite3.connect(file).execute("SELECT * FROM stems").fetchall()
