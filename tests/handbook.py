@@ -52,7 +52,7 @@ CHAPTERS = {
             "security team on extension 5120.",
             "Printing": "The colour printer stands in room 214. Toner is in the grey cupboard.",
             "Passwords": "A password must have at least 14 characters. Never send one by mail.",
-            "The van": "The keys of the van hang in the post room. Fill the tank after a long trip.",
+            "The van": "The keys of the van hang in the post room. Fill the tank after a trip.",
         },
     ),
     "safety.pdf": (
@@ -64,7 +64,7 @@ CHAPTERS = {
             "red book.",
             "The workshop": "Wear goggles and ear plugs in the workshop. Only trained staff may "
             "use the band saw.",
-            "Waste": "Old batteries go in the blue bin in the basement. Glass is collected monthly.",
+            "Waste": "Old batteries go in the blue bin in the basement. Glass goes outside.",
         },
     ),
 }

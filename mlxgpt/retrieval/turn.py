@@ -46,7 +46,10 @@ def turn_with_notes(
     *earlier, question = (messages[at]["content"] for at in asked)
     evidence, prompt = notes.evidence(question, earlier), details.notes_prompt or FOR_ANY_MODEL
     system = [message for message in messages[: asked[0]] if message["role"] == "system"]
-    system, after = system or system_messages(template, prompt), messages[asked[-1] + 1 :]
+    instruction = [] if system else system_messages(template, prompt)
+    if details.notes_prompt:  # A reader has never done without it.
+        system, instruction = system + instruction, []
+    after = messages[asked[-1] + 1 :]
 
     def with_sentences(sentences: list[Sentence], before: Sequence[Message] = ()) -> list[Message]:
         return [*system, *before, with_notes(question, sentences, prompt), *after]
@@ -55,19 +58,28 @@ def turn_with_notes(
         size = sum(len(sentence.text.encode()) for sentence in sentences)
         return size <= prompt.size and fits(with_sentences(sentences))
 
-    sentences = as_many_as_fit(ranked_sentences(evidence.hits), has_room)
+    ranked = ranked_sentences(evidence.hits)
+    sentences = as_many_as_fit(ranked, has_room) or start_that_fits(ranked[:1], has_room)
     if evidence.may_answer and not sentences:
         raise MlxgptError(
-            "The model's context has no room for a sentence of the notes beside this question. "
+            "The model's context has no room for the notes beside this question. "
             "Shorten the question, or take a model with a longer context."
         )
     starts = asked[-1 - EARLIER_TURNS : -1] if evidence.is_follow_up else []
     histories = [*(messages[start : asked[-1]] for start in starts), []]
-    # Whatever does not fit gives way: first the examples, and then the oldest turns.
+    # Whatever does not fit gives way: the examples, the oldest turns, and then the instruction.
     openings = [[*example_turns(prompt), *histories[0]], *histories]
-    given = (with_sentences(sentences, before) for before in openings)
+    given = (with_sentences(sentences, [*instruction, *before]) for before in openings)
     refusal = "" if evidence.may_answer or after else not_in_notes(question)
     return Turn(next(filter(fits, given), with_sentences(sentences)), evidence, sentences, refusal)
+
+
+def start_that_fits(best: list[Sentence], fits: Callable[[list[Sentence]], bool]) -> list[Sentence]:
+    while best and not fits(best):
+        best = [
+            s._replace(text=s.text[: len(s.text) * 3 // 4], heading="") for s in best if s.text[1:]
+        ]
+    return best
 
 
 def room_for_prompt(context: int, max_tokens: int) -> int:
