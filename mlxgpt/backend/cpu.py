@@ -13,6 +13,7 @@ from typing import Any
 import mlx.core as mx
 
 from mlxgpt.backend import fused
+from mlxgpt.backend.joined import Joined
 
 ArrayTuple = tuple[mx.array, ...]
 MASKED = -1e30  # added to a score, it leaves no weight, and it stays finite
@@ -177,8 +178,7 @@ def cross_entropy(logits: mx.array, targets: mx.array) -> mx.array:
     return (result_of(_log_sum_exp, logits) - chosen)[..., 0]
 
 
-@functools.cache
-def unpacked_product(group_size: int, bits: int) -> Callable[..., Any]:
+def unpacked_product(group_size: int, bits: int, joined: Joined | None) -> Callable[..., Any]:
     """Unpacks the matrix for each pass. Kept for the second, all layers' would fill the memory.
 
     A large one goes in slices, since an output head alone can take a gigabyte as floats.
@@ -195,6 +195,8 @@ def unpacked_product(group_size: int, bits: int) -> Callable[..., Any]:
 
     @mx.custom_function
     def product(x: mx.array, *weights: mx.array) -> mx.array:
+        if joined:
+            return mx.contiguous(joined.product(x))  # a copy, which frees the larger output
         pieces = [x]
         for rows in slices(x, weights):
             pieces.append(x @ unpacked(weights, rows, after=pieces[-1]).T)
@@ -212,11 +214,14 @@ def unpacked_product(group_size: int, bits: int) -> Callable[..., Any]:
     return product
 
 
-def project_quantized(x: mx.array, weights: ArrayTuple, group_size: int, bits: int) -> mx.array:
+def project_quantized(
+    x: mx.array, weights: ArrayTuple, group_size: int, bits: int, joined: Joined | None
+) -> mx.array:
     """MLX's own product is a scalar loop here, which for a few rows is slower than unpacking."""
-    if x.size <= 2 * x.shape[-1]:
-        return fused.project_quantized(x, weights, group_size, bits)
-    result: mx.array = unpacked_product(group_size, bits)(x, *weights)
+    fast = joined if joined and joined.takes(x) else None
+    if not fast and x.size <= 2 * x.shape[-1]:
+        return fused.project_quantized(x, weights, group_size, bits, None)
+    result: mx.array = unpacked_product(group_size, bits, fast)(x, *weights)
     return result
 
 

@@ -17,7 +17,7 @@ from mlxgpt.config import require_choice
 # The fraction of its memory that Metal recommends on an 8 GB Mac, used where nobody recommends one.
 USABLE_MEMORY = 2 / 3
 CPU_CACHE = 16e6
-SPARE_BUFFERS = 200e6  # bytes that MLX may keep for reuse while it generates
+SPARE_BUFFERS = 100e6  # bytes that MLX may keep for reuse while it generates
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
 # glibc cannot report its settings. These are its defaults, once it has seen large allocations.
 MALLOC_DEFAULTS = {M_MMAP_MAX: 65_536, M_MMAP_THRESHOLD: 32 << 20, M_TRIM_THRESHOLD: 64 << 20}

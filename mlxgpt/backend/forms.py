@@ -16,9 +16,12 @@ Equation = Callable[..., mx.array]
 Form = Mapping[str, Equation]  # by the equation's name; one that is missing runs as written
 Written = TypeVar("Written", bound=Equation)
 
-# "fused" is for a GPU, "cpu" for tuned Linux, and "one_token" for sampling on either.
-# All of them run on a CPU, which is how they are tested there.
-FORMS: dict[str, dict[str, Equation]] = {"written": {}, "fused": {}, "one_token": {}, "cpu": {}}
+# "fused" is for a GPU, and "one_token" for sampling one text there. "cpu" is for tuned Linux, and
+# "decoding" for sampling there. All of them run on a CPU, which is how they are tested.
+FORMS: dict[str, dict[str, Equation]] = {
+    name: {} for name in ("written", "fused", "one_token", "cpu", "decoding")
+}
+BUILT_ON = {"one_token": "fused", "decoding": "cpu"}
 EDITED: set[str] = set()  # the equations that have lost their faster forms to an edit
 _chosen: ContextVar[Form | None] = ContextVar("form", default=None)
 
@@ -31,12 +34,12 @@ def faster_forms(**forms: Equation) -> Callable[[Written], Written]:
 
     def decorate(written: Written) -> Written:
         name = written.__name__
-        one_token = {"one_token": forms["fused"]} if "fused" in forms else {}
+        inherited = {form: forms[base] for form, base in BUILT_ON.items() if base in forms}
         FORMS["written"][name] = written
         EDITED.discard(name)  # A notebook may be reloading the file.
         if is_edited(written.__module__, name):
             EDITED.add(name)
-        for form, faster in (one_token | forms).items():
+        for form, faster in (inherited | forms).items():
             FORMS[form][name] = written if name in EDITED else faster
 
         @functools.wraps(written)
@@ -48,10 +51,12 @@ def faster_forms(**forms: Equation) -> Callable[[Written], Written]:
     return decorate
 
 
-def current_form(one_token: bool = False) -> Form:
-    """`one_token` promises a single new position of a single text."""
+def current_form(decoding: int = 0) -> Form:
+    """`decoding` promises a single new position, in each of so many texts, and no gradient."""
+    if not on_gpu() and tune().variables:
+        return _chosen.get() or FORMS["decoding" if decoding else "cpu"]
     usual = "fused" if on_gpu() else "written" if tune().why_slow else "cpu"
-    return _chosen.get() or FORMS["one_token" if one_token else usual]
+    return _chosen.get() or FORMS["one_token" if decoding == 1 else usual]
 
 
 @contextmanager

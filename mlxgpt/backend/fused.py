@@ -38,7 +38,7 @@ def cross_entropy(logits: mx.array, targets: mx.array) -> mx.array:
 
 
 def project_quantized(
-    x: mx.array, weights: tuple[mx.array, ...], group_size: int, bits: int
+    x: mx.array, weights: tuple[mx.array, ...], group_size: int, bits: int, joined: object
 ) -> mx.array:
     packed, scales, biases = weights
     return mx.quantized_matmul(x, packed, scales, biases, True, group_size, bits).astype(x.dtype)

@@ -99,7 +99,9 @@ def build_tools(compiler: str) -> Path:
         staging.replace(tools / "g++")
         command = [compiler, *FLAGS, "-shared", "-fPIC", str(HERE / "runtime.cpp")]
         subprocess.run(
-            [*command, "-Wl,--no-as-needed", "-lm", "-o", staging], check=True, capture_output=True
+            [*command, "-Wl,--no-as-needed", "-lm", "-lc", "-o", staging],
+            check=True,
+            capture_output=True,
         )
         staging.replace(tools / "runtime.so")
     return tools
@@ -110,7 +112,8 @@ def fingerprint(compiler: str) -> str:
     with Path("/proc/cpuinfo").open() as lines:
         chip = next((line for line in lines if line.startswith(("flags", "Features"))), "")
     sources = [
-        (HERE / name).read_text() for name in ("runtime.cpp", "kernel_compiler.py", "kernel.h")
+        (HERE / name).read_text()
+        for name in ("runtime.cpp", "products.h", "kernel_compiler.py", "kernel.h")
     ]
     mlx = importlib.util.find_spec("mlx.core")
     programs = [

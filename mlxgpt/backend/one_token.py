@@ -16,12 +16,12 @@ def project(x: mx.array, weight: mx.array) -> mx.array:
 
 
 def split_heads(x: mx.array, heads: int) -> mx.array:
-    if x.size > x.shape[-1]:
+    if x.shape[1] > 1:
         return mx.unflatten(x, -1, (heads, -1)).swapaxes(1, 2)
-    return x.reshape(1, heads, 1, -1)
+    return x.reshape(len(x), heads, 1, -1)
 
 
 def join_heads(x: mx.array) -> mx.array:
-    if x.shape[0] * x.shape[2] > 1:
+    if x.shape[2] > 1:
         return x.swapaxes(1, 2).flatten(2)
-    return x.reshape(1, 1, -1)
+    return x.reshape(len(x), 1, -1)

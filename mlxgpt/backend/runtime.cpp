@@ -1,7 +1,7 @@
-// Hands MLX's matrix products to the OpenBLAS wheel, whose symbols carry a prefix, and holds the
-// one function that kernel.h leaves out.
+// Hands MLX's matrix products to products.h or to the OpenBLAS wheel, whose symbols carry a prefix,
+// and holds the one function that kernel.h leaves out.
 
-#include <stdint.h>
+#include "products.h"
 
 template <typename T>
 static void gather(const void* first, int64_t stride, int count, void* to) {
@@ -14,7 +14,8 @@ static void gather(const void* first, int64_t stride, int count, void* to) {
   }
 }
 
-enum { ROW_MAJOR = 101, AS_IS = 111, TRANSPOSED = 112 };
+enum { ROW_MAJOR = 101, AS_IS = 111, TRANSPOSED = 112, FEW_ROWS = 32 };
+const float MARK = -0x1p100f;  // as in joined.py
 
 extern "C" {
 
@@ -29,14 +30,29 @@ void scipy_cblas_sgemm(int, int, int, int, int, int, float, const float*, int, c
                        float, float*, int);
 void scipy_cblas_sgemv(int, int, int, int, float, const float*, int, const float*, int, float,
                        float*, int);
+int scipy_openblas_get_num_threads();
 
 // c (m, n) = alpha * a (m, k) @ b (k, n) + beta * c
 void cblas_sgemm(int order, int a_form, int b_form, int m, int n, int k, float alpha,
                  const float* a, int lda, const float* b, int ldb, float beta, float* c, int ldc) {
-  // sgemm first copies its matrices, which for one row or column takes longer than the product.
-  // Sampling is all single rows.
   const bool a_as_is = a_form == AS_IS, b_as_is = b_form == AS_IS;
-  if (order == ROW_MAJOR && m == 1 && k > 0) {
+  const bool row_by_row = order == ROW_MAJOR && a_as_is && !b_as_is && lda == k && ldb == k;
+  const int threads = scipy_openblas_get_num_threads();
+  if (alpha <= MARK) {
+    const int settings = alpha / MARK, bits = settings % 32, group = settings - bits;
+    const int64_t outputs = beta, inputs = k * 32 / bits;
+    const float *scales = b + outputs * k, *biases = scales + outputs * inputs / group;
+    // So many rows at a time that they stay in the cache.
+    for (int64_t row = 0, rows = int64_t(m) * bits / 32; row < rows; row += 96) {
+      const int64_t count = rows - row < 96 ? rows - row : 96;
+      multiply({count, outputs, inputs, a + row * inputs, b, c + row * outputs, bits, group, scales,
+                biases},
+               threads);
+    }
+  } else if (row_by_row && m <= FEW_ROWS && k > 0 && k % LANES == 0 && alpha == 1 && beta == 0) {
+    multiply({m, n, k, a, b, c}, threads);
+  } else if (order == ROW_MAJOR && m == 1 && k > 0) {
+    // sgemm first copies its matrices, which for one row or column takes longer than the product.
     scipy_cblas_sgemv(order, b_as_is ? TRANSPOSED : AS_IS, b_as_is ? k : n, b_as_is ? n : k, alpha,
                       b, ldb, a, a_as_is ? 1 : lda, beta, c, 1);
   } else if (order == ROW_MAJOR && n == 1 && k > 0) {

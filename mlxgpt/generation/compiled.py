@@ -22,7 +22,7 @@ class CompiledModel:
 
     def __init__(self, model: GPT) -> None:
         self.model, self.layers = model, model.new_cache().layers
-        self.forms = current_form(), current_form(one_token=True)
+        self.forms = [current_form(decoding) for decoding in (0, 1, 2)]
         self.passes: dict[object, Callable[..., Any] | None] = {}  # by shape, the latest last
         self.losses = compiled(lambda logits, targets: cross_entropy(logits, targets))
 
@@ -32,7 +32,7 @@ class CompiledModel:
         shape = (ids.shape, span.start.shape, *(state[0].shape for state in states))
         arguments = (ids, span.start, span.counts, states)
         seen, run = shape in self.passes, self.passes.pop(shape, None)
-        with use_form(self.forms[ids.size == 1]):
+        with use_form(self.forms[min(len(ids), 2) if ids.shape[1] == 1 else 0]):
             if run:
                 x, states = run(*arguments)
             elif seen or ids.size >= LARGE_PASS:
@@ -49,7 +49,7 @@ class CompiledModel:
         return cast(mx.array, x)
 
     def lm_head(self, x: mx.array) -> mx.array:
-        with use_form(self.forms[x.size == x.shape[-1]]):
+        with use_form(self.forms[min(len(x), 2)]):
             return self.model.lm_head(x)
 
     def cross_entropy(self, logits: mx.array, targets: mx.array) -> mx.array:

@@ -8,7 +8,7 @@ import mlx.core as mx
 import numpy as np
 from mlx.nn.layers.base import Module
 
-from mlxgpt.backend import cpu, fused, one_token
+from mlxgpt.backend import cpu, decoding, fused, one_token
 from mlxgpt.backend.forms import faster_forms
 from mlxgpt.config import ModelConfig
 from mlxgpt.families import ROTARY_BASE
@@ -22,7 +22,7 @@ def causal_mask(positions: mx.array, keys: int) -> mx.array:  # (T,) -> (T, S)
     return positions[:, None] >= mx.arange(keys)
 
 
-@faster_forms(fused=fused.attend, cpu=cpu.attend)
+@faster_forms(fused=fused.attend, cpu=cpu.attend, decoding=decoding.attend)
 def attend(q: mx.array, k: mx.array, v: mx.array, mask: mx.array | None, tap: Tap) -> mx.array:
     """softmax(q k^T / sqrt(D)) v, over the keys that the mask allows. The default mask is causal.
 
@@ -53,7 +53,7 @@ def rope_frequencies(config: ModelConfig) -> mx.array:  # (D/2,)
     return mx.array(frequencies.astype(np.float32))
 
 
-@faster_forms(fused=fused.rope)
+@faster_forms(fused=fused.rope, decoding=decoding.rope)
 def rope(x: mx.array, start: int | mx.array, frequencies: mx.array) -> mx.array:
     """Rotary positions: rotate pairs of numbers by angles that grow with the position.
 
@@ -67,12 +67,12 @@ def rope(x: mx.array, start: int | mx.array, frequencies: mx.array) -> mx.array:
     return mx.concatenate([first * cos - second * sin, first * sin + second * cos], axis=-1)
 
 
-@faster_forms(one_token=one_token.split_heads)
+@faster_forms(one_token=one_token.split_heads, decoding=one_token.split_heads)
 def split_heads(x: mx.array, heads: int) -> mx.array:  # (B, T, C) -> (B, H, T, D)
     return mx.unflatten(x, -1, (heads, -1)).swapaxes(1, 2)
 
 
-@faster_forms(one_token=one_token.join_heads)
+@faster_forms(one_token=one_token.join_heads, decoding=one_token.join_heads)
 def join_heads(x: mx.array) -> mx.array:  # (B, H, T, D) -> (B, T, C)
     return x.swapaxes(1, 2).flatten(2)
 

@@ -14,7 +14,7 @@ from mlxgpt.model.classifier import Classifier
 from mlxgpt.model.gpt import GPT, Model
 from mlxgpt.model.lora import add_adapters, merge, with_adapter, without_adapter
 from mlxgpt.model.loss import Arrays
-from mlxgpt.model.quantized import dequantize, quantize, use_quantized_layers
+from mlxgpt.model.quantized import Quantized, dequantize, quantize, use_quantized_layers
 from mlxgpt.model.translator import Translator
 from mlxgpt.model.window import WindowModel
 
@@ -67,8 +67,13 @@ def assemble(
         model.load_weights(list(weights.items()))
     except ValueError as error:
         raise MlxgptError(f"The weights do not match the model's settings: {error}") from error
-    for array in weights.values():
-        mx.eval(array)  # One by one, so that what each is made from can be freed at once.
+    while weights:
+        mx.eval(
+            weights.popitem()[1]
+        )  # One by one, so that what each is made from is freed at once.
+    for layer in model.modules():
+        if isinstance(layer, Quantized):
+            layer.join()
     return model
 
 

@@ -22,7 +22,7 @@ class Span:
     def __init__(self, start: mx.array, counts: mx.array, length: int) -> None:
         self.start = start  # (B,), or (1,) if all rows have the same
         self.counts = counts  # (B,): how many of the T are real. Padding follows them.
-        self.length = length
+        self.length, self.rows = length, mx.arange(len(counts))[:, None]
         self.masks: dict[tuple[MaskRule, int], mx.array] = {}
 
     @cached_property
@@ -67,7 +67,7 @@ class KVCache(LayerCache):
         if len(self.span.start) == 1:
             return mx.slice_update(slots, new, self.span.start, [2])
         slots = slots[:]  # Assignment would otherwise change the caller's array too.
-        slots[mx.arange(len(slots))[:, None], :, self.span.positions] = new.swapaxes(1, 2)
+        slots[self.span.rows, :, self.span.positions] = new.swapaxes(1, 2)
         return slots
 
     def resized(self, slots: int) -> Self:

@@ -8,7 +8,7 @@ import math
 import mlx.core as mx
 from mlx.nn.layers.base import Module
 
-from mlxgpt.backend import cpu, fused, one_token
+from mlxgpt.backend import cpu, decoding, fused, one_token
 from mlxgpt.backend.forms import faster_forms
 from mlxgpt.config import ModelConfig
 from mlxgpt.families import NORM_EPSILON
@@ -18,7 +18,7 @@ from mlxgpt.families import NORM_EPSILON
 NEAR_ZERO, SMALL = 0.05, 0.2
 
 
-@faster_forms(one_token=one_token.project)
+@faster_forms(one_token=one_token.project, decoding=decoding.project)
 def project(x: mx.array, weight: mx.array) -> mx.array:  # (..., I), (O, I) -> (..., O)
     return x @ weight.T
 
@@ -54,7 +54,7 @@ class Embedding(Module):
         return x @ self.weight.astype(x.dtype).T
 
 
-@faster_forms(fused=fused.layer_norm, cpu=cpu.layer_norm)
+@faster_forms(fused=fused.layer_norm, cpu=cpu.layer_norm, decoding=decoding.layer_norm)
 def layer_norm(x: mx.array, gain: mx.array, bias: mx.array, epsilon: float) -> mx.array:
     """Give each vector mean 0 and variance 1, then a learned scale and shift."""
     centred = x - x.mean(axis=-1, keepdims=True)
@@ -62,7 +62,7 @@ def layer_norm(x: mx.array, gain: mx.array, bias: mx.array, epsilon: float) -> m
     return centred * mx.rsqrt(variance + epsilon) * gain + bias
 
 
-@faster_forms(fused=fused.rms_norm, cpu=cpu.rms_norm)
+@faster_forms(fused=fused.rms_norm, cpu=cpu.rms_norm, decoding=decoding.rms_norm)
 def rms_norm(x: mx.array, gain: mx.array, epsilon: float) -> mx.array:
     """LayerNorm without the mean and the shift."""
     return x * mx.rsqrt((x * x).mean(axis=-1, keepdims=True) + epsilon) * gain
@@ -86,7 +86,7 @@ class RMSNorm(Module):
         return rms_norm(x, self.weight.astype(x.dtype), self.epsilon)
 
 
-@faster_forms(cpu=cpu.gelu)
+@faster_forms(cpu=cpu.gelu, decoding=decoding.gelu)
 def gelu(x: mx.array) -> mx.array:
     """GPT-2's smooth ReLU. Its usual (1 + tanh(u)) / 2 is the same as sigmoid(2u)."""
     return x * mx.sigmoid(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
@@ -96,7 +96,7 @@ def relu(x: mx.array) -> mx.array:
     return mx.maximum(x, 0)
 
 
-@faster_forms(cpu=cpu.swiglu)
+@faster_forms(cpu=cpu.swiglu, decoding=decoding.swiglu)
 def swiglu(x: mx.array) -> mx.array:  # (..., 2M) -> (..., M)
     """One half of the numbers decides how much of the other half gets through."""
     gate, value = mx.split(x, 2, axis=-1)

@@ -10,8 +10,9 @@ import mlx.core as mx
 from mlx.nn.layers.base import Module
 from mlx.utils import tree_unflatten
 
-from mlxgpt.backend import cpu, fused
+from mlxgpt.backend import cpu, decoding, fused
 from mlxgpt.backend.forms import faster_forms
+from mlxgpt.backend.joined import Joined, join
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.gpt import Model
 from mlxgpt.model.layers import Embedding, Linear
@@ -21,10 +22,13 @@ PACKED = ("weight", "scales", "biases")
 GROUP_SIZES = (32, 64, 128)
 
 
-@faster_forms(fused=fused.project_quantized, cpu=cpu.project_quantized)
+@faster_forms(
+    fused=fused.project_quantized, cpu=cpu.project_quantized, decoding=decoding.project_quantized
+)
 def project_quantized(
-    x: mx.array, weights: tuple[mx.array, ...], group_size: int, bits: int
+    x: mx.array, weights: tuple[mx.array, ...], group_size: int, bits: int, joined: Joined | None
 ) -> mx.array:  # (..., I) -> (..., O)
+    """`joined` is the same weights, as a CPU's faster form reads them."""
     packed, scales, biases = weights
     return x @ mx.dequantize(packed, scales, biases, group_size, bits).astype(x.dtype).T
 
@@ -38,11 +42,18 @@ class Quantized(Module):
         self.weight, self.scales, self.biases = mx.quantize(layer["weight"], group_size, bits)
         if "bias" in layer:
             self.bias = layer["bias"]
+        self.joined: Joined | None = None
         self.freeze()
+
+    def join(self) -> None:
+        """Once the weights are loaded, lay them out as this device multiplies fastest."""
+        weights = tuple(self[name] for name in PACKED)
+        self.joined, weights = join(weights, self.group_size, self.bits)
+        self.weight, self.scales, self.biases = weights
 
     def as_linear(self, x: mx.array) -> mx.array:
         weights = tuple(self[name] for name in PACKED)
-        return project_quantized(x, weights, self.group_size, self.bits)
+        return project_quantized(x, weights, self.group_size, self.bits, self.joined)
 
 
 class QuantizedLinear(Quantized):

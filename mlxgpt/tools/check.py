@@ -10,7 +10,7 @@ import numpy as np
 from mlxgpt.backend.device import on_gpu
 from mlxgpt.backend.forms import FORMS, Equation, current_form
 from mlxgpt.families import GPT_FAMILIES
-from mlxgpt.tools.trials import AdapterTrial, Trial, initial_loss_error
+from mlxgpt.tools.trials import AdapterTrial, Trial, initial_loss_error, spare_memory
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,8 @@ def check_device() -> Iterator[Finding]:
     # Between them they use every equation.
     trials = [Trial("gpt2"), Trial("modern"), AdapterTrial()]
     # Those that this device trains with, and those that it samples with.
-    for name, faster in dict.fromkeys([*current_form().items(), *current_form(True).items()]):
+    forms = [current_form(decoding) for decoding in (0, 1, 2)]
+    for name, faster in dict.fromkeys(item for form in forms for item in form.items()):
         if faster is not FORMS["written"][name]:
             yield form_finding(trials, name, faster)
     for family in GPT_FAMILIES:
@@ -47,6 +48,8 @@ def check_device() -> Iterator[Finding]:
         for optimizer in ("muon", "adamw"):
             yield find(family, f"{optimizer} step", partial(trial.step_error, optimizer), 1e-2)
         yield find(family, "sampler", trial.sampler_error, 1e-4)
+    if on_gpu():  # A CPU keeps no more than 32 MB.
+        yield find("llama", "spare GB", spare_memory, 0.3)
     yield find("mini", "initial loss", initial_loss_error, 0.01)
 
 
@@ -54,7 +57,7 @@ def form_finding(trials: list[Trial], name: str, faster: Equation) -> Finding:
     """Whether one faster form computes what its equation does."""
     files = [f"{f.__module__.replace('.', '/')}.py" for f in (faster, FORMS["written"][name])]
     module = faster.__module__.rpartition(".")[2]
-    errors = (trial.form_error(name, faster, module == "one_token") for trial in trials)
+    errors = (trial.form_error(name, faster, module in ("one_token", "decoding")) for trial in trials)
     found = find("form", f"{module}.{name}", lambda: float(np.max([*errors])), 1e-3)
     differs = f"{name} in {files[0]} does not agree with its equation in {files[1]}."
     return found if found.passed else replace(found, failure=found.failure or differs)

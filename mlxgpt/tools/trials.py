@@ -14,7 +14,8 @@ from mlxgpt.backend.device import on_gpu
 from mlxgpt.backend.forms import FORMS, Equation, current_form, use_form
 from mlxgpt.config import ModelConfig, RopeScaling, SampleConfig, TrainConfig
 from mlxgpt.distributed.world import World
-from mlxgpt.generation.engine import generate
+from mlxgpt.generation.engine import Engine
+from mlxgpt.generation.request import Request
 from mlxgpt.model.build import assemble, model_from, new_model, trainable_weights, weights_of
 from mlxgpt.model.gpt import GPT
 from mlxgpt.model.loss import Arrays, next_token_loss
@@ -98,7 +99,7 @@ class Trial:
         model, logits = self.model(), []
         cache = model.new_cache()
         for piece in mx.split(mx.array(self.rows[:1]), list(range(SHORT, LONG)), axis=1):
-            with use_form(current_form(one_token=piece.size == 1)):
+            with use_form(current_form(decoding=int(piece.size == 1))):
                 logits.append(model(piece, cache.advance(piece.size)))
         return self.error_in(mx.concatenate(logits, axis=1))
 
@@ -159,19 +160,25 @@ class Trial:
         return worst_error(mean_grads(sums), self.gradients(self.weights, self.rows))
 
     def sampler_error(self) -> float:
-        """How far the compiled sampler's random numbers fall outside the tokens that it drew.
+        """How far the engine's random numbers fall outside the tokens that it drew.
 
-        It goes on past the context, and the reference ranks and cuts off the tokens by itself.
+        Texts of three lengths run as one batch, and end at different steps. The last goes on
+        alone past the context. The reference ranks and cuts off the tokens by itself.
         """
-        config, context = SampleConfig(30, temperature=1, top_k=9, seed=0), self.config.context
-        window, rng, errors = self.rows[0, :SHORT].tolist(), random.Random(config.seed), [0.0]
-        for token in generate(self.model(), window, config):
-            logits = reference.logits(self.weights, self.config, window)[-1]
-            probs = reference.softmax(np.where(logits >= np.sort(logits)[-9], logits, -np.inf))
-            end, uniform = probs[: token + 1].sum(), rng.random()
-            errors += [end - probs[token] - uniform, uniform - end]
-            window = [*window, token]
-            window = window[-(context - context // 4) :] if len(window) > context else window
+        context, errors = self.config.context, [0.0]
+        requests = [
+            Request(self.rows[n, : SHORT - n].tolist(), SampleConfig(count, 1, top_k=9, seed=n))
+            for n, count in enumerate((4, 9, 30))
+        ]
+        for request in Engine(self.model()).run(requests):
+            window, rng = request.prompt, random.Random(request.config.seed)
+            for token in request.ids:
+                logits = reference.logits(self.weights, self.config, window)[-1]
+                probs = reference.softmax(np.where(logits >= np.sort(logits)[-9], logits, -np.inf))
+                end, uniform = probs[: token + 1].sum(), rng.random()
+                errors += [end - probs[token] - uniform, uniform - end]
+                window = [*window, token]
+                window = window[-(context - context // 4) :] if len(window) > context else window
         return float(np.max(errors))
 
 
@@ -200,3 +207,20 @@ def initial_loss_error() -> float:
     model = cast(GPT, new_model(config))
     total, count = next_token_loss(model, batch_on_device(rows))
     return abs(float(total / count) - math.log(config.vocab_size))
+
+
+def spare_memory(tokens: int = 4000, heads: int = 45) -> float:
+    """The most GB that MLX holds besides the weights and the live cache, during a long reply.
+
+    The model is one thin block. With 45 heads its cache is as large as SmolLM2-135M's.
+    """
+    config = ModelConfig("llama", 53, tokens + 1, 16, 1, heads, mlp_width=16, head_dim=128)
+    model = cast(GPT, new_model(config))
+    mx.eval(model.parameters())
+    mx.clear_cache()
+    engine, before, most = Engine(model), mx.get_active_memory(), 0
+    for _ in engine.follow(Request([0], SampleConfig(tokens, temperature=0))):
+        mx.synchronize()
+        live = engine.batch.cache.nbytes + engine.scheduler.prefixes.nbytes
+        most = max(most, mx.get_active_memory() + mx.get_cache_memory() - before - live)
+    return most / 1e9
