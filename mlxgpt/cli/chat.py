@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mlxgpt.cli import options
-from mlxgpt.cli.terminal import note, read_text, show, show_json
+from mlxgpt.cli.terminal import note, printable, read_text, show, show_json
 from mlxgpt.config import REPLY_TOKENS, SampleConfig
 from mlxgpt.errors import MlxgptError
 from tokenizer import TokenizerError
@@ -24,7 +24,17 @@ HELP = "/reset starts again, Ctrl-C stops a reply, Ctrl-D ends, and a \\ continu
 @options.bits
 @click.option("--system", help="The system message.  [default: the template's own, if any]")
 @click.option("--prompt", help="Reply to this, or to standard input for -, and exit.")
-@click.option("--max-tokens", default=REPLY_TOKENS, help="The most tokens in a reply.")
+@click.option(
+    "--max-tokens",
+    type=int,
+    help=f"The most tokens in a reply.  [default: {REPLY_TOKENS}, or more if it thinks]",
+)
+@click.option(
+    "--think/--no-think",
+    default=None,
+    help="Whether a model that reasons thinks first.  [default: as its template says]",
+)
+@options.schema
 @options.sampling
 @options.as_written
 @options.as_json
@@ -33,11 +43,14 @@ def command(
     bits: int | None,
     system: str | None,
     prompt: str | None,
+    think: bool | None,
+    schema: dict[str, Any] | None,
     as_json: bool,
     **settings: Any,
 ) -> None:
     """Talk to a model that has learned conversations."""
-    SampleConfig(**settings)
+    SampleConfig(**{name: value for name, value in settings.items() if value is not None})
+    settings |= {"think": think, "schema": schema}
     if as_json and prompt is None:
         raise click.UsageError("--json is for one turn. Give the message with --prompt.")
     from mlxgpt.generation.chat import Chat
@@ -47,21 +60,41 @@ def command(
     loaded = load(model, note=note, bits=bits)
     chat = Chat(loaded, system, note)
     if prompt is not None and as_json:
-        show_json({"text": chat.send(prompt, **settings), "step": loaded.step})
+        reply_as_json(chat, prompt, settings, loaded.step)
     elif prompt is not None:
         reply(chat, prompt, settings)
     else:
         converse(chat, loaded.name, settings)
 
 
-def reply(chat: "Chat", text: str, settings: dict[str, Any]) -> None:
-    pieces: Any = chat.stream(text, **settings)
+def reply_as_json(chat: "Chat", text: str, settings: dict[str, Any], step: int | None) -> None:
     try:
-        with closing(pieces):
-            for piece in pieces:
-                show(piece, end="")
+        chat.send(text, **settings)
+    finally:  # A reply that was cut off short of its schema is shown before the error.
+        if chat.finish_reason in ("stop", "length"):
+            ended = {"reasoning": chat.reasoning, "finish_reason": chat.finish_reason}
+            show_json({"text": chat.messages[-1]["content"], **ended, "step": step})
+
+
+def reply(chat: "Chat", text: str, settings: dict[str, Any]) -> None:
+    """Thinking goes to standard error, so that a pipe gets only the reply."""
+    parts = chat.stream_parts(text, **settings)
+    thinking = ended = False
+    try:
+        with closing(parts):
+            for part in parts:
+                # The last part ends the line, because a note about the reply may come next.
+                ended = chat.finish_reason is not None
+                if part.reasoning:
+                    click.secho(printable(part.reasoning), nl=False, err=True, dim=True)
+                    thinking = True
+                if thinking and (part.content or ended):
+                    note("\n")
+                    thinking = False
+                show(part.content, end="\n" if ended else "")
     finally:
-        show("")
+        if not ended:
+            show("")
 
 
 def converse(chat: "Chat", name: str, settings: dict[str, Any]) -> None:

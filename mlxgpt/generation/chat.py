@@ -1,18 +1,17 @@
 """A conversation with a model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
 from mlxgpt.arguments import checked
-from mlxgpt.config import REPLY_TOKENS, SampleConfig
 from mlxgpt.data.conversations import Message
 from mlxgpt.errors import MlxgptError
-from mlxgpt.generation.batch import Continuation
-from mlxgpt.generation.language_model import LanguageModel, sample_config
-from mlxgpt.generation.prefix_cache import PrefixCache
-from mlxgpt.messages import Notify, counted, ignore
+from mlxgpt.generation.language_model import LanguageModel
+from mlxgpt.generation.reply import ChatPrompt, Reply, ReplyParser
+from mlxgpt.generation.schema import cut_off
+from mlxgpt.generation.text_request import TextRequest
+from mlxgpt.messages import Caution, Notify, counted, ignore
 
 
 class Chat:
@@ -23,56 +22,93 @@ class Chat:
     ) -> None:
         self._model, self._template, self._note = model, model.template, note
         self._system = [] if system is None else [message("system", system)]
-        self._cache = PrefixCache()
+        self._engine = model.engine()  # It keeps what it has read from one turn to the next.
         self.reset()
 
     def reset(self) -> None:
         """Forget all but the system message."""
         self.messages: list[Message] = list(self._system)
+        self.reasoning = ""  # of the last reply
+        self.finish_reason: str | None = None  # of the last reply: "stop", "length" or "cancelled"
 
     def send(self, text: str, **options: Any) -> str:
-        """The reply. It has the options of `LanguageModel.stream`."""
+        """The reply, without any thinking. It has the options of `stream_parts`."""
         return "".join(self.stream(text, **options))
 
-    @checked
     def stream(self, text: str, **options: Any) -> Iterator[str]:
         """The reply, piece by piece. One that is not read to its end is kept as far as it came."""
-        config = sample_config(max_tokens=options.pop("max_tokens", REPLY_TOKENS), **options)
-        messages = self._fitted([*self.messages, message("user", text)], config)
-        return self._write(
-            messages, reply_to(self._model, self._template.encode(messages, True), config)
-        )
+        return contents_of(self.stream_parts(text, **options))
 
-    def _fitted(self, messages: list[Message], config: SampleConfig) -> list[Message]:
-        context = self._model.config.context
-        room = context - min(config.max_tokens, context // 4)
-        if len(self._template.encode(messages, True)) <= room:
-            return messages
-        # What is left has to be read again. Dropping a little more than is needed keeps that rare.
-        return self._template.fitted(messages, room - room // 4)
+    @checked
+    def stream_parts(
+        self,
+        text: str,
+        *,
+        schema: Any = None,
+        think: bool | None = None,
+        max_tokens: int | None = None,
+        **options: Any,
+    ) -> Generator[Reply, None, None]:
+        """Pieces with `reasoning` and `content`. The options are those of `LanguageModel.stream`.
 
-    def _write(self, messages: list[Message], row: Continuation) -> Iterator[str]:
+        A reply that is cut off before it fits its `schema` raises MlxgptError at its end.
+        """
+        messages, context = [*self.messages, message("user", text)], self._model.config.context
+        prompt = ChatPrompt(self._model, messages, think=think, schema=schema)
+        limit = prompt.default_max_tokens if max_tokens is None else max_tokens
+        config = self._model.sample_config(max_tokens=limit, **options)
+        if len(prompt.ids) > (room := context - min(limit, context // 4)):
+            # What is left has to be read again. Dropping a little more than needed keeps that rare.
+            messages = self._template.with_thinking(think).fitted(messages, room - room // 4)
+            prompt = ChatPrompt(self._model, messages, think=think, schema=schema)
+        return self._generate(messages, prompt.request(config), prompt.parser(), schema is not None)
+
+    def _generate(
+        self, messages: list[Message], request: TextRequest, parser: ReplyParser, has_schema: bool
+    ) -> Generator[Reply, None, None]:
         if dropped := len(self.messages) + 1 - len(messages):
             self._note(
                 f"The context is full, so the oldest {counted(dropped, 'message')} are forgotten."
             )
+        reply, self.finish_reason = Reply(), None
         try:
-            with closing(self._cache.write(self._model.gpt, row)) as pieces:
-                yield from (piece for piece, _ in pieces if piece)
+            with closing(self._engine.stream(request)) as pieces:
+                for part in map(parser.feed, pieces):
+                    reply += part
+                    yield part
+            part, self.finish_reason = parser.finish(), request.finish_reason
+            reply += part
+            yield part
         finally:
-            self.messages = [*messages, message("assistant", row.text)]
+            thought = {"reasoning_content": reply.reasoning} if reply.reasoning else {}
+            self.messages = [*messages, message("assistant", reply.content) | thought]
+            self.reasoning, self.finish_reason = reply.reasoning, request.finish_reason
+        self._report_end(request, reply, has_schema)
+
+    def _report_end(self, request: TextRequest, reply: Reply, has_schema: bool) -> None:
+        only_thought = bool(reply.reasoning) and not reply.content
+        if request.finish_reason != "length":
+            if only_thought:
+                self._note(Caution("The model ended after thinking, and gave no reply."))
+            return
+        tokens = counted(len(request.ids), "token")
+        full = len(request.prompt) + len(request.ids) >= self._model.config.context
+        remedy = "Shorten the conversation" if full else "Raise --max-tokens"
+        if only_thought:
+            words = f"The model spent all {tokens} on thinking, and gave no reply. {remedy}."
+            if has_schema:
+                raise MlxgptError(words)
+            self._note(Caution(words))
+        elif has_schema:
+            raise cut_off(len(request.ids), remedy)
+        else:
+            self._note(f"The reply was cut off after {tokens}. {remedy} for a longer one.")
+
+
+def contents_of(parts: Generator[Reply, None, None]) -> Iterator[str]:
+    with closing(parts):
+        yield from (part.content for part in parts if part.content)
 
 
 def message(role: str, content: str) -> Message:
     return {"role": role, "content": content}
-
-
-def reply_to(model: LanguageModel, ids: Sequence[int], config: SampleConfig) -> Continuation:
-    """A row that is yet to be written. It ends with the context, so that its start is not lost."""
-    if len(ids) >= model.config.context:
-        raise MlxgptError(
-            f"That makes {len(ids):,} tokens, and the model's context is {model.config.context:,}. "
-            "Shorten the message."
-        )
-    config = replace(config, max_tokens=min(config.max_tokens, model.config.context - len(ids)))
-    return Continuation([[id] for id in ids], model.tokenizer, config, model.reply_ends)

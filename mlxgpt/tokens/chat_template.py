@@ -5,13 +5,13 @@ import json
 import operator
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import takewhile
 from typing import Any, NoReturn
 
-from mlxgpt.data.conversations import Message, strings_in
+from mlxgpt.data.conversations import Message
 from mlxgpt.errors import MlxgptError
 from mlxgpt.tokens.foreign import ForeignTokenizer, continuing
 from tokenizer import END_OF_TEXT, Tokenizer
@@ -25,14 +25,34 @@ CHATML = (
 )
 # transformers' own tag, which marks the replies and prints nothing.
 GENERATION_TAG = re.compile(r"(\{%-?\s*)(end)?generation(\s*-?%\})")
+THINK, END_THINK = "<think>", "</think>"
+PROBE = "a_word_that_no_template_has"
 PRIVATE_USE = 0xF0000
 MOST_CHARACTERS = 1 << 24  # that a template may write
+
+
+@lru_cache(maxsize=16)
+def compiled(source: str) -> Any:
+    """In Jinja's sandbox, because the template is a stranger's program."""
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    def raise_exception(message: str) -> NoReturn:
+        raise ValueError(message)
+
+    jinja = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    jinja.filters["tojson"] = lambda x, **how: json.dumps(x, **{"ensure_ascii": False} | how)
+    jinja.globals["raise_exception"] = raise_exception
+    plain = GENERATION_TAG.sub(lambda m: m[1] + ("endif" if m[2] else "if true") + m[3], source)
+    return jinja.from_string(plain)
 
 
 class ChatTemplate:
     def __init__(self, source: str, tokenizer: Tokenizer) -> None:
         self.source, self.tokenizer = source, tokenizer
         self.tools: list[Any] | None = None
+        self.think: bool | None = None  # None leaves it to the template
         self.today: date | None = (
             None  # for a template that writes the date, in place of the clock's
         )
@@ -42,30 +62,18 @@ class ChatTemplate:
         # The first character of a token, or of the start of one that the next message could finish.
         self.typed = re.compile(rf"(?={either(names)}|(?:{either(starts)})\s*\Z).", re.DOTALL)
 
-    @cached_property
-    def compiled(self) -> Any:
-        """In Jinja's sandbox, because the template is a stranger's program."""
-        from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-        def raise_exception(message: str) -> NoReturn:
-            raise ValueError(message)
-
-        jinja = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        jinja.filters["tojson"] = lambda x, **how: json.dumps(x, **{"ensure_ascii": False} | how)
-        jinja.globals["raise_exception"] = raise_exception
-        plain = GENERATION_TAG.sub(
-            lambda m: m[1] + ("endif" if m[2] else "if true") + m[3], self.source
-        )
-        return jinja.from_string(plain)
-
     def with_tools(self, tools: list[Any] | None) -> "ChatTemplate":
         """For a conversation in which these may be called."""
         if tools is None:
             return self
         twin = copy.copy(self)
         twin.tools = tools
+        return twin
+
+    def with_thinking(self, think: bool | None) -> "ChatTemplate":
+        """For a reply that is to begin with thinking, or without."""
+        twin = copy.copy(self)
+        twin.think = think
         return twin
 
     def render(self, messages: Sequence[Message], reply_next: bool) -> str:
@@ -85,9 +93,11 @@ class ChatTemplate:
             "add_generation_prompt": reply_next,
             "tools": self.tools,
         }
+        if self.think is not None:
+            given["enable_thinking"] = self.think
         given["strftime_now"] = (self.today or datetime.now()).strftime
         try:
-            for piece in self.compiled.generate(documents=None, **given, **roles):
+            for piece in compiled(self.source).generate(documents=None, **given, **roles):
                 pieces.append(piece)
                 if (size := size + len(piece)) > MOST_CHARACTERS:
                     raise ValueError(f"it is over {MOST_CHARACTERS:,} characters long")
@@ -95,16 +105,19 @@ class ChatTemplate:
             raise MlxgptError(
                 f"The model's chat template cannot write this conversation: {error!s:.200}"
             ) from error
-        return "".join(pieces)
+        text = "".join(pieces)
+        if reply_next and self.think is False and text.rstrip().endswith(THINK):
+            return f"{text}\n{END_THINK}\n\n"  # The template always opens a thought, so end it.
+        return text
 
     def encode(self, messages: Sequence[Message], reply_next: bool = False) -> list[int]:
         """Only the template writes special tokens. In a message, one stays the text that it is."""
-        texts = list(strings_in([*messages, self.tools]))
+        texts = list(keys_and_strings([*messages, self.tools]))
         masks = self.masks_for(texts) if any(map(self.typed.search, texts)) else {}
 
         def masked(value: Any) -> Any:
             if isinstance(value, dict):
-                return {key: masked(item) for key, item in value.items()}
+                return {masked(key): masked(item) for key, item in value.items()}
             if isinstance(value, list):
                 return list(map(masked, value))
             return (
@@ -159,6 +172,16 @@ class ChatTemplate:
             else:
                 step = min(step, fits) // 2
         return kept
+
+
+def keys_and_strings(value: object) -> Iterator[str]:
+    """Keys count too, because a template writes those of tools and of their arguments."""
+    pending = [value]
+    while pending:
+        if isinstance(item := pending.pop(), str):
+            yield item
+        elif isinstance(item, dict | list):
+            pending += [*item, *item.values()] if isinstance(item, dict) else item
 
 
 def either(texts: Iterable[str]) -> str:
