@@ -1,5 +1,7 @@
 """Small chat templates that treat thinking and tools as those of published models do."""
 
+import functools
+
 import exported
 import numpy as np
 
@@ -8,8 +10,8 @@ from mlxgpt.generation.text_request import TextRequest
 from mlxgpt.tokens.chat_template import CHATML_TOKENS
 from mlxgpt.tokens.foreign import with_specials
 
-MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "</parameter>"]
-MARKERS += ["<|tool_call_start|>", "<|tool_call_end|>"]
+MARKERS = ("<think>", "</think>", "<tool_call>", "</tool_call>", "</parameter>")
+MARKERS += ("<|tool_call_start|>", "<|tool_call_end|>")
 EACH_CALL = "{% for call in m.tool_calls %}{% set f = call.function %}"
 HERMES = (
     EACH_CALL + "{{ '\\n<tool_call>\\n' + {'name': f.name, 'arguments': f.arguments} | tojson "
@@ -46,6 +48,7 @@ def source(calls="", start="", listing="Tools: ", reasoning=""):
     )
 
 
+@functools.cache
 def model(template, special=()):
     """The markers of thinking and calls are special tokens in some models, and text in others."""
     vocabulary = with_specials(exported.tokenizer("gpt2"), [*CHATML_TOKENS, *special])

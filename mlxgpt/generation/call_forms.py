@@ -1,6 +1,7 @@
 """The forms in which models write a tool call. Each can be read, and required by a grammar."""
 
 import ast
+import copy
 import json
 import re
 import warnings
@@ -9,12 +10,13 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 from urllib.parse import quote
 
+from mlxgpt.generation.enforceable import refusal, subschemas
 from mlxgpt.generation.grammar import Grammar
-from mlxgpt.generation.schema import refusal
 from mlxgpt.records import Json
 
 Functions = Mapping[str, Json]  # the schema of each function's parameters, by its name
 
+ROOT = "#/$defs/parameters"
 PYTHON_TAG = "<|python_tag|>"  # Llama 3 may write it before a call.
 STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 JSON_WORDS = {"True": "true", "False": "false", "None": "null"}
@@ -101,7 +103,8 @@ class JsonForm:
     def read(self, reader: Reader, functions: Functions) -> list[ToolCall]:
         reader.expect(re.escape(self.opening) or rf"(?:{re.escape(PYTHON_TAG)}|;)?")
         call = reader.json()
-        reader.expect(rf"\s*{re.escape(self.closing)}")
+        if self.closing:
+            reader.expect(rf"\s*{re.escape(self.closing)}")
         match call:
             case {"name": str(name), "arguments": dict(arguments)}:
                 return [ToolCall(name, arguments)]
@@ -185,17 +188,18 @@ class PythonForm:
         return f"{grammar.text(start)} {arguments} {grammar.text(end)}"
 
 
-ROOT = "urn:mlxgpt:parameters"
-
-
 def referring(schema: Json, parameters: Json) -> Json:
     """A schema that can refer to the parameters as ROOT. Their own references stay right."""
-    return schema | {"$defs": {"parameters": parameters | {"$id": ROOT}}}
+    moved = copy.deepcopy({k: v for k, v in parameters.items() if k not in ("$id", "$schema")})
+    for part in subschemas(moved):
+        if re.match("#(/|$)", str(part.get("$ref"))):
+            part["$ref"] = ROOT + part["$ref"].removeprefix("#")
+    return schema | {"$defs": {"parameters": moved}}
 
 
 def value_in(grammar: Grammar, key: str, parameters: Json) -> str:
     pointer = quote(key.replace("~", "~0").replace("/", "~1"))
-    return grammar.json(referring({"$ref": f"{ROOT}#/properties/{pointer}"}, parameters))
+    return grammar.json(referring({"$ref": f"{ROOT}/properties/{pointer}"}, parameters))
 
 
 def arguments_in(

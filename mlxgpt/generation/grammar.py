@@ -11,7 +11,8 @@ from tokenizer import Tokenizer
 # One line, spaced as by `json.dumps`, so that no token can be spent on white space. This replaces
 # any options in the user's schema, where `lenient` would let keywords pass unenforced.
 JSON_OPTIONS = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-ANY_TEXT = "(?s:.*)"
+# No \u escapes. With them a listed key could be spelled so that it passes for another.
+JSON_OPTIONS |= {"json_allowed_escapes": 'nrbtf\\"'}
 
 
 class Grammar:
@@ -44,7 +45,7 @@ class Grammar:
     def until(self, marker: str) -> str:
         """Any text, up to and including the first `marker`."""
         name = f"TEXT{len(self.rules)}"
-        self.rules.append(f"{name}: /{ANY_TEXT}/")
+        self.rules.append(f"{name}: /(?s:.*)/")
         spelled = self.rule(f"{name} {quoted(marker)}", "[lazy]")
         if marker not in self.tokenizer.special_tokens:
             return spelled

@@ -7,9 +7,10 @@ from mlxgpt.config import REPLY_TOKENS, SampleConfig
 from mlxgpt.data.conversations import Message
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.call_forms import BARE_JSON, CallForm, ToolCall
+from mlxgpt.generation.enforceable import enforceable
 from mlxgpt.generation.grammar import Grammar
 from mlxgpt.generation.language_model import LanguageModel
-from mlxgpt.generation.schema import enforceable, refuse_stop_strings
+from mlxgpt.generation.schema import refuse_stop_strings
 from mlxgpt.generation.text_request import TextRequest
 from mlxgpt.generation.thinking import Thinking, ThinkingSplitter, thinking_after, thought_in
 from mlxgpt.generation.tool_calls import (
@@ -22,6 +23,8 @@ from mlxgpt.generation.tool_calls import (
     with_tools_described,
 )
 from mlxgpt.records import Json
+
+__all__ = ["ChatPrompt", "Reply", "ReplyParser", "ToolCall"]
 
 THINKING_TOKENS = 8192  # the default limit of a reply that may begin with thinking
 

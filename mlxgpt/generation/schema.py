@@ -1,8 +1,7 @@
 """Replies that fit a JSON schema. At each step, llguidance says which tokens can still fit."""
 
-import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from mlxgpt.config import SampleConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.extras import needing
+from mlxgpt.generation.enforceable import enforceable, refusal
 from mlxgpt.generation.grammar import Grammar
 from mlxgpt.messages import counted
 from mlxgpt.records import Json
@@ -97,69 +97,6 @@ def reason_in(error: str) -> str:
     """llguidance's message, without the place in a grammar that the user never saw."""
     error = re.split(r"\n *\d+ \|", error)[0].rpartition("JSON schema: ")[2]
     return " ".join(error.partition(" Enable '")[0].split()).rstrip(".")
-
-
-def refusal(reason: str) -> MlxgptError:
-    return MlxgptError(
-        f"A reply cannot be guaranteed to fit this schema. {reason:.300}. Remove or change that."
-    )
-
-
-def enforceable(schema: Json) -> Json:
-    """A copy for llguidance. What it would take, but not fully enforce, is refused here."""
-    if not isinstance(schema, dict):
-        raise MlxgptError(f"The schema is {schema!r:.60}. Give a JSON schema, as a dictionary.")
-    try:
-        copy: Json = json.loads(json.dumps(schema, allow_nan=False))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise MlxgptError(f"The schema is not JSON: {error}. Correct it.") from None
-    for part in objects_in(copy):
-        if isinstance(least := part.get("minProperties"), int | float) and least > 1:
-            raise refusal("minProperties above 1 cannot be enforced, because a key may be repeated")
-    close_objects(copy)
-    return copy
-
-
-def objects_in(value: object) -> Iterator[Json]:
-    pending = [value]
-    while pending:
-        if isinstance(item := pending.pop(), dict):
-            yield item
-            pending += item.values()
-        elif isinstance(item, list):
-            pending += item
-
-
-def subschemas(schema: Json) -> Iterator[Json]:
-    """The schema and those within it. Unlike `objects_in`, it passes over constants and names."""
-    pending: list[Any] = [schema]
-    while pending:
-        if isinstance(part := pending.pop(), list):
-            pending += part
-        elif isinstance(part, dict):
-            yield part
-            pending += map(part.get, ("items", "prefixItems", "additionalProperties", "anyOf"))
-            for name in ("properties", "patternProperties", "$defs", "definitions"):
-                pending += part[name].values() if isinstance(part.get(name), dict) else ()
-
-
-def close_objects(schema: Json) -> None:
-    """Allow only the listed properties, unless the schema says otherwise.
-
-    JSON Schema allows any others by default, and a small model invents them until it is cut off.
-    Where schemas are combined, one may list what another lacks, so those stay as they are.
-    """
-    parts = list(subschemas(schema))
-    shapes = {"properties", "required", "items", "anyOf", "$ref", "const", "enum"}
-    for keys in (part.keys() for part in parts):
-        if keys & {"allOf", "oneOf"} or (keys & {"anyOf", "$ref"} and len(keys & shapes) > 1):
-            return
-    for part in parts:
-        listed, required = part.get("properties"), part.get("required", [])
-        if not (listed and isinstance(listed, dict) and isinstance(required, list)):
-            continue
-        if all(str(name) in listed for name in required) and "patternProperties" not in part:
-            part.setdefault("additionalProperties", False)
 
 
 def refuse_stop_strings(config: SampleConfig, what: str = "a schema") -> None:

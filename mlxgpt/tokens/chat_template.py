@@ -127,6 +127,8 @@ class ChatTemplate:
             )
 
         text = self.with_tools(masked(self.tools)).render(masked(list(messages)), reply_next)
+        for mask in masks.values():  # A template that prints a list or dictionary escapes them.
+            text = text.replace(repr(mask)[1:-1], mask)
         specials = self.tokenizer.special_tokens
         parts = self.special.split(text)  # text and special tokens in turn
         if not masks:

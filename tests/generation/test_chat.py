@@ -7,6 +7,7 @@ import select
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import chatting
 import exported
@@ -16,7 +17,7 @@ from chatting import turns
 from small_runs import PATIENCE, command, refusal, report
 
 import mlxgpt
-from mlxgpt.generation import sampler
+from mlxgpt.generation.engine import Engine
 
 ASKED = ["the king", "sees 猫", "my cat?"]
 
@@ -28,24 +29,39 @@ def fresh_reply(model, messages, **options):
     return chat.send(messages[-1]["content"], **options)
 
 
-@pytest.mark.parametrize("block", [256, 8])
-def test_the_kept_cache_changes_no_reply_and_saves_reading(block, monkeypatch):
-    model, read, decode = chatting.model(400), [], sampler.Sampler.extend
-    monkeypatch.setattr(sampler, "BLOCK", block)
+def test_the_kept_prefix_changes_no_reply_and_saves_reading(monkeypatch):
+    model, requests, add = chatting.model(400), [], Engine.add
+    monkeypatch.setattr(
+        Engine, "add", lambda e, request: requests.append(request) or add(e, request)
+    )
     chat, options = mlxgpt.chat(model, system="be a cat"), dict(max_tokens=6, seed=3)
     for text in ASKED:
         expected = fresh_reply(model, [*chat.messages, *turns(text)], **options)
-        with monkeypatch.context() as patch:
-            patch.setattr(
-                sampler.Sampler,
-                "extend",
-                lambda s, ids, *a: read.append(ids.size) or decode(s, ids, *a),
-            )
-            read.clear()
-            assert chat.send(text, **options) == expected
-    assert max(read) < len(model.template.encode(chat.messages[:-1], True)) / 2
+        assert chat.send(text, **options) == expected
+    fresh, kept = requests[-2:]
+    assert fresh.cached == 0 and kept.cached > len(kept.prompt) / 2
     chat.reset()
     assert chat.messages == turns(system="be a cat")
+
+
+def test_the_models_own_sampling_is_the_default():
+    plain = chatting.model()
+    greedy = replace(plain, details=replace(plain.details, sampling={"temperature": 0}))
+    expected = mlxgpt.chat(plain).send("the king", temperature=0, max_tokens=20)
+    assert mlxgpt.chat(greedy).send("the king", max_tokens=20) == expected
+    assert mlxgpt.chat(greedy).send("the king", max_tokens=20, temperature=2, seed=0) != expected
+
+
+def test_a_reply_that_is_cut_off_says_so_and_names_its_limit():
+    chat = mlxgpt.chat(chatting.model(60), note=(notes := []).append)
+    chat.send("the king", max_tokens=3, temperature=0)
+    assert chat.finish_reason == "length" and "after 3 tokens. Raise --max-tokens" in notes[0]
+    chat.reset()
+    whole = chat.send("the king", temperature=0)
+    assert "Shorten the conversation" in notes[1]
+    chat.reset()
+    chat.send("the king", temperature=0, stop=whole[-3:])
+    assert chat.finish_reason == "stop" and len(notes) == 2
 
 
 def test_a_full_context_drops_the_oldest_turns_and_keeps_the_system_message():
@@ -56,7 +72,7 @@ def test_a_full_context_drops_the_oldest_turns_and_keeps_the_system_message():
         assert len(model.template.encode(chat.messages[:-1], True)) + 4 <= 150
         assert reply == fresh_reply(model, chat.messages[:-1], max_tokens=4, temperature=0)
     assert [m["role"] for m in chat.messages[:2]] == ["system", "user"]
-    assert chat.messages[1]["content"] != "day 0" and "context is full" in notes[0]
+    assert chat.messages[1]["content"] != "day 0" and "context is full" in "".join(notes)
     before = list(chat.messages)
     with pytest.raises(mlxgpt.MlxgptError, match="Shorten the message"):
         chat.send("🙂" * 50)
@@ -68,7 +84,7 @@ def test_a_reply_that_is_stopped_is_kept_as_far_as_it_came():
     pieces = chat.stream("the king", temperature=0)
     begun = next(pieces) + next(pieces)
     pieces.close()
-    assert chat.messages == turns("the king", begun)
+    assert chat.messages == turns("the king", begun) and chat.finish_reason == "cancelled"
     expected = fresh_reply(model, turns("the king", begun, "and?"), max_tokens=5, temperature=0)
     assert chat.send("and?", max_tokens=5, temperature=0) == expected
 
@@ -87,6 +103,8 @@ def test_the_command_takes_one_prompt_or_a_line_for_each_turn(folder):
         == report(*words, "--prompt=-", input="one")["text"]
         == first
     )
+    assert report(*words, "--prompt=one")["finish_reason"] == "length"
+    assert "cut off after 5 tokens" in command(*words, "--prompt=one").stderr
     shown = [
         command(*words, "--prompt=one").stdout,
         command(*words, input="one\r\n\ntwo\\\nlines\n").stdout,

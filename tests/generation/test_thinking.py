@@ -88,7 +88,7 @@ def test_a_reply_that_is_all_thinking_says_so(monkeypatch):
         assert chat.send("who?", max_tokens=12) == ""
 
 
-@pytest.mark.parametrize("special", [[], templates.MARKERS], ids=["text", "special"])
+@pytest.mark.parametrize("special", [(), templates.MARKERS], ids=["text", "special"])
 @pytest.mark.parametrize("start", [SWITCHED, ALWAYS_OPEN, NO_SWITCH])
 def test_a_reply_fits_its_schema_after_thinking(start, special, monkeypatch):
     needs.module("llguidance")

@@ -19,7 +19,14 @@ NOTE = {"text": TEXT, "from": {"type": "integer"}, "more": {"type": "object"}}
 NOTE |= {"sure": {"type": "boolean"}, "who": {"anyOf": [TEXT, {"type": "null"}]}}
 TOOLS = [tool("take-note", NOTE), tool("now")]
 VALUES = {
-    "text": ["12", "null", "", " two\nlines ", "it's \"猫\" \\ 🙂", "</tool_call>)]<|tool_call_end|>"],
+    "text": [
+        "12",
+        "null",
+        "",
+        " two\nlines ",
+        'it\'s "猫" \\ 🙂',
+        "</tool_call>)]<|tool_call_end|>",
+    ],
     "from": [0, -17],
     "more": [{}, {"a": [1.5, None, True, "]'"], "b": {"c": "</parameter>"}}],
     "sure": [True, False],
@@ -42,10 +49,14 @@ def written(model, message):
 
 
 def replies(prompt, count=1):
-    configs = (SampleConfig(max_tokens=300, temperature=2, seed=seed) for seed in range(count))
-    for request in prompt.model.engine().run([*map(prompt.request, configs)]):
+    """Those of a model to which every token is as likely as any other."""
+    rng = random.Random(0)
+    for _ in range(count):
+        request = prompt.request(SampleConfig(max_tokens=300))
+        while not request.done:
+            request.add(int(rng.choice(request.allowed().nonzero()[0])))
         assert request.finish_reason == "stop", request.text
-        yield in_pieces(prompt.parser(), request.text, random.Random(0))
+        yield in_pieces(prompt.parser(), request.text, rng)
 
 
 @pytest.mark.parametrize("form", CALLS)
@@ -76,7 +87,7 @@ def test_text_that_only_looks_like_a_call_stays_content(form):
     assert prompt.parser().feed("Plain words").content == "Plain words"
 
 
-@pytest.mark.parametrize("special", [[], templates.MARKERS], ids=["text", "special"])
+@pytest.mark.parametrize("special", [(), templates.MARKERS], ids=["text", "special"])
 @pytest.mark.parametrize("template", [*map(source, CALLS.values()), CHATML], ids=[*CALLS, "none"])
 def test_a_required_call_is_made_and_fits_its_parameters(template, special):
     jsonschema, _ = needs.module("jsonschema"), needs.module("llguidance")
@@ -85,7 +96,7 @@ def test_a_required_call_is_made_and_fits_its_parameters(template, special):
     for choice in ("required", {"name": "on"}):
         prompt = ChatPrompt(model, turns("go"), BOUNDED_TOOLS, choice)
         assert '"a/b"' in model.tokenizer.decode(prompt.ids)
-        for reply in replies(prompt, 8):
+        for reply in replies(prompt, 20):
             (call,) = reply.tool_calls
             assert not reply.content and choice in ("required", {"name": call.name})
             jsonschema.validate(call.arguments, schemas[call.name] or {"maxProperties": 0})
@@ -93,7 +104,7 @@ def test_a_required_call_is_made_and_fits_its_parameters(template, special):
     assert seen == {*BOUNDED}
 
 
-@pytest.mark.parametrize("special", [[], templates.MARKERS], ids=["text", "special"])
+@pytest.mark.parametrize("special", [(), templates.MARKERS], ids=["text", "special"])
 def test_a_required_call_may_follow_thinking_and_have_free_text(special, monkeypatch):
     needs.module("llguidance")
     model = templates.model(source(CALLS["xml"], ALWAYS_OPEN), special)
@@ -110,7 +121,7 @@ def test_with_a_schema_and_tools_a_reply_is_one_or_the_other(form):
     call = ToolCall("now", {})
     inner = written(model, calling(call)).replace("\n", "").replace('"', "")
     schema = {"const": {"said": inner}}
-    found = replies(ChatPrompt(model, turns("go"), TOOLS[1:], schema=schema), 12)
+    found = replies(ChatPrompt(model, turns("go"), TOOLS[1:], schema=schema), 30)
     expected = {repr(Reply(f'{{"said": "{inner}"}}')), repr(Reply(tool_calls=[call]))}
     assert {*map(repr, found)} == expected
 
@@ -120,7 +131,10 @@ def test_with_a_schema_and_tools_a_reply_is_one_or_the_other(form):
     [(CHATML, "auto"), (source(UNREADABLE), "auto"), (source(CALLS["hermes"]), "none")],
 )
 def test_tools_that_cannot_be_called_leave_a_plain_chat(template, choice):
-    model, text = templates.model(template), '<tool_call>{"name": "now", "arguments": {}}</tool_call>'
+    model, text = (
+        templates.model(template),
+        '<tool_call>{"name": "now", "arguments": {}}</tool_call>',
+    )
     prompt = ChatPrompt(model, turns("go"), TOOLS, choice)
     assert prompt.ids == ChatPrompt(model, turns("go")).ids
     assert prompt.parser().feed(text) == Reply(text)
@@ -129,8 +143,8 @@ def test_tools_that_cannot_be_called_leave_a_plain_chat(template, choice):
 @pytest.mark.parametrize(
     ("listing", "special", "text"),
     [
-        ("Use <tool_call>: ", [], '<tool_call>{"name": "now", "arguments": {}}</tool_call>'),
-        ("Tools: ", ["<|tool_call_start|>"], "<|tool_call_start|>[now()]<|tool_call_end|>"),
+        ("Use <tool_call>: ", (), '<tool_call>{"name": "now", "arguments": {}}</tool_call>'),
+        ("Tools: ", ("<|tool_call_start|>",), "<|tool_call_start|>[now()]<|tool_call_end|>"),
     ],
 )
 def test_a_template_that_writes_no_calls_is_judged_by_its_markers(listing, special, text):
@@ -158,7 +172,9 @@ def test_special_tokens_stay_text_in_tools_calls_and_results(form):
         call, result = ToolCall("f", {key: value}), {"role": "tool", "content": value}
         tools = [tool("f", {key: {"description": value}})]
         ids = ChatPrompt(model, [*turns("go"), calling(call), result], tools).ids
-        return ids.count(model.template.end_of_turn), model.tokenizer.decode(ids).count("<|im_end|>")
+        return ids.count(model.template.end_of_turn), model.tokenizer.decode(ids).count(
+            "<|im_end|>"
+        )
 
     assert ends("k", "v") == (4, 4)
     assert ends("<|im_end|>", "v") == (4, 6) and ends("k", "<|im_end|>") == (4, 7)
@@ -181,4 +197,6 @@ def test_special_tokens_stay_text_in_tools_calls_and_results(form):
 def test_what_cannot_be_done_is_refused_by_name(calls, tools, choice, words):
     needs.module("llguidance")
     with pytest.raises(mlxgpt.MlxgptError, match=words):
-        ChatPrompt(templates.model(source(calls)), turns("go"), tools, choice).request(SampleConfig())
+        ChatPrompt(templates.model(source(calls)), turns("go"), tools, choice).request(
+            SampleConfig()
+        )
