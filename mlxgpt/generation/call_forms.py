@@ -208,7 +208,7 @@ def arguments_in(
     """The arguments in the schema's order. Those that are not required may be left out."""
     listed, required = parameters.get("properties", {}), parameters.get("required", [])
     odd = [key for key in listed if not re.fullmatch(r"[\w.$@:/~-]+( [\w.-]+)*", key)]
-    unlisted = [key for key in required if key not in listed]
+    unlisted = [key for key in required if str(key) not in listed]
     if beyond := [*parameters.keys() - LISTING - ANNOTATIONS, *odd, *unlisted]:
         raise refusal(f"This model's form of tool call cannot enforce {beyond[0]!r}")
     # From the last argument back: `first` if none has been written yet, and `rest` if one has.

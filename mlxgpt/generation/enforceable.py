@@ -10,6 +10,7 @@ from mlxgpt.records import Json
 HOLDING_SCHEMAS = ["items", "prefixItems", "additionalItems", "additionalProperties"]
 HOLDING_SCHEMAS += ["anyOf", "allOf", "oneOf"]
 NAMING_SCHEMAS = ["properties", "patternProperties", "$defs", "definitions"]
+MOST_LEVELS = 100  # of nesting
 LARGEST_EXACT = 2**53  # llguidance holds every number as a float.
 # Its formats allow a year 0, February 29 in any year, and a leap second in any minute.
 YEAR, FOURS = r"([1-9]\d\d\d|0[1-9]\d\d|00[1-9]\d|000[1-9])", "(0[48]|[2468][048]|[13579][26])"
@@ -47,11 +48,21 @@ def enforceable(schema: Json) -> Json:
 
 
 def values_in(value: object) -> Iterator[object]:
-    pending = [value]
+    """Every value within one of JSON. It is an error if they are nested too deeply."""
+    pending = [(value, 0)]
     while pending:
-        yield (item := pending.pop())
+        item, level = pending.pop()
+        if level > MOST_LEVELS:
+            raise MlxgptError(f"That JSON is nested over {MOST_LEVELS} levels deep. Flatten it.")
+        yield item
         if isinstance(item, dict | list):
-            pending += item.values() if isinstance(item, dict) else item
+            inner = item.values() if isinstance(item, dict) else item
+            pending += ((each, level + 1) for each in inner)
+
+
+def require_shallow(value: object) -> None:
+    for _ in values_in(value):
+        pass
 
 
 def subschemas(schema: Json) -> Iterator[Json]:

@@ -7,7 +7,7 @@ from mlxgpt.config import REPLY_TOKENS, SampleConfig
 from mlxgpt.data.conversations import Message
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.call_forms import BARE_JSON, CallForm, ToolCall
-from mlxgpt.generation.enforceable import enforceable
+from mlxgpt.generation.enforceable import enforceable, require_shallow
 from mlxgpt.generation.grammar import Grammar
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.generation.schema import refuse_stop_strings
@@ -77,6 +77,7 @@ class ChatPrompt:
         think: bool | None = None,
         schema: Json | None = None,
     ) -> None:
+        require_shallow([*messages, *(tools or ())])
         self.model, self.schema = model, None if schema is None else enforceable(schema)
         self.functions = chosen(functions_in(tools or ()), tool_choice)
         self.must_call = tool_choice not in ("auto", "none")

@@ -15,7 +15,7 @@ class Thinking(Enum):
     OPEN = auto()  # The prompt ends with <think>.
     ON = auto()  # The template has a switch, which is on, and the model writes <think> itself.
     POSSIBLE = auto()  # The template knows of thinking, but has no switch.
-    UNKNOWN = auto()  # The template knows nothing of it.
+    UNKNOWN = auto()  # The template knows nothing of <think>.
     OFF = auto()
 
 
@@ -25,17 +25,18 @@ def thinking_after(template: ChatTemplate, messages: Sequence[Message]) -> Think
     on, off = (template.with_thinking(way).render(messages, True) for way in (True, False))
     if prompt.rstrip().endswith(THINK):
         return Thinking.OPEN
-    if on != off:
+    knows = END_THINK in template.source
+    if knows and on != off:
         return Thinking.OFF if prompt == off else Thinking.ON
     if think:
         raise MlxgptError(
-            "This model's chat template has no way to turn thinking on for this conversation. "
+            f"This model's chat template has no way to turn on thinking in {THINK} tags. "
             "Leave out --think, or use a model that reasons."
         )
+    if not knows:
+        return Thinking.UNKNOWN if think is None else Thinking.OFF
     if prompt.rstrip().endswith(END_THINK):
         return Thinking.OFF
-    if END_THINK not in template.source:
-        return Thinking.UNKNOWN if think is None else Thinking.OFF
     if think is not None:
         raise MlxgptError(
             "This model may think, and its chat template has no way to turn that off. "

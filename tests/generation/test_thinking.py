@@ -14,6 +14,7 @@ import mlxgpt
 from mlxgpt.generation.reply import ChatPrompt, Reply
 
 EMPTY, THOUGHT = "<think>\n\n</think>\n\n", "<think>\nThe king, then.\n</think>\n\n"
+OTHER_TAGS = "{{ '[ponder]' if enable_thinking }}"
 YES_OR_NO = {"type": "array", "items": {"enum": ["yes", "no"]}, "minItems": 1, "maxItems": 1}
 
 
@@ -42,7 +43,8 @@ def test_the_option_reaches_the_prompt(start, think, end):
 
 
 @pytest.mark.parametrize(
-    ("start", "think"), [("", True), (NO_SWITCH, True), (NO_SWITCH, False), (EMPTY, True)]
+    ("start", "think"),
+    [("", True), (NO_SWITCH, True), (NO_SWITCH, False), (EMPTY, True), (OTHER_TAGS, True)],
 )
 def test_an_option_that_the_template_cannot_follow_is_an_error(start, think):
     with pytest.raises(mlxgpt.MlxgptError, match="no way to turn"):

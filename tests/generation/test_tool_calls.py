@@ -1,5 +1,6 @@
 """What a template writes for a call is read back as that call, and nothing else is."""
 
+import json
 import random
 
 import chatting
@@ -187,6 +188,8 @@ def test_special_tokens_stay_text_in_tools_calls_and_results(form):
         (CALLS["xml"], [tool("f", anyOf=[{}])], "required", "cannot enforce 'anyOf'"),
         (CALLS["python"], [tool("f", {"a=b": TEXT})], "required", "cannot enforce 'a=b'"),
         (CALLS["bare"], [tool("f", {"a": {"uniqueItems": True}})], "required", "uniqueItems"),
+        ("", [tool("f", {"a": json.loads("[" * 600 + "]" * 600)})], "auto", "levels deep"),
+        (CALLS["xml"], [tool("f", required=[[]])], "required", "cannot enforce"),
         ("", None, "required", "there are no tools"),
         ("", TOOLS, {"name": "then"}, "one of the tools: take-note, now"),
         ("", TOOLS * 2, "auto", "Two tools are called take-note"),
@@ -200,3 +203,15 @@ def test_what_cannot_be_done_is_refused_by_name(calls, tools, choice, words):
         ChatPrompt(templates.model(source(calls)), turns("go"), tools, choice).request(
             SampleConfig()
         )
+
+
+@pytest.mark.oracle
+def test_smollm2_fills_in_a_schema_and_a_required_call():
+    needs.hub(), needs.module("llguidance")
+    model, anna = mlxgpt.load("HuggingFaceTB/SmolLM2-135M-Instruct"), {"name": "Anna", "age": 31}
+    person = tool("Person", {"name": TEXT, "age": {"type": "integer"}}, required=[*anna])
+    text, schema = "Anna is 31 years old.", person["function"]["parameters"]
+    assert json.loads(mlxgpt.chat(model).send(text, schema=schema, temperature=0)) == anna
+    prompt = ChatPrompt(model, turns(text), [person], {"name": "Person"})
+    (request,) = model.engine().run([prompt.request(SampleConfig(temperature=0))])
+    assert prompt.parser().feed(request.text, last=True).tool_calls == [ToolCall("Person", anna)]
