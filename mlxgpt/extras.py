@@ -17,7 +17,6 @@ PACKAGES = {
     "plot": "matplotlib",
     "tensorboard": "tensorboardX",
     "schema": "llguidance",
-    "serve": "starlette uvicorn",
     "documents": "lxml pyarrow pypdfium2 pysubs2 python-calamine striprtf trafilatura webvtt-py"
     + (" backports.zstd" if sys.version_info < (3, 14) else ""),
 }

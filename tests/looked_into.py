@@ -14,10 +14,11 @@ from small_runs import PATIENCE
 
 from mlxgpt import reference
 from mlxgpt.config import ModelConfig, ModelDetails
-from mlxgpt.explorer.server import Server
+from mlxgpt.explorer.server import ADDRESS, ExplorerServer
 from mlxgpt.explorer.source import Explored
 from mlxgpt.model.build import weights_of
 from mlxgpt.store.checkpoint import CheckpointManifest, Progress, save_checkpoint
+from mlxgpt.web import listen
 from tokenizer import Tokenizer
 
 PROMPT = "the king sees my cat on day"
@@ -95,36 +96,47 @@ def cosine(a, b):
 
 @contextmanager
 def serving(model, prompt=PROMPT, note=print, port=0, bits=None, token=None):
-    with Server(Explored(model, prompt, note, bits), port) as server:
-        server.token = token or server.token
-        thread = threading.Thread(target=server.serve_forever, args=[0.01])
+    with listen(ADDRESS, port) as listener:
+        server = ExplorerServer(Explored(model, prompt, note, bits), listener)
+        server.token, server.port = token or server.token, listener.getsockname()[1]
+        thread = threading.Thread(target=server.work)
         thread.start()
         try:
-            yield server
+            with server.running() as server.http:
+                yield server
         finally:
-            server.shutdown()
+            server.tasks.put(None)
             thread.join()
 
 
 def serving_again(model, earlier):
     """At the address of an earlier server, as when an ssh tunnel comes back."""
-    return serving(model, port=earlier.server_address[1], token=earlier.token)
+    return serving(model, port=earlier.port, token=earlier.token)
 
 
 @contextmanager
-def busy(server):
-    """Within this block, every question waits its turn."""
+def blocking(call_soon):
     done = threading.Event()
-    server.worker.submit(done.wait)
+    call_soon(done.wait)
     try:
         yield
     finally:
         done.set()
 
 
+def busy(server):
+    """Within this block, every question waits its turn."""
+    return blocking(server.tasks.put)
+
+
+def suspended(server):
+    """As after Ctrl-Z, connections are still accepted but never answered."""
+    return blocking(server.http.servers[0].get_loop().call_soon_threadsafe)
+
+
 def send(server, method, path, body=None, query=None, **headers):
     path += f"?token={server.token}" if query is None else query
-    connection = http.client.HTTPConnection(*server.server_address, timeout=PATIENCE)
+    connection = http.client.HTTPConnection(ADDRESS, server.port, timeout=PATIENCE)
     named = {name.replace("_", "-"): value for name, value in headers.items()}
     connection.request(method, path, body, {"Content-Type": "application/json"} | named)
     with connection.getresponse() as response:

@@ -47,8 +47,9 @@ def command(
     """Follow a prompt through a model, in the browser."""
     from mlxgpt.explorer.page import require_replaceable, save_page
     from mlxgpt.explorer.questions import LONGEST_TEXT
-    from mlxgpt.explorer.server import Server
+    from mlxgpt.explorer.server import ADDRESS, ExplorerServer
     from mlxgpt.explorer.source import Explored
+    from mlxgpt.web import listen
     from tokenizer.errors import utf8
 
     if len(prompt or "") > LONGEST_TEXT:
@@ -63,16 +64,14 @@ def command(
         return
     if with_text:
         raise click.UsageError("--with-text is for --save. The served page shows everything.")
-    with (
-        Server(Explored(model, prompt, note, bits), port or 0) as server,
-        ExitStack() as later,
-        suppress(KeyboardInterrupt),
-    ):
+    with suppress(KeyboardInterrupt), listen(ADDRESS, port or 0) as listener, ExitStack() as later:
+        server = ExplorerServer(Explored(model, prompt, note, bits), listener)
+        later.enter_context(server.running())
         show(server.url)
         note("The explorer is running, on this machine only. Ctrl-C ends it.")
         if not no_browser:
             later.enter_context(opened_in_browser(server.url))
-        server.serve_forever()
+        server.work()
 
 
 @contextmanager

@@ -1,18 +1,20 @@
 """Serve the page and its answers on this machine, to whoever has the token in its address."""
 
-import json
-import re
+import asyncio
 import secrets
-import socketserver
+import socket
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from functools import partial
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
-from typing import Any
-from urllib.parse import parse_qs
+from queue import SimpleQueue
 
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
+
+from mlxgpt import web
 from mlxgpt.errors import MlxgptError
 from mlxgpt.explorer.answers import (
     about_model,
@@ -25,11 +27,12 @@ from mlxgpt.explorer.page import page
 from mlxgpt.explorer.questions import describe_error
 from mlxgpt.explorer.source import Explored
 from mlxgpt.records import Json
+from mlxgpt.web import Guard, HttpError, json_object, json_response
 from tokenizer import TokenizerError
 
 
 def alive(source: Explored, request: Json) -> Json:
-    """Answered without waiting for the worker, so that the page can tell slow from suspended."""
+    """Answered without waiting for the model, so that the page can tell slow from suspended."""
     return {}
 
 
@@ -45,7 +48,6 @@ ROUTES: dict[tuple[str, str], Callable[[Explored, Json], Json | bytes]] = {
 }
 
 ADDRESS = "127.0.0.1"
-OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:[0-9]+)?")  # any port: ssh may forward another
 LARGEST_REQUEST = 65_536
 HEADERS = {
     "Cache-Control": "no-store",
@@ -55,111 +57,68 @@ HEADERS = {
 }
 
 
-class Refusal(Exception):
-    def __init__(self, status: HTTPStatus, reason: str, code: str | None = None) -> None:
-        super().__init__(reason)
-        self.status, self.code = status, code
+class ExplorerServer:
+    """Requests arrive inside `running`, and the thread that calls `work` answers them in turn."""
 
-
-class Server(socketserver.ThreadingTCPServer):
-    """Each connection has a thread, but one thread does all the work, as MLX's streams require."""
-
-    allow_reuse_address = daemon_threads = True
-    request_queue_size = 128
-
-    def __init__(self, source: Explored, port: int = 0) -> None:
-        self.source, self.worker = source, ThreadPoolExecutor(max_workers=1)
-        try:
-            super().__init__((ADDRESS, port), Handler)
-        except OSError as error:
-            raise MlxgptError(
-                f"Cannot listen on port {port}: {error.strerror}. Leave out --port for a free one."
-            ) from error
+    def __init__(self, source: Explored, listener: socket.socket) -> None:
+        self.source, self.listener = source, listener
+        self.tasks: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         # Other users of this machine can reach the port. They could also listen on it once it is
         # free, and be sent the token by a page that was left open. So each start has its own.
         self.token = secrets.token_hex(24)
+        self.url = f"{web.url_of(listener)}/?token={self.token}"
 
-    @property
-    def url(self) -> str:
-        return f"http://{ADDRESS}:{self.server_address[1]}/?token={self.token}"
+    def running(self) -> AbstractContextManager[web.HttpServer]:
+        routes = [
+            Route(path, partial(self.answer, (method, path)), methods=[method])
+            for method, path in ROUTES
+        ]
+        guard = Guard(self.require_token, error_response, LARGEST_REQUEST)
+        return web.running(guard.around(routes), self.listener, HEADERS)
 
-    def server_close(self) -> None:
-        super().server_close()
-        self.worker.shutdown()
+    def work(self) -> None:
+        """Until Ctrl-C, or until `tasks` gives None."""
+        for task in iter(self.tasks.get, None):
+            task()
 
-
-class Handler(BaseHTTPRequestHandler):
-    server: Server
-    timeout = 10  # seconds that a silent client may hold its thread
-
-    def do_GET(self) -> None:
-        try:
-            self.require_own_page()
-            path, _, query = self.path.partition("?")
-            self.require_token(query)
-            route = ROUTES.get((self.command, path))
-            if route is None:
-                raise Refusal(HTTPStatus.NOT_FOUND, "There is nothing here. The page is at /.")
-            request = self.read_request() if self.command == "POST" else {}
-            work = partial(route, self.server.source, request)
-            answer = work() if route is alive else self.server.worker.submit(work).result()
-        except Refusal as refusal:
-            self.send(refusal.status, {"error": str(refusal), "code": refusal.code})
-        except (MlxgptError, TokenizerError) as error:
-            self.send(HTTPStatus.BAD_REQUEST, describe_error(error))
-        except (ConnectionError, TimeoutError):  # of the connection, which can take no answer
-            raise
-        except Exception:
-            self.server.handle_error(self.request, self.client_address)
-            reason = "The explorer failed. Its terminal says why."
-            self.send(HTTPStatus.INTERNAL_SERVER_ERROR, {"error": reason, "code": "failed"})
-        else:
-            self.send(HTTPStatus.OK, answer)
-
-    do_POST = do_GET
-
-    def require_own_page(self) -> None:
-        """Another site's page gives itself away by Origin, or by Host if it rebinds its name."""
-        host = self.headers.get("Host", "")
-        own = f"http://{host}"
-        if not OWN_HOST.fullmatch(host) or self.headers.get("Origin", own) != own:
-            raise Refusal(HTTPStatus.FORBIDDEN, "Requests from other web pages are refused.")
-
-    def require_token(self, query: str) -> None:
+    def require_token(self, request: Request) -> None:
         """Not in a cookie, which a browser would send to every other port of this machine."""
-        given = parse_qs(query).get("token", [""])[0]
-        if not secrets.compare_digest(given.encode(), self.server.token.encode()):
+        given = request.query_params.get("token", "")
+        if not secrets.compare_digest(given.encode(), self.token.encode()):
             reason = "The token is missing or wrong. Open the address that mlxgpt explore printed."
-            raise Refusal(HTTPStatus.FORBIDDEN, reason, code="token")
+            raise HttpError(reason, code="token", status=403)
 
-    def read_request(self) -> Json:
-        length = self.headers.get("Content-Length", "")
-        if not re.fullmatch("[0-9]{1,18}", length):
-            raise Refusal(HTTPStatus.LENGTH_REQUIRED, "Give the request's Content-Length.")
-        if int(length) > LARGEST_REQUEST:
-            reason = f"A request may have {LARGEST_REQUEST:,} bytes. Shorten the text."
-            raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason)
-        body = self.rfile.read(int(length))
-        if self.headers.get_content_type() != "application/json":
-            raise Refusal(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "Send application/json.")
-        with suppress(ValueError, RecursionError):
-            if isinstance(request := json.loads(body), dict):
-                return request
-        raise Refusal(HTTPStatus.BAD_REQUEST, "Send one JSON object.")
+    async def answer(self, name: tuple[str, str], request: Request) -> Response:
+        route, question = ROUTES[name], {}
+        if request.method == "POST":
+            media_type = request.headers.get("content-type", "").partition(";")[0]
+            if media_type.strip().lower() != "application/json":
+                raise HttpError("Send application/json.", status=415)
+            question = json_object(await request.body())
+        work = partial(route, self.source, question)
+        answer = work() if route is alive else await self.in_turn(work)
+        return HTMLResponse(answer) if isinstance(answer, bytes) else json_response(answer)
 
-    def send(self, status: HTTPStatus, answer: Json | bytes) -> None:
-        kind = "text/html" if isinstance(answer, bytes) else "application/json"
-        body = answer if isinstance(answer, bytes) else json.dumps(answer).encode()
-        own = {"Content-Type": f"{kind}; charset=utf-8", "Content-Length": str(len(body))}
-        self.send_response(status)
-        for name, value in (HEADERS | own).items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body)
+    async def in_turn(self, work: Callable[[], Json | bytes]) -> Json | bytes:
+        future: Future[Json | bytes] = Future()
 
-    def handle(self) -> None:
-        with suppress(ConnectionError):  # A tab that is closed does not wait for its answer.
-            super().handle()
+        def task() -> None:
+            if future.set_running_or_notify_cancel():  # unless its tab has been closed
+                try:
+                    future.set_result(work())
+                except Exception as error:
+                    future.set_exception(error)
 
-    def log_message(self, format: str, *args: Any) -> None:
-        """Keep quiet: the page asks for news every few seconds."""
+        self.tasks.put(task)
+        return await asyncio.wrap_future(future)
+
+
+def error_response(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        error = HttpError("There is nothing here. The page is at /.", status=404)
+    if isinstance(error, HttpError):
+        return json_response({"error": str(error), "code": error.code}, error.status)
+    if isinstance(error, MlxgptError | TokenizerError):
+        return json_response(describe_error(error), 400)
+    reason = "The explorer failed. Its terminal says why."
+    return json_response({"error": reason, "code": "failed"}, 500)

@@ -11,7 +11,7 @@ import small_runs
 from looked_into import QUESTION, ask, busy, send, serving
 from small_runs import command, refusal
 
-from mlxgpt.explorer.server import LARGEST_REQUEST, ROUTES, Server
+from mlxgpt.explorer.server import LARGEST_REQUEST, ROUTES, ExplorerServer
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +21,7 @@ def server(model):
 
 
 def test_it_listens_on_loopback_alone(server):
-    assert server.socket.getsockname()[0] == "127.0.0.1"
+    assert server.listener.getsockname()[0] == "127.0.0.1"
 
 
 @pytest.mark.parametrize(("method", "path"), ROUTES)
@@ -61,7 +61,7 @@ def test_the_browser_gets_the_token_from_a_private_file_and_not_as_an_argument(m
         launched.extend([path, path.stat().st_mode & 0o777, path.read_text()])
 
     monkeypatch.setattr("click.launch", launch)
-    monkeypatch.setattr(Server, "serve_forever", lambda server: None)
+    monkeypatch.setattr(ExplorerServer, "work", lambda server: None)
     url = command("explore", "--model", model.folder).stdout.strip()
     path, mode, content = launched
     assert mode == 0o600 and f'url={url}"' in content and not path.exists()
@@ -79,7 +79,7 @@ def test_no_file_is_served_by_name(server, model, path):
     ("body", "headers", "status"),
     [
         ("", {"Content_Length": str(LARGEST_REQUEST + 1)}, 413),
-        ("", {"Content_Length": "-1"}, 411),
+        ("", {"Content_Length": "-1"}, 400),
         (json.dumps(QUESTION), {"Content_Type": "text/plain"}, 415),
         *((body, {}, 400) for body in ("", "[]", "{", "[" * 60_000, b"\xff")),
     ],
@@ -130,16 +130,16 @@ def test_a_busy_server_still_says_that_it_is_alive(server):
         assert send(server, "GET", "/api/alive")[0] == 200
 
 
-def test_a_failure_is_answered_and_its_cause_is_printed(server, monkeypatch, capsys):
+def test_a_failure_is_answered_and_its_cause_is_printed(server, monkeypatch, caplog):
     monkeypatch.setitem(ROUTES, ("GET", "/api/model"), lambda source, request: 1 / 0)
     status, answer = send(server, "GET", "/api/model")
     assert (status, json.loads(answer)["code"]) == (500, "failed")
-    assert "ZeroDivisionError" in capsys.readouterr().err
+    ask(server, "positions")  # The cause is logged just after the answer is sent.
+    assert "ZeroDivisionError" in caplog.text
 
 
 def test_a_port_that_is_taken_is_reported(server, model):
-    port = server.server_address[1]
-    assert "Leave out --port" in refusal("explore", "--model", model.folder, "--port", port)
+    assert "another --port" in refusal("explore", "--model", model.folder, "--port", server.port)
 
 
 def test_the_command_serves_until_ctrl_c(model):

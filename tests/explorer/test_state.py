@@ -1,13 +1,12 @@
 """What the page shows belongs to its prompt and its model, whatever happens to the server."""
 
 import shutil
-import threading
 from contextlib import ExitStack
 
 import numpy as np
 import pytest
 import small_runs
-from looked_into import PROMPT, busy, saved, serving, serving_again
+from looked_into import PROMPT, busy, saved, serving, serving_again, suspended
 
 import mlxgpt
 from mlxgpt import reference
@@ -78,7 +77,7 @@ def test_after_a_restart_the_page_asks_for_the_new_address_and_keeps_its_prompt(
         with opened(browser, old.url) as page:
             page.fill("#prompt", "my cat")
             running.close()
-            new = running.enter_context(serving(model.folder, port=old.server_address[1]))
+            new = running.enter_context(serving(model.folder, port=old.port))
             page.wait_for_selector("#problem:has-text('new address')")
             page.goto(new.url)
             assert ids_shown(page) == model.tokenizer.encode("my cat")
@@ -86,11 +85,10 @@ def test_after_a_restart_the_page_asks_for_the_new_address_and_keeps_its_prompt(
 
 def test_a_suspended_server_is_reported_and_then_carries_on(browser, model):
     with serving(model.folder) as server, opened(browser, server.url) as page:
-        server.shutdown()  # As with Ctrl-Z, connections are still accepted but never answered.
-        page.fill("#prompt", "my cat")
-        page.wait_for_selector("#problem:has-text('not answering')")
-        assert not is_legible(page, "#candidates")
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        with suspended(server):
+            page.fill("#prompt", "my cat")
+            page.wait_for_selector("#problem:has-text('not answering')")
+            assert not is_legible(page, "#candidates")
         assert ids_shown(recovered(page)) == model.tokenizer.encode("my cat")
 
 

@@ -66,7 +66,7 @@ function answerTo(route, question) {
   const { trained, words, prompt = "" } = JSON.parse(question);
   if (saved) return route === "embeddings" ? savedHalf(trained).maps[words.join()] : savedHalf(trained)[route];
   const most = state.model.longest_text;
-  // The server hangs up on a very large request, which would look as if it had stopped.
+  // The server refuses a very large request by its size, without saying how long a prompt may be.
   if ([...prompt].length > most) return { error: true, code: "too_long", most };
   return request(route, { method: "POST", headers: { "Content-Type": "application/json" }, body: question });
 }
