@@ -14,12 +14,13 @@ from mlxgpt.errors import MlxgptError, MlxgptWarning
 from mlxgpt.version import __version__
 
 if TYPE_CHECKING:
-    from mlxgpt.api.chat import chat, serve
+    from mlxgpt.api.chat import chat
     from mlxgpt.api.classify import Prediction, classify
     from mlxgpt.api.data import data
     from mlxgpt.api.evaluate import evaluate
     from mlxgpt.api.export import export
     from mlxgpt.api.runs import compare, runs
+    from mlxgpt.api.serve import serve
     from mlxgpt.api.tasks import evaluate_task
     from mlxgpt.api.training import dry_run, finetune, train, train_translator
     from mlxgpt.api.translate import translate
@@ -72,7 +73,8 @@ __all__ = [
 _MODULES = {
     "api.training": ("dry_run", "finetune", "train", "train_translator"),
     "api.classify": ("Prediction", "classify"),
-    "api.chat": ("chat", "serve"),
+    "api.chat": ("chat",),
+    "api.serve": ("serve",),
     "generation.chat": ("Chat",),
     "api.data": ("data",),
     "api.evaluate": ("evaluate",),

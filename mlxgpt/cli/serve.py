@@ -20,9 +20,15 @@ from mlxgpt.cli.terminal import note, show
     show_envvar=True,
     help="What clients must send as their key.",
 )
+@click.option(
+    "--allow-origin",
+    metavar="ORIGIN",
+    multiple=True,
+    help="Answer this web page or desktop app too, such as http://localhost:3000. Repeatable.",
+)
 def command(model: str | None, **settings: Any) -> None:
-    """Answer OpenAI's API for completions and chat."""
-    from mlxgpt.api.chat import serve
+    """Answer OpenAI's API for completions, chat and embeddings."""
+    from mlxgpt.api.serve import serve
 
     def ready(url: str) -> None:
         show(url)

@@ -1,159 +1,171 @@
-"""The routes. One thread does all the model's work, as MLX's streams require."""
+"""The routes. Each reads its request on a spare thread, and then waits for the engine's."""
 
 import asyncio
 import json
+import socket
 import time
-import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager
+from functools import partial
 
-import uvicorn
-from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
+from mlxgpt import web
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel
-from mlxgpt.generation.prefix_cache import PrefixCache
 from mlxgpt.loading import short_name
 from mlxgpt.records import Json
-from mlxgpt.server.address import Address
-from mlxgpt.server.answers import Piece, choice_of, joined, pieces_of, usage_of
-from mlxgpt.server.requests import API_ROUTES, ApiError, Asked, read_request
+from mlxgpt.server.access import Access
+from mlxgpt.server.completions import PendingCompletion, chat_completion, text_completion
+from mlxgpt.server.embeddings import embeddings
+from mlxgpt.server.worker import Delta, EngineWorker
+from mlxgpt.web import Guard, HttpError, json_response
 from tokenizer import TokenizerError
 
 LARGEST_BODY = 1 << 20  # bytes
-AT_ONCE = 16  # requests that take turns, each with a cache of its own. More wait.
-Result = TypeVar("Result")
+MOST_REQUESTS = 128  # running or waiting. Each holds a socket, and a Mac gives a program 256.
+EMBEDDED_AT_ONCE = 32  # inputs, so that other clients do not wait behind a whole library
+ROUTE_NAMES = "GET /v1/models, and POST /v1/completions, /v1/chat/completions and /v1/embeddings"
+Respond = Callable[[Response], Awaitable[None]]
 
 
-class Service:
-    def __init__(self, model: LanguageModel, address: Address) -> None:
-        self.model, self.address, self.name = model, address, short_name(model)
-        self.network = model.gpt  # which refuses a translator
-        self.card = {
-            "id": self.name,
-            "object": "model",
-            "created": int(time.time()),
-            "owned_by": "mlxgpt",
+class ApiServer:
+    """Requests arrive inside `running`, and the thread that calls `worker.work` answers them."""
+
+    def __init__(self, model: LanguageModel, listener: socket.socket, access: Access) -> None:
+        self.model, self.listener, self.access = model, listener, access
+        self.worker, self.name = EngineWorker(model), short_name(model)
+        self.url, self.created = f"{web.url_of(listener)}/v1", int(time.time())
+        self.slots = asyncio.Semaphore(MOST_REQUESTS)
+
+    def running(self) -> AbstractContextManager[web.HttpServer]:
+        handlers = {
+            "/v1/completions": partial(self.complete, text_completion),
+            "/v1/chat/completions": partial(self.complete, chat_completion),
+            "/v1/embeddings": self.embed,
         }
-        self.worker, self.turns = ThreadPoolExecutor(max_workers=1), asyncio.Semaphore(AT_ONCE)
-        self.spare: list[PrefixCache] = []  # the last request's, for a conversation's next turn
-
-    def work(self, function: Callable[..., Result], *arguments: Any) -> Awaitable[Result]:
-        return asyncio.wrap_future(self.worker.submit(function, *arguments))
-
-    async def answer(self, request: Request) -> Response:
-        self.address.admit(request.headers)
-        if request.method != "POST":
-            if request.path_params.get("name", self.name) != self.name:
-                raise ApiError(
-                    f"This server has only {self.name}.", "model", "model_not_found", 404
-                )
-            return as_json(
-                self.card if request.path_params else {"object": "list", "data": [self.card]}
-            )
-        chat = request.url.path == "/v1/chat/completions"
-        asked = await self.work(read_request, await read_body(request), self.model, chat)
-        chat_object = "chat.completion.chunk" if asked.stream else "chat.completion"
-        head = {
-            "id": f"{'chatcmpl' if chat else 'cmpl'}-{uuid.uuid4().hex}",
-            "object": chat_object if chat else "text_completion",
-            "created": int(time.time()),
-            "model": self.name,
-        }
-        pieces = self.write(asked, request)
-        if asked.stream:
-            events = self.events(head, asked, pieces)
-            return StreamingResponse(
-                events, headers={"Cache-Control": "no-store"}, media_type="text/event-stream"
-            )
-        whole = joined([piece async for piece in pieces])
-        choices = [choice_of(piece, asked, self.model.tokenizer) for piece in whole]
-        return as_json(head | {"choices": choices, "usage": usage_of(asked)})
-
-    async def write(self, asked: Asked, request: Request) -> AsyncIterator[Piece]:
-        """It ends early if the client hangs up."""
-        async with self.turns:
-            cache = self.spare.pop() if self.spare else PrefixCache()
-            pieces = pieces_of(asked, self.model, cache)
-            try:
-                while not await request.is_disconnected():
-                    if (piece := await self.work(next, pieces, None)) is None:
-                        break
-                    yield piece
-            finally:
-                # The worker takes its tasks in order, so this comes before the cache's next use.
-                self.worker.submit(pieces.close)
-                self.spare = [cache]
-
-    async def events(
-        self, head: Json, asked: Asked, pieces: AsyncIterator[Piece]
-    ) -> AsyncIterator[str]:
-        begun = -1
-        async for piece in pieces:
-            opening, begun = piece.index > begun, piece.index
-            if piece.text or piece.tokens or piece.finish_reason or (opening and asked.chat):
-                choice = choice_of(piece, asked, self.model.tokenizer, opening)
-                yield f"data: {json.dumps(head | {'choices': [choice]})}\n\n"
-        if asked.stream_usage:
-            yield f"data: {json.dumps(head | {'choices': [], 'usage': usage_of(asked)})}\n\n"
-        yield "data: [DONE]\n\n"
-
-
-async def read_body(request: Request) -> Json:
-    too_large = ApiError(f"A request may have {LARGEST_BODY:,} bytes. Shorten it.", status=413)
-    if int(request.headers.get("content-length", 0)) > LARGEST_BODY:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > LARGEST_BODY:
-            raise too_large
-    with suppress(ValueError, RecursionError):
-        if isinstance(content := json.loads(body), dict):
-            return content
-    raise ApiError("Send one JSON object.")
-
-
-def as_json(content: Json, status: int = 200) -> Response:
-    return Response(json.dumps(content), status, media_type="application/json")
-
-
-async def refuse(request: Request, error: Exception) -> Response:
-    """Any failure, in the API's form."""
-    if isinstance(error, HTTPException):
-        routes = ", ".join(
-            f"{method} {path}" for path, method in API_ROUTES.items() if "{" not in path
+        routes = [Route(path, self.models) for path in ("/v1/models", "/v1/models/{name:path}")]
+        for path, handler in handlers.items():
+            routes.append(Route(path, Admitted(handler, self.slots), methods=["POST"]))
+        access = self.access
+        guard = Guard(
+            access.require_key, error_response, LARGEST_BODY, access.loopback, access.origins
         )
-        error = ApiError(f"{error.detail}. This server has {routes}.", status=error.status_code)
-    elif not isinstance(error, ApiError):
-        expected = isinstance(error, MlxgptError | TokenizerError | ClientDisconnect)
-        error = ApiError(str(error), status=400 if expected else 500)
-    kind = "server_error" if error.status == 500 else "invalid_request_error"
-    found = {"message": str(error), "type": kind, "param": error.param, "code": error.code}
-    return as_json({"error": found}, error.status)
+        return web.running(guard.around(routes), self.listener)
+
+    async def models(self, request: Request) -> Response:
+        card = {"id": self.name, "object": "model", "created": self.created, "owned_by": "mlxgpt"}
+        if not (name := request.path_params.get("name")):
+            return json_response({"object": "list", "data": [card]})
+        if name != self.name:
+            raise HttpError(f"This server has only {self.name}.", "model", "model_not_found", 404)
+        return json_response(card)
+
+    async def complete(
+        self,
+        read: Callable[[bytes, LanguageModel], PendingCompletion],
+        raw: bytes,
+        respond: Respond,
+    ) -> None:
+        completion = await asyncio.to_thread(read, raw, self.model)
+        with self.worker.submit(completion.requests, completion.body.stream) as deltas:
+            if completion.body.stream:
+                chunks, headers = events(completion, deltas), {"Cache-Control": "no-store"}
+                await respond(StreamingResponse(chunks, 200, headers, "text/event-stream"))
+            else:
+                wholes = [delta async for delta in deltas]
+                await respond(await asyncio.to_thread(whole_response, completion, wholes))
+
+    async def embed(self, raw: bytes, respond: Respond) -> None:
+        pending = await asyncio.to_thread(embeddings, raw, self.model)
+        # Texts of about one length are read together, so that little of a pass is padding.
+        requests = sorted(pending.requests, key=lambda request: len(request.prompt))
+        for first in range(0, len(requests), EMBEDDED_AT_ONCE):
+            with self.worker.submit(requests[first : first + EMBEDDED_AT_ONCE]) as deltas:
+                async for _ in deltas:
+                    pass
+        await respond(await asyncio.to_thread(lambda: json_response(pending.response(self.name))))
 
 
-def server_for(service: Service) -> uvicorn.Server:
-    routes = [Route(path, service.answer, methods=[method]) for path, method in API_ROUTES.items()]
-    failures = (HTTPException, MlxgptError, TokenizerError, ClientDisconnect, Exception)
-    app = Starlette(routes=routes, exception_handlers=dict.fromkeys(failures, refuse))
-    quiet: Json = {
-        "log_config": None,
-        "access_log": False,
-        "lifespan": "off",
-        "proxy_headers": False,
+class Admitted:
+    """A route that holds one of the server's slots until the last of its answer has been sent."""
+
+    def __init__(
+        self, handler: Callable[[bytes, Respond], Awaitable[None]], slots: asyncio.Semaphore
+    ) -> None:
+        self.handler, self.slots = handler, slots
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self.slots.locked():
+            reason = f"The server has {MOST_REQUESTS} requests already. Try again shortly."
+            raise HttpError(reason, code="rate_limit_exceeded", status=429)
+        async with self.slots:
+            raw = await Request(scope, receive).body()
+            await self.handler(raw, lambda response: response(scope, receive, send))
+
+
+def whole_response(completion: PendingCompletion, deltas: list[Delta]) -> Response:
+    in_order = sorted(deltas, key=lambda delta: delta.index)
+    choices = [completion.choices[delta.index].format(delta) for delta in in_order]
+    return json_response(completion.envelope | {"choices": choices, "usage": completion.usage()})
+
+
+async def events(completion: PendingCompletion, deltas: AsyncIterator[Delta]) -> AsyncIterator[str]:
+    """The status has been sent by now, so a failure is an event, which clients raise."""
+    try:
+        async for delta in deltas:
+            if choice := completion.choices[delta.index].format(delta):
+                yield event(completion.envelope | {"choices": [choice]})
+    except MlxgptError as error:
+        yield event(error_body(as_http_error(error)))
+        return
+    if completion.body.stream_options.include_usage:
+        yield event(completion.envelope | {"choices": [], "usage": completion.usage()})
+    yield "data: [DONE]\n\n"
+
+
+def event(content: Json) -> str:
+    return f"data: {json.dumps(content)}\n\n"
+
+
+def as_http_error(error: Exception) -> HttpError:
+    if isinstance(error, HTTPException):
+        return HttpError(
+            f"{error.detail}. This server has {ROUTE_NAMES}.", status=error.status_code
+        )
+    if isinstance(error, HttpError) and error.code == "origin":
+        reason = f"{error} To let this one in, start the server with --allow-origin."
+        return HttpError(reason, code=error.code, status=error.status)
+    if isinstance(error, HttpError):
+        return error
+    if isinstance(error, MlxgptError | TokenizerError):
+        return HttpError(str(error))
+    return HttpError("The server failed. Its terminal says why.", status=500)
+
+
+def error_body(error: HttpError) -> Json:
+    kind = {429: "rate_limit_error", 500: "server_error"}.get(error.status, "invalid_request_error")
+    return {
+        "error": {"message": str(error), "type": kind, "param": error.param, "code": error.code}
     }
-    return uvicorn.Server(uvicorn.Config(app, timeout_graceful_shutdown=2, **quiet))
 
 
-def run_server(model: LanguageModel, address: Address, on_ready: Callable[[str], None]) -> None:
-    service = Service(model, address)
-    with service.worker:
-        on_ready(address.url)
-        server_for(service).run([address.listener])
+def error_response(request: Request, error: Exception) -> Response:
+    failure = as_http_error(error)
+    response = json_response(error_body(failure), failure.status)
+    if failure.status == 429:
+        response.headers["Retry-After"] = "1"
+    return response
+
+
+def run_server(
+    model: LanguageModel, listener: socket.socket, access: Access, on_ready: Callable[[str], None]
+) -> None:
+    server = ApiServer(model, listener, access)
+    with server.running():
+        on_ready(server.url)
+        server.worker.work()

@@ -1,0 +1,167 @@
+"""From the body of a text or chat completion to the engine's requests, one for each choice."""
+
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from mlxgpt.config import SampleConfig
+from mlxgpt.data.conversations import messages_in
+from mlxgpt.errors import MlxgptError
+from mlxgpt.generation.language_model import LanguageModel
+from mlxgpt.generation.reply import ChatPrompt
+from mlxgpt.generation.text_request import TextRequest
+from mlxgpt.loading import short_name
+from mlxgpt.records import Json
+from mlxgpt.server.bodies import (
+    MOST_CHOICES,
+    ChatBody,
+    FunctionTool,
+    TextBody,
+    read_body,
+    texts_or_ids,
+)
+from mlxgpt.server.choices import ChatChoice, Echo, TextChoice
+from mlxgpt.tokens.foreign import prefix_of
+from mlxgpt.web import HttpError
+
+OPENAI_TEMPERATURE = 1.0
+
+
+@dataclass(frozen=True)
+class PendingCompletion:
+    body: TextBody | ChatBody
+    envelope: Json  # the fields that the response, or each of its chunks, begins with
+    choices: Sequence[TextChoice | ChatChoice]  # `n` for each prompt
+
+    @property
+    def requests(self) -> list[TextRequest]:
+        return [choice.request for choice in self.choices]
+
+    def usage(self) -> Json:
+        """A prompt counts once, however many choices it has."""
+        firsts = self.requests[:: self.body.n]
+        prompt_tokens = sum(len(request.prompt) for request in firsts)
+        completion_tokens = sum(len(request.ids) for request in self.requests)
+        return {
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": completion_tokens,
+            "total_tokens": prompt_tokens + completion_tokens,
+            "prompt_tokens_details": {"cached_tokens": sum(request.cached for request in firsts)},
+        }
+
+
+class CompletionRequest(TextRequest):
+    """The token that ends it is scored and counted too, as on other servers.
+
+    Evaluation tools ask for one token after an echoed prompt, and drop the last entry unseen.
+    """
+
+    def add(self, token: int, skipped: int = 0) -> None:
+        super().add(token, skipped)
+        if token in self.ends:
+            self.ids.append(token)
+
+
+def text_completion(raw: bytes, model: LanguageModel) -> PendingCompletion:
+    body, tokenizer = read_body(raw, TextBody), model.tokenizer
+    prompts = texts_or_ids(body.prompt, tokenizer.vocab_size, MOST_CHOICES, "prompt")
+    if body.n * len(prompts) > MOST_CHOICES:
+        raise HttpError(f"n times the number of prompts may be {MOST_CHOICES} at most.", "n")
+    ends = [id for id in (*(model.details.stop or ()), tokenizer.end_of_text) if id is not None]
+    schema, choices = body.response_format.schema, []
+    for prompt in prompts:
+        ids, echo = read_prompt(prompt, model)
+        scored = list(enumerate(ids[1:])) if body.echo and body.logprobs is not None else []
+        for config in sample_configs(body, ids, model):
+            with blaming("response_format"):
+                constraint = None if schema is None else model.grammars.json(schema, ends)
+            request = CompletionRequest(
+                ids,
+                tokenizer,
+                config,
+                ends,
+                constraint=constraint,
+                top=body.logprobs,
+                targets=scored,
+            )
+            choices.append(TextChoice(request, echo if body.echo else None))
+    return PendingCompletion(body, envelope("cmpl", "text_completion", model), choices)
+
+
+def read_prompt(prompt: str | list[int], model: LanguageModel) -> tuple[list[int], Echo]:
+    """A special token's name is that token. A begin token is added unless the text has its own."""
+    if not isinstance(prompt, str):
+        return prompt, Echo(model.tokenizer.decode(prompt))
+    text, prefix = model.framed(prompt), prefix_of(model.tokenizer)
+    typed = model.tokenizer.encode(text, allow_special=True)
+    ids = (typed if typed[: len(prefix)] == prefix else prefix + typed) or [model.start]
+    return ids, Echo(text, added=len(ids) - len(typed))
+
+
+def chat_completion(raw: bytes, model: LanguageModel) -> PendingCompletion:
+    body = read_body(raw, ChatBody)
+    try:
+        messages = messages_in(body.messages)
+    except MlxgptError as error:
+        raise HttpError(f"In messages, {error}", "messages") from error
+    chosen = body.tool_choice
+    tool_choice = {"name": chosen.function.name} if isinstance(chosen, FunctionTool) else chosen
+    schema = body.response_format.schema
+    prompt = ChatPrompt(model, messages, body.tools, tool_choice, body.think, schema)
+    top = body.top_logprobs if body.logprobs else None
+    choices = [
+        ChatChoice(prompt.request(config, top), prompt.parser(), body)
+        for config in sample_configs(body, prompt.ids, model)
+    ]
+    kind = "chat.completion.chunk" if body.stream else "chat.completion"
+    return PendingCompletion(body, envelope("chatcmpl", kind, model), choices)
+
+
+def sample_configs(
+    body: TextBody | ChatBody, prompt: Sequence[int], model: LanguageModel
+) -> list[SampleConfig]:
+    """One for each choice. What the body leaves out is the model's default, or else OpenAI's."""
+    if (room := model.config.context - len(prompt)) < min(body.max_tokens, 1):
+        raise HttpError(
+            f"The prompt has {len(prompt):,} tokens, and the context is {model.config.context:,}. "
+            "Shorten it.",
+            "messages" if isinstance(body, ChatBody) else "prompt",
+            "context_length_exceeded",
+        )
+    config = model.sample_config(
+        max_tokens=min(body.max_tokens, room),
+        temperature=body.temperature,
+        top_k=model.tokenizer.vocab_size if body.top_k in (0, -1) else body.top_k,
+        top_p=body.top_p,
+        min_p=body.min_p,
+        repetition_penalty=body.repetition_penalty,
+        frequency_penalty=body.frequency_penalty,
+        presence_penalty=body.presence_penalty,
+        seed=None if body.seed is None else body.seed % 2**32,
+        stop=body.stop,
+    )
+    own_temperature = (model.details.sampling or {}).get("temperature")
+    if body.temperature is None and config.temperature != own_temperature:
+        config = replace(config, temperature=OPENAI_TEMPERATURE)
+    if config.seed is None:
+        return [config] * body.n
+    return [replace(config, seed=(config.seed + choice) % 2**32) for choice in range(body.n)]
+
+
+def envelope(prefix: str, kind: str, model: LanguageModel) -> Json:
+    return {
+        "id": f"{prefix}-{uuid.uuid4().hex}",
+        "object": kind,
+        "created": int(time.time()),
+        "model": short_name(model),
+    }
+
+
+@contextmanager
+def blaming(param: str) -> Iterator[None]:
+    try:
+        yield
+    except MlxgptError as error:
+        raise HttpError(f"In {param}: {error}", param) from error

@@ -1,0 +1,80 @@
+"""/v1/embeddings: the mean of each text's last hidden states, scaled to a length of 1."""
+
+import base64
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlxgpt.generation.language_model import LanguageModel
+from mlxgpt.generation.request import Request
+from mlxgpt.records import Json
+from mlxgpt.server.bodies import MOST_INPUTS, EmbeddingBody, read_body, texts_or_ids
+from mlxgpt.tokens.foreign import continuing, opening_ids, prefix_of
+from mlxgpt.web import HttpError
+from tokenizer import Tokenizer
+
+ANY_ID = 2**31
+
+
+@dataclass(frozen=True)
+class PendingEmbeddings:
+    body: EmbeddingBody
+    requests: list[Request]
+
+    def response(self, model_name: str) -> Json:
+        data = [
+            {"object": "embedding", "index": index, "embedding": self.encoded(request.embedding)}
+            for index, request in enumerate(self.requests)
+        ]
+        tokens = sum(len(request.prompt) for request in self.requests)
+        usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+        return {"object": "list", "data": data, "model": model_name, "usage": usage}
+
+    def encoded(self, vector: np.ndarray) -> str | list[float]:
+        unit = (vector / (np.linalg.norm(vector) or 1)).astype("<f4")
+        if self.body.encoding_format == "base64":
+            return base64.b64encode(unit.tobytes()).decode()
+        return list(unit.tolist())
+
+
+def embeddings(raw: bytes, model: LanguageModel) -> PendingEmbeddings:
+    body, config = read_body(raw, EmbeddingBody), model.config
+    if body.dimensions not in (None, config.width):
+        reason = f"This model's embeddings have {config.width} dimensions. Leave dimensions out."
+        raise HttpError(reason, "dimensions")
+    requests = []
+    for number, given in enumerate(texts_or_ids(body.input, ANY_ID, MOST_INPUTS, "input"), 1):
+        if isinstance(given, str):
+            ids = opening_ids(model.tokenizer, given)
+        elif not are_own_ids(ids := given, model.tokenizer):
+            raise HttpError(
+                f"The ids of input {number} are not from this model's tokenizer. Send the text "
+                "itself. In LangChain, give OpenAIEmbeddings check_embedding_ctx_length=False.",
+                "input",
+            )
+        if len(ids) > config.context:
+            raise HttpError(
+                f"Input {number} has {len(ids):,} tokens, and the context is {config.context:,}. "
+                "Cut it into shorter texts.",
+                "input",
+                "context_length_exceeded",
+            )
+        requests.append(Request(ids or [model.start], pooling="mean"))
+    return PendingEmbeddings(body, requests)
+
+
+def are_own_ids(ids: list[int], tokenizer: Tokenizer) -> bool:
+    """Whether this tokenizer splits their text into these very ids.
+
+    LangChain sends the ids of OpenAI's tokenizer unless it is told not to. Here they spell
+    nonsense, whose embedding would look like any other.
+    """
+    if max(ids) >= tokenizer.vocab_size:
+        return False
+    prefix = prefix_of(tokenizer)
+    ids = ids[len(prefix) :] if ids[: len(prefix)] == prefix else ids
+    return any(
+        reader.encode(reader.decode(ids), allow_special=special) == ids
+        for reader in (tokenizer, continuing(tokenizer))
+        for special in (False, True)
+    )
