@@ -72,13 +72,15 @@ class ApiServer:
         respond: Respond,
     ) -> None:
         completion = await asyncio.to_thread(read, raw, self.model)
+        envelope = completion.envelope(self.name)
         with self.worker.submit(completion.requests, completion.body.stream) as deltas:
             if completion.body.stream:
-                chunks, headers = events(completion, deltas), {"Cache-Control": "no-store"}
+                chunks = events(completion, envelope, deltas)
+                headers = {"Cache-Control": "no-store"}
                 await respond(StreamingResponse(chunks, 200, headers, "text/event-stream"))
             else:
                 wholes = [delta async for delta in deltas]
-                await respond(await asyncio.to_thread(whole_response, completion, wholes))
+                await respond(await asyncio.to_thread(whole_response, completion, envelope, wholes))
 
     async def embed(self, raw: bytes, respond: Respond) -> None:
         pending = await asyncio.to_thread(embeddings, raw, self.model)
@@ -108,23 +110,25 @@ class Admitted:
             await self.handler(raw, lambda response: response(scope, receive, send))
 
 
-def whole_response(completion: PendingCompletion, deltas: list[Delta]) -> Response:
+def whole_response(completion: PendingCompletion, envelope: Json, deltas: list[Delta]) -> Response:
     in_order = sorted(deltas, key=lambda delta: delta.index)
     choices = [completion.choices[delta.index].format(delta) for delta in in_order]
-    return json_response(completion.envelope | {"choices": choices, "usage": completion.usage()})
+    return json_response(envelope | {"choices": choices, "usage": completion.usage()})
 
 
-async def events(completion: PendingCompletion, deltas: AsyncIterator[Delta]) -> AsyncIterator[str]:
+async def events(
+    completion: PendingCompletion, envelope: Json, deltas: AsyncIterator[Delta]
+) -> AsyncIterator[str]:
     """The status has been sent by now, so a failure is an event, which clients raise."""
     try:
         async for delta in deltas:
             if choice := completion.choices[delta.index].format(delta):
-                yield event(completion.envelope | {"choices": [choice]})
+                yield event(envelope | {"choices": [choice]})
     except MlxgptError as error:
         yield event(error_body(as_http_error(error)))
         return
     if completion.body.stream_options.include_usage:
-        yield event(completion.envelope | {"choices": [], "usage": completion.usage()})
+        yield event(envelope | {"choices": [], "usage": completion.usage()})
     yield "data: [DONE]\n\n"
 
 

@@ -2,8 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mlxgpt.config import SampleConfig
@@ -11,8 +10,8 @@ from mlxgpt.data.conversations import messages_in
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.generation.reply import ChatPrompt
+from mlxgpt.generation.schema import refuse_stop_strings
 from mlxgpt.generation.text_request import TextRequest
-from mlxgpt.loading import short_name
 from mlxgpt.records import Json
 from mlxgpt.server.bodies import (
     MOST_CHOICES,
@@ -32,12 +31,20 @@ OPENAI_TEMPERATURE = 1.0
 @dataclass(frozen=True)
 class PendingCompletion:
     body: TextBody | ChatBody
-    envelope: Json  # the fields that the response, or each of its chunks, begins with
     choices: Sequence[TextChoice | ChatChoice]  # `n` for each prompt
 
     @property
     def requests(self) -> list[TextRequest]:
         return [choice.request for choice in self.choices]
+
+    def envelope(self, model_name: str) -> Json:
+        """The fields that the response, or every chunk of it, begins with."""
+        prefix, kind = "cmpl", "text_completion"
+        if isinstance(self.body, ChatBody):
+            prefix = "chatcmpl"
+            kind = "chat.completion.chunk" if self.body.stream else "chat.completion"
+        id = f"{prefix}-{uuid.uuid4().hex}"
+        return {"id": id, "object": kind, "created": int(time.time()), "model": model_name}
 
     def usage(self) -> Json:
         """A prompt counts once, however many choices it has."""
@@ -75,8 +82,9 @@ def text_completion(raw: bytes, model: LanguageModel) -> PendingCompletion:
         ids, echo = read_prompt(prompt, model)
         scored = list(enumerate(ids[1:])) if body.echo and body.logprobs is not None else []
         for config in sample_configs(body, ids, model):
-            with blaming("response_format"):
-                constraint = None if schema is None else model.grammars.json(schema, ends)
+            if schema is not None:
+                refuse_stop_strings(config)
+            constraint = None if schema is None else model.grammars.json(schema, ends)
             request = CompletionRequest(
                 ids,
                 tokenizer,
@@ -87,7 +95,7 @@ def text_completion(raw: bytes, model: LanguageModel) -> PendingCompletion:
                 targets=scored,
             )
             choices.append(TextChoice(request, echo if body.echo else None))
-    return PendingCompletion(body, envelope("cmpl", "text_completion", model), choices)
+    return PendingCompletion(body, choices)
 
 
 def read_prompt(prompt: str | list[int], model: LanguageModel) -> tuple[list[int], Echo]:
@@ -115,8 +123,7 @@ def chat_completion(raw: bytes, model: LanguageModel) -> PendingCompletion:
         ChatChoice(prompt.request(config, top), prompt.parser(), body)
         for config in sample_configs(body, prompt.ids, model)
     ]
-    kind = "chat.completion.chunk" if body.stream else "chat.completion"
-    return PendingCompletion(body, envelope("chatcmpl", kind, model), choices)
+    return PendingCompletion(body, choices)
 
 
 def sample_configs(
@@ -148,20 +155,3 @@ def sample_configs(
     if config.seed is None:
         return [config] * body.n
     return [replace(config, seed=(config.seed + choice) % 2**32) for choice in range(body.n)]
-
-
-def envelope(prefix: str, kind: str, model: LanguageModel) -> Json:
-    return {
-        "id": f"{prefix}-{uuid.uuid4().hex}",
-        "object": kind,
-        "created": int(time.time()),
-        "model": short_name(model),
-    }
-
-
-@contextmanager
-def blaming(param: str) -> Iterator[None]:
-    try:
-        yield
-    except MlxgptError as error:
-        raise HttpError(f"In {param}: {error}", param) from error

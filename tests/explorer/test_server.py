@@ -3,8 +3,10 @@
 import json
 import signal
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
-from urllib.request import url2pathname, urlopen
+from urllib.request import Request, url2pathname, urlopen
 
 import pytest
 import small_runs
@@ -125,6 +127,19 @@ def test_a_refusal_names_the_field(server, route, field, value, code):
     assert field in answer["error"] and answer.get("code") == code
 
 
+@pytest.mark.parametrize(
+    "address", ["/?token={}", "/?token=", "/api/model?token={}", "/a?token={}"]
+)
+def test_no_answer_may_be_stored_framed_or_read_by_another_page(server, address):
+    connection = HTTPConnection("127.0.0.1", server.port)
+    connection.request("GET", address.format(server.token))
+    with closing(connection), connection.getresponse() as response:
+        assert response.getheader("Cache-Control") == "no-store"
+        assert response.getheader("Cross-Origin-Resource-Policy") == "same-origin"
+        assert response.getheader("X-Content-Type-Options") == "nosniff"
+        assert response.getheader("X-Frame-Options") == "DENY"
+
+
 def test_a_busy_server_still_says_that_it_is_alive(server):
     with busy(server):
         assert send(server, "GET", "/api/alive")[0] == 200
@@ -142,12 +157,15 @@ def test_a_port_that_is_taken_is_reported(server, model):
     assert "another --port" in refusal("explore", "--model", model.folder, "--port", server.port)
 
 
-def test_the_command_serves_until_ctrl_c(model):
+def test_the_command_serves_until_ctrl_c_even_after_a_learning_step(model):
     with small_runs.process("explore", "--model", model.folder, "--no-browser") as running:
         try:
             url = running.stdout.readline().strip()
             with urlopen(url.replace("/?token=", "/api/model?token=")) as response:
                 assert json.load(response)["step"] == 7
+            address, body = url.replace("/?", "/api/learning?"), json.dumps(QUESTION).encode()
+            with urlopen(Request(address, body, {"Content-Type": "application/json"})) as response:
+                assert json.load(response)["updates"]
         finally:
             running.send_signal(signal.SIGINT)
         assert "Traceback" not in running.communicate(timeout=small_runs.PATIENCE)[1]
