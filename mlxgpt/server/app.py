@@ -31,10 +31,11 @@ MOST_REQUESTS = 128  # running or waiting. Each holds a socket, and a Mac gives 
 EMBEDDED_AT_ONCE = 32  # inputs, so that other clients do not wait behind a whole library
 ROUTE_NAMES = "GET /v1/models, and POST /v1/completions, /v1/chat/completions and /v1/embeddings"
 Respond = Callable[[Response], Awaitable[None]]
+RouteHandler = Callable[[bytes, Respond], Awaitable[None]]  # is given the body
 
 
 class ApiServer:
-    """Requests arrive inside `running`, and the thread that calls `worker.work` answers them."""
+    """Requests arrive inside `running`, and the thread that made this answers in `worker.work`."""
 
     def __init__(self, model: LanguageModel, listener: socket.socket, access: Access) -> None:
         self.model, self.listener, self.access = model, listener, access
@@ -43,7 +44,7 @@ class ApiServer:
         self.slots = asyncio.Semaphore(MOST_REQUESTS)
 
     def running(self) -> AbstractContextManager[web.HttpServer]:
-        handlers = {
+        handlers: dict[str, RouteHandler] = {
             "/v1/completions": partial(self.complete, text_completion),
             "/v1/chat/completions": partial(self.complete, chat_completion),
             "/v1/embeddings": self.embed,
@@ -96,9 +97,7 @@ class ApiServer:
 class Admitted:
     """A route that holds one of the server's slots until the last of its answer has been sent."""
 
-    def __init__(
-        self, handler: Callable[[bytes, Respond], Awaitable[None]], slots: asyncio.Semaphore
-    ) -> None:
+    def __init__(self, handler: RouteHandler, slots: asyncio.Semaphore) -> None:
         self.handler, self.slots = handler, slots
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

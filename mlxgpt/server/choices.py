@@ -5,7 +5,8 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mlxgpt.generation.reply import ReplyParser, ToolCall
+from mlxgpt.generation.call_forms import ToolCall
+from mlxgpt.generation.reply import ReplyParser
 from mlxgpt.generation.request import TokenScore
 from mlxgpt.generation.text_request import TextRequest
 from mlxgpt.records import Json

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mlxgpt.config import SampleConfig
-from mlxgpt.data.conversations import messages_in
+from mlxgpt.data.conversations import Message, messages_in
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.generation.reply import ChatPrompt
@@ -22,6 +22,7 @@ from mlxgpt.server.bodies import (
     texts_or_ids,
 )
 from mlxgpt.server.choices import ChatChoice, Echo, TextChoice
+from mlxgpt.tokens.chat_template import END_THINK
 from mlxgpt.tokens.foreign import prefix_of
 from mlxgpt.web import HttpError
 
@@ -116,14 +117,30 @@ def chat_completion(raw: bytes, model: LanguageModel) -> PendingCompletion:
         raise HttpError(f"In messages, {error}", "messages") from error
     chosen = body.tool_choice
     tool_choice = {"name": chosen.function.name} if isinstance(chosen, FunctionTool) else chosen
-    schema = body.response_format.schema
-    prompt = ChatPrompt(model, messages, body.tools, tool_choice, body.think, schema)
+    think, schema = thinking_switch(body, messages, model), body.response_format.schema
+    prompt = ChatPrompt(model, messages, body.tools, tool_choice, think, schema)
     top = body.top_logprobs if body.logprobs else None
     choices = [
         ChatChoice(prompt.request(config, top), prompt.parser(), body)
         for config in sample_configs(body, prompt.ids, model)
     ]
     return PendingCompletion(body, choices)
+
+
+def thinking_switch(body: ChatBody, messages: list[Message], model: LanguageModel) -> bool | None:
+    """Clients send these fields to every model. Without a switch, most of them change nothing."""
+    if body.think is None:
+        return None
+    template = model.template
+    on, off = (template.with_thinking(way).render(messages, True) for way in (True, False))
+    if on != off:
+        return body.think
+    if not body.think and END_THINK in template.source:
+        by_effort = body.chat_template_kwargs.enable_thinking is None
+        param = "reasoning_effort" if by_effort else "chat_template_kwargs.enable_thinking"
+        reason = f"This model's chat template cannot turn thinking off. Leave out {param}."
+        raise HttpError(reason, param)
+    return None
 
 
 def sample_configs(

@@ -30,7 +30,7 @@ class Subscription:
     """Where a request's deltas go. The engine never waits for them to be read."""
 
     index: int
-    deliver: Callable[[Delta], object]
+    deliver: Callable[[Delta], None]
     stream: bool  # If not, there is one delta, at the end.
     scores_sent: int = 0
 
@@ -43,7 +43,7 @@ class Subscription:
 
 
 class EngineWorker:
-    """The event loop calls `submit`. All else is for the one thread that calls `work`."""
+    """The event loop calls `submit`. All else is for the one thread that made the worker."""
 
     def __init__(self, model: LanguageModel) -> None:
         self.model, self.engine = model, model.engine()
@@ -56,7 +56,11 @@ class EngineWorker:
     ) -> Iterator[AsyncIterator[Delta]]:
         """The deltas of these requests, until all have ended. To leave the block cancels them."""
         queue: asyncio.Queue[Delta] = asyncio.Queue()
-        deliver = partial(asyncio.get_running_loop().call_soon_threadsafe, queue.put_nowait)
+        loop = asyncio.get_running_loop()
+
+        def deliver(delta: Delta) -> None:
+            loop.call_soon_threadsafe(queue.put_nowait, delta)
+
         self.tasks.put(partial(self.add, requests, deliver, stream))
         try:
             yield deltas_from(queue, requests)
@@ -75,7 +79,7 @@ class EngineWorker:
                     return
 
     def add(
-        self, requests: Sequence[Request], deliver: Callable[[Delta], object], stream: bool
+        self, requests: Sequence[Request], deliver: Callable[[Delta], None], stream: bool
     ) -> None:
         for index, request in enumerate(requests):
             self.subscriptions[request] = Subscription(index, deliver, stream)

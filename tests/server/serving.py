@@ -2,8 +2,8 @@
 
 import http.client
 import json
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import cached_property
 
@@ -63,16 +63,15 @@ class Served(ApiServer):
 
 @contextmanager
 def serving(model, api_key=None, origins=()):
-    with listen(HOST, 0) as listener:
-        server = Served(model, listener, Access(HOST, api_key, origins))
-        thread = threading.Thread(target=server.worker.work)
-        thread.start()
+    with listen(HOST, 0) as listener, ThreadPoolExecutor(1) as thread:
+        server = thread.submit(Served, model, listener, Access(HOST, api_key, origins)).result()
+        work = thread.submit(server.worker.work)
         try:
             with server.running():
                 yield server
         finally:
             server.worker.tasks.put(None)
-            thread.join()
+            work.result()
 
 
 def wait_until(condition):

@@ -3,13 +3,14 @@
 import json
 from typing import Literal
 
+import chatting
 import needs
 import pytest
 from chatting import turns
 
 import mlxgpt
 
-from .serving import CHAT, GREEDY, script_replies
+from .serving import CHAT, GREEDY, TOOL_TEMPLATE, script_replies
 
 PARAMETERS = {"type": "object", "properties": {"city": {"enum": ["京都", "Oslo"]}}}
 PARAMETERS |= {"required": ["city"], "additionalProperties": False}
@@ -166,6 +167,13 @@ def test_thinking_is_switched_in_the_template(with_tools, monkeypatch, fields, t
     prompts = script_replies(monkeypatch, "Yes.")
     assert with_tools.ask(fields | {"messages": turns("a")}, CHAT)[0] == 200
     assert prompts[0].endswith("</think>\n\n") != thinks
+
+
+def test_thinking_that_cannot_be_turned_off_is_refused_by_name(with_tools, monkeypatch):
+    template = TOOL_TEMPLATE.replace("enable_thinking is false", "false")
+    monkeypatch.setattr(with_tools, "model", chatting.model(2000, template))
+    status, answer = with_tools.ask(dict(messages=turns("a"), reasoning_effort="none"), CHAT)
+    assert (status, answer["error"]["param"]) == (400, "reasoning_effort")
 
 
 def test_fields_that_change_nothing_are_served(served):
