@@ -17,6 +17,18 @@ import mlxgpt
 from .serving import CHAT, GREEDY, script_replies, serving
 
 pytestmark = pytest.mark.oracle
+# As the command `lm_eval` does, but without first indexing its thousands of tasks.
+HARNESS = """
+import json, sys
+from lm_eval import simple_evaluate
+from lm_eval.tasks import TaskManager
+folder, settings, *tasks = sys.argv[1:]
+manager = TaskManager(include_path=folder, include_defaults=False)
+report = simple_evaluate(
+    "local-completions", settings, tasks, batch_size=16, task_manager=manager, bootstrap_iters=0
+)
+print(json.dumps(report["results"]))
+"""
 
 
 @pytest.fixture
@@ -109,12 +121,9 @@ def test_the_harness_scores_tasks_as_eval_does(tmp_path):
     offline = dict(HF_HOME=str(tmp_path / "cache"), HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1")
     with serving(model) as served:
         settings = f"base_url={served.url}/completions,model={folder},add_bos_token=True"
-        command = [sys.executable, "-m", "lm_eval", "--model", "local-completions"]
-        command += ["--model_args", settings, "--batch_size", "16", "--tasks", ",".join(forms)]
-        command += ["--include_path", tmp_path, "--output_path", tmp_path / "out"]
-        subprocess.run(command, env=os.environ | offline, check=True)
-    (report,) = (tmp_path / "out").rglob("results*.json")
-    theirs = json.loads(report.read_text())["results"]
+        command = [sys.executable, "-c", HARNESS, tmp_path, settings, *forms]
+        printed = subprocess.check_output(command, env=os.environ | offline, text=True)
+    theirs = json.loads(printed.splitlines()[-1])
     choices, written = (mlxgpt.evaluate_task(model, tmp_path / f"{name}.jsonl") for name in forms)
     assert theirs["choices"]["acc,none"] == pytest.approx(choices["accuracy"])
     assert theirs["choices"]["acc_norm,none"] == pytest.approx(choices["accuracy_norm"])
