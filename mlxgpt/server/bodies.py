@@ -12,7 +12,7 @@ from mlxgpt.web import HttpError, json_object
 MOST_CHOICES, MOST_LOGPROBS, MOST_STOPS, MOST_INPUTS = 128, 20, 16, 2048
 # Whatever their values, these label a request, or say how a provider should store or hurry it.
 IGNORED = {
-    *("model", "user", "metadata", "safety_identifier", "store", "service_tier", "prediction"),
+    *("user", "metadata", "safety_identifier", "store", "service_tier", "prediction"),
     *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "cache_prompt"),
     "keep_alive",
 }
@@ -97,6 +97,7 @@ class CompletionBody(Struct, forbid_unknown_fields=True):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     parallel_tool_calls: bool = True
+    model: Any = None  # The one model answers, whatever this says.
 
 
 class TextBody(CompletionBody):
@@ -141,6 +142,7 @@ class EmbeddingBody(Struct, forbid_unknown_fields=True):
     input: TextsOrIds
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: int | None = None
+    model: Any = None
 
 
 AnyBody = TypeVar("AnyBody", TextBody, ChatBody, EmbeddingBody)

@@ -22,6 +22,7 @@ from mlxgpt.server.bodies import (
     texts_or_ids,
 )
 from mlxgpt.server.choices import ChatChoice, Echo, TextChoice
+from mlxgpt.server.context import refuse_if_far_too_long, too_long
 from mlxgpt.tokens.chat_template import END_THINK
 from mlxgpt.tokens.foreign import prefix_of
 from mlxgpt.web import HttpError
@@ -104,6 +105,7 @@ def read_prompt(prompt: str | list[int], model: LanguageModel) -> tuple[list[int
     if not isinstance(prompt, str):
         return prompt, Echo(model.tokenizer.decode(prompt))
     text, prefix = model.framed(prompt), prefix_of(model.tokenizer)
+    refuse_if_far_too_long(text, model, "prompt")
     typed = model.tokenizer.encode(text, allow_special=True)
     ids = (typed if typed[: len(prefix)] == prefix else prefix + typed) or [model.start]
     return ids, Echo(text, added=len(ids) - len(typed))
@@ -115,6 +117,7 @@ def chat_completion(raw: bytes, model: LanguageModel) -> PendingCompletion:
         messages = messages_in(body.messages)
     except MlxgptError as error:
         raise HttpError(f"In messages, {error}", "messages") from error
+    refuse_if_far_too_long(model.template.render(messages, True), model, "messages")
     chosen = body.tool_choice
     tool_choice = {"name": chosen.function.name} if isinstance(chosen, FunctionTool) else chosen
     think, schema = thinking_switch(body, messages, model), body.response_format.schema
@@ -148,12 +151,8 @@ def sample_configs(
 ) -> list[SampleConfig]:
     """One for each choice. What the body leaves out is the model's default, or else OpenAI's."""
     if (room := model.config.context - len(prompt)) < min(body.max_tokens, 1):
-        raise HttpError(
-            f"The prompt has {len(prompt):,} tokens, and the context is {model.config.context:,}. "
-            "Shorten it.",
-            "messages" if isinstance(body, ChatBody) else "prompt",
-            "context_length_exceeded",
-        )
+        param = "messages" if isinstance(body, ChatBody) else "prompt"
+        raise too_long(f"{len(prompt):,}", model, param)
     config = model.sample_config(
         max_tokens=min(body.max_tokens, room),
         temperature=body.temperature,

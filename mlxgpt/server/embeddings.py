@@ -9,6 +9,7 @@ from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.generation.request import Request
 from mlxgpt.records import Json
 from mlxgpt.server.bodies import MOST_INPUTS, EmbeddingBody, read_body, texts_or_ids
+from mlxgpt.server.context import refuse_if_far_too_long, too_long
 from mlxgpt.tokens.foreign import continuing, opening_ids, prefix_of
 from mlxgpt.web import HttpError
 from tokenizer import Tokenizer
@@ -42,33 +43,28 @@ def embeddings(raw: bytes, model: LanguageModel) -> PendingEmbeddings:
     if body.dimensions not in (None, config.width):
         reason = f"This model's embeddings have {config.width} dimensions. Leave dimensions out."
         raise HttpError(reason, "dimensions")
-    requests = []
-    for number, given in enumerate(texts_or_ids(body.input, ANY_ID, MOST_INPUTS, "input"), 1):
+    # LangChain sends the ids of OpenAI's tokenizer unless it is told not to. Here they spell
+    # nonsense, whose embedding would look like any other.
+    for_openai, requests = str(body.model).startswith("text-embedding-"), []
+    for index, given in enumerate(texts_or_ids(body.input, ANY_ID, MOST_INPUTS, "input")):
+        param = "input" if isinstance(body.input, str) else f"input[{index}]"
         if isinstance(given, str):
-            ids = opening_ids(model.tokenizer, given)
-        elif not are_own_ids(ids := given, model.tokenizer):
-            raise HttpError(
-                f"The ids of input {number} are not from this model's tokenizer. Send the text "
-                "itself. In LangChain, give OpenAIEmbeddings check_embedding_ctx_length=False.",
-                "input",
-            )
+            refuse_if_far_too_long(given, model, param)
+        ids = opening_ids(model.tokenizer, given) if isinstance(given, str) else given
         if len(ids) > config.context:
+            raise too_long(f"{len(ids):,}", model, param)
+        if ids is given and (for_openai or not are_own_ids(ids, model.tokenizer)):
             raise HttpError(
-                f"Input {number} has {len(ids):,} tokens, and the context is {config.context:,}. "
-                "Cut it into shorter texts.",
+                "These ids in input are for another model's tokenizer. Send the text itself. "
+                "In LangChain, give OpenAIEmbeddings check_embedding_ctx_length=False.",
                 "input",
-                "context_length_exceeded",
             )
         requests.append(Request(ids or [model.start], pooling="mean"))
     return PendingEmbeddings(body, requests)
 
 
 def are_own_ids(ids: list[int], tokenizer: Tokenizer) -> bool:
-    """Whether this tokenizer splits their text into these very ids.
-
-    LangChain sends the ids of OpenAI's tokenizer unless it is told not to. Here they spell
-    nonsense, whose embedding would look like any other.
-    """
+    """Whether this tokenizer splits their text into these very ids."""
     if max(ids) >= tokenizer.vocab_size:
         return False
     prefix = prefix_of(tokenizer)

@@ -65,13 +65,13 @@ class Served(ApiServer):
 def serving(model, api_key=None, origins=()):
     with listen(HOST, 0) as listener, ThreadPoolExecutor(1) as thread:
         server = thread.submit(Served, model, listener, Access(HOST, api_key, origins)).result()
-        work = thread.submit(server.worker.work)
-        try:
-            with server.running():
+        with server.running():
+            work = thread.submit(server.worker.work)
+            try:
                 yield server
-        finally:
-            server.worker.tasks.put(None)
-            work.result()
+            finally:
+                server.worker.tasks.put(None)
+                work.result()
 
 
 def wait_until(condition):

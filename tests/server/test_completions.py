@@ -160,6 +160,10 @@ def test_embeddings_are_those_of_embed_with_a_length_of_one(served, encoding):
 
 
 def test_the_ids_of_another_tokenizer_are_not_embedded(served):
-    for ids in (list(b"the king sees my cat"), [5, 100_000]):
-        status, answer = served.ask(dict(input=[ids]), EMBEDDINGS)
+    for ids, name in [
+        (list(b"the king sees my cat"), "any"),
+        ([5, 100_000], "any"),
+        ([5], "text-embedding-ada-002"),
+    ]:
+        status, answer = served.ask(dict(input=[ids], model=name), EMBEDDINGS)
         assert status == 400 and "check_embedding_ctx_length=False" in answer["error"]["message"]

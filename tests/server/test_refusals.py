@@ -9,6 +9,7 @@ from small_runs import PATIENCE, refusal
 
 from mlxgpt import web
 from mlxgpt.server.access import Access
+from tokenizer import Tokenizer
 
 from .serving import CHAT, EMBEDDINGS, GREEDY, HOST, TEXT, serving
 
@@ -77,6 +78,22 @@ def test_a_bad_request_gets_the_apis_error_with_its_field(served, path, body, pa
     error = answer["error"]
     assert (status, error["param"], error["type"]) == (400, param, "invalid_request_error")
     assert (param or "") in error["message"].lower()
+
+
+@pytest.mark.parametrize("path", [TEXT, CHAT, EMBEDDINGS])
+def test_a_text_far_past_the_context_is_refused_without_being_tokenised_whole(
+    with_tools, monkeypatch, path
+):
+    text, read, encode = "the king " * 100_000, [], Tokenizer.encode
+
+    def counting(tokenizer, text, **options):
+        read.append(len(text))
+        return encode(tokenizer, text, **options)
+
+    monkeypatch.setattr(Tokenizer, "encode", counting)
+    body = {TEXT: dict(prompt=text), CHAT: dict(messages=turns(text)), EMBEDDINGS: dict(input=text)}
+    assert with_tools.ask(body[path], path)[1]["error"]["code"] == "context_length_exceeded"
+    assert 0 < sum(read) < len(text) / 10
 
 
 def test_other_pages_other_names_and_large_bodies_are_refused(served):
