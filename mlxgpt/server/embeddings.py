@@ -10,11 +10,12 @@ from mlxgpt.generation.request import Request
 from mlxgpt.records import Json
 from mlxgpt.server.bodies import MOST_INPUTS, EmbeddingBody, read_body, texts_or_ids
 from mlxgpt.server.context import refuse_if_far_too_long, too_long
-from mlxgpt.tokens.foreign import continuing, opening_ids, prefix_of
+from mlxgpt.tokens.foreign import opening_ids
 from mlxgpt.web import HttpError
 from tokenizer import Tokenizer
 
 ANY_ID = 2**31
+EDGE = 3  # ids at either end, which may split otherwise if they were cut from a longer text
 
 
 @dataclass(frozen=True)
@@ -64,13 +65,16 @@ def embeddings(raw: bytes, model: LanguageModel) -> PendingEmbeddings:
 
 
 def are_own_ids(ids: list[int], tokenizer: Tokenizer) -> bool:
-    """Whether this tokenizer splits their text into these very ids."""
+    """Whether this tokenizer splits their text into the same ids."""
     if max(ids) >= tokenizer.vocab_size:
         return False
-    prefix = prefix_of(tokenizer)
-    ids = ids[len(prefix) :] if ids[: len(prefix)] == prefix else ids
+    text, middle = tokenizer.decode(ids), as_letters(ids[EDGE:-EDGE])
     return any(
-        reader.encode(reader.decode(ids), allow_special=special) == ids
-        for reader in (tokenizer, continuing(tokenizer))
-        for special in (False, True)
+        middle in as_letters(tokenizer.encode(text, allow_special=allowed))
+        for allowed in (False, True)
     )
+
+
+def as_letters(ids: list[int]) -> str:
+    """So that `in` can look for a run of them."""
+    return "".join(map(chr, ids))

@@ -159,6 +159,12 @@ def test_embeddings_are_those_of_embed_with_a_length_of_one(served, encoding):
         assert answer.usage.prompt_tokens == sum(map(len, ids[:count]))
 
 
+def test_ids_that_were_cut_from_a_longer_text_are_embedded(served):
+    ids = served.model.tokenizer.encode("".join(exported.TEXTS))
+    cuts = [ids[start : start + 12] for start in range(len(ids))]
+    assert len(served.ask(dict(input=cuts), EMBEDDINGS)[1]["data"]) == len(cuts)
+
+
 def test_the_ids_of_another_tokenizer_are_not_embedded(served):
     for ids, name in [
         (list(b"the king sees my cat"), "any"),
