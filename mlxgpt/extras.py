@@ -16,7 +16,7 @@ PACKAGES = {
     "gguf": "gguf",
     "plot": "matplotlib",
     "tensorboard": "tensorboardX",
-    "serve": "starlette uvicorn",
+    "schema": "llguidance",
     "documents": "lxml pyarrow pypdfium2 pysubs2 python-calamine striprtf trafilatura webvtt-py"
     + (" backports.zstd" if sys.version_info < (3, 14) else ""),
 }
