@@ -4,7 +4,6 @@ import random
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import starmap
 from typing import Any
 
 import click
@@ -25,6 +24,7 @@ SEPARATOR = "\n" + "-" * 40 + "\n\n"
 @options.encoding
 @click.option("--max-tokens", default=SampleConfig.max_tokens, help="The most tokens to add.")
 @options.sampling
+@options.schema
 @click.option("--no-heal", is_flag=True, help="Keep the prompt's last tokens as they were typed.")
 @click.option("--samples", type=click.IntRange(1, 10**6), default=1, help="How many of each.")
 @click.option("--copied", is_flag=True, help="Report the longest copy from the training text.")
@@ -38,6 +38,7 @@ def command(
     encoding: str,
     samples: int,
     copied: bool,
+    schema: dict[str, Any] | None,
     as_json: bool,
     **settings: Any,
 ) -> None:
@@ -49,6 +50,8 @@ def command(
     if prompts is None and prompt != "-" and encoding != "utf-8":
         raise click.UsageError("--encoding is for the file that --prompts names.")
     from mlxgpt.evaluation.copying import longest_copy
+    from mlxgpt.generation.schema import require_whole
+    from mlxgpt.generation.text_request import TextRequest
     from mlxgpt.loading import load, training_tokens
 
     prompt = read_text("-", encoding) if prompt == "-" else prompt
@@ -61,17 +64,20 @@ def command(
     if samples > 1 and settings["seed"] is None:  # so that a model's greedy default gives way
         settings["seed"] = random.getrandbits(32)
     config, engine = loaded.sample_config(**settings), loaded.engine()
-    rows = engine.run(starmap(loaded.request, requests(texts, samples, config)))
+    rows = engine.run(loaded.request(*each, schema) for each in requests(texts, samples, config))
     if live:
-        rows = iter([row := loaded.request(texts[0], config)])
+        rows = iter([row := loaded.request(texts[0], config, schema)])
         show(loaded.framed(texts[0]), end="")
         for piece in engine.stream(row):
             show(piece, end="")
     reports: list[dict[str, Any]] = []
+    unfinished: list[TextRequest] = []
     for number, row in enumerate(rows):
         text = loaded.framed(texts[number // samples]) + row.text
         report: dict[str, Any] = {"text": text, "ids": row.ids, "tokens": len(row.ids)}
         report["finish_reason"] = row.finish_reason
+        if row.finish_reason == "length" and not unfinished:
+            unfinished.append(row)
         if as_json:
             reports.append(report)
         else:
@@ -83,6 +89,7 @@ def command(
         speed = sum(report["tokens"] for report in reports) / (time.perf_counter() - started)
         reports = [report | {"tokens_per_second": speed} for report in reports]
         show_json(reports[0] | {"step": loaded.step, "samples": reports})
+    require_whole(unfinished)  # last, so that the other samples are not lost
 
 
 def requests(

@@ -18,7 +18,7 @@ def slots_for(length: int, context: int) -> int:
 
 
 @dataclass(eq=False)
-class Row:
+class BatchRow:
     request: Request
     tokens: list[int]  # all that is in the context: the prompt, and what has been drawn
     fresh: bool = True  # Its prompt is yet to be read for the first time.
@@ -34,11 +34,11 @@ class Row:
 
 
 @dataclass
-class Batch:
+class RunningBatch:
     """The rows that are being continued."""
 
     cache: Cache
-    rows: list[Row] = field(default_factory=list)
+    rows: list[BatchRow] = field(default_factory=list)
     logits: mx.array | None = None  # (B, V) for the next tokens, once the last have been decoded
 
     def select(self, lines: Sequence[int]) -> None:
@@ -55,7 +55,7 @@ class Batch:
             longest = max(len(row.tokens) for row in self.rows)
             self.cache.resize(slots_for(longest, self.cache.context))
 
-    def join(self, other: "Batch") -> None:
+    def join(self, other: "RunningBatch") -> None:
         """Add the rows of another. Both have their logits."""
         batches = [batch for batch in (self, other) if batch.rows]
         longest = max(length for batch in batches for length in batch.cache.lengths)

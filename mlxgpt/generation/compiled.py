@@ -9,7 +9,7 @@ import mlx.core as mx
 
 from mlxgpt.backend.forms import current_form, use_form
 from mlxgpt.backend.kernels import compiled
-from mlxgpt.model.cache import LayerCache, Span, State
+from mlxgpt.model.cache import LayerCache, State, TokenSpan
 from mlxgpt.model.gpt import GPT
 from mlxgpt.model.loss import cross_entropy
 
@@ -72,7 +72,7 @@ def forward(model: GPT, layers: Sequence[Any]) -> Callable[..., Any]:
     """The pass as a function from arrays to arrays, which is what `mx.compile` takes."""
 
     def run(ids: mx.array, start: mx.array, counts: mx.array, states: list[State]) -> Any:
-        span = Span(start, counts, ids.shape[1])
+        span = TokenSpan(start, counts, ids.shape[1])
         caches = [replace(c, state=s, span=span) for c, s in zip(layers, states, strict=True)]
         return model.hidden_states(ids, caches), [cache.state for cache in caches]
 

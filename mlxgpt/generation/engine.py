@@ -20,7 +20,7 @@ from mlxgpt.backend.lanes import sampling_cores
 from mlxgpt.config import SampleConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation import sampler
-from mlxgpt.generation.batch import Batch, Row, slots_for
+from mlxgpt.generation.batch import BatchRow, RunningBatch, slots_for
 from mlxgpt.generation.choosing import next_tokens
 from mlxgpt.generation.compiled import CompiledModel
 from mlxgpt.generation.request import Request
@@ -47,7 +47,7 @@ class Engine:
     ) -> None:
         self.model, self.compiled = model, CompiledModel(model)
         self.context, self.vocab_size = model.config.context, vocab_size or model.config.vocab_size
-        self.scheduler, self.batch = Scheduler(model, memory), Batch(model.new_cache(0))
+        self.scheduler, self.batch = Scheduler(model, memory), RunningBatch(model.new_cache(0))
 
     def add(self, request: Request) -> None:
         checked_ids([*request.prompt, *(token for _, token in request.targets)], self.model.config)
@@ -55,7 +55,7 @@ class Engine:
             raise MlxgptError(
                 f"{len(request.prompt):,} tokens do not fit a context of {self.context:,}."
             )
-        self.scheduler.waiting.append(Row(request, list(request.prompt)))
+        self.scheduler.waiting.append(BatchRow(request, list(request.prompt)))
 
     def cancel(self, request: Request) -> None:
         """It leaves at the next step."""
@@ -119,7 +119,7 @@ class Engine:
         if joining:
             counts = [len(pieces[line]) for line in joining]
             logits = sampler.last_logits(self.compiled, x[mx.array(joining)], counts)
-            new = Batch(cache.select(joining), [rows[line] for line in joining], logits)
+            new = RunningBatch(cache.select(joining), [rows[line] for line in joining], logits)
             self.batch.join(new)
         for row, length in zip(rows, cache.lengths, strict=True):
             if length == len(row.tokens):
@@ -155,14 +155,14 @@ class Engine:
         self.batch.logits = sampler.decode(self.compiled, tokens, cache)
         launch(self.batch.logits)
 
-    def fits(self, rows: list[Row], more: int = 0) -> bool:
+    def fits(self, rows: list[BatchRow], more: int = 0) -> bool:
         """Whether these rows fit the context and the memory, with `more` tokens each."""
         longest = max(len(row.tokens) for row in rows) + more
         return longest <= self.context and self.scheduler.fits(len(rows), longest)
 
     def retire(self) -> None:
         """Take out the rows that have ended, and send back to wait those that no longer fit."""
-        staying: list[Row] = []
+        staying: list[BatchRow] = []
         for row in self.batch.rows:
             if not row.request.done and len(row.tokens) <= self.context:
                 staying.append(row)

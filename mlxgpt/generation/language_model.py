@@ -1,7 +1,7 @@
 """A model with its tokenizer: text in, text out."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from mlxgpt.generation.activations import Activations, activations_of
 from mlxgpt.generation.engine import Engine
 from mlxgpt.generation.healing import HealedRequest, Healer
 from mlxgpt.generation.request import Request, scoring
+from mlxgpt.generation.schema import Grammars, refuse_stop_strings, require_whole
 from mlxgpt.generation.text_request import TextRequest
 from mlxgpt.model.build import checked_ids
 from mlxgpt.model.gpt import GPT, Model
@@ -160,9 +161,11 @@ class LanguageModel:
         """The prompt and its continuation, or a list of those. It has the options of `stream`."""
         if isinstance(prompt, str):
             return self.generate([prompt], **options)[0]
+        require_type("schema", (schema := options.pop("schema", None)) or {}, Mapping)
         prompts, config = listed(prompt), self.sample_config(**options)
-        requests = [self.request(text, config) for text in prompts]
+        requests = [self.request(text, config, schema) for text in prompts]
         self.engine().finish(requests)
+        require_whole(requests)
         return [self.framed(text) + r.text for text, r in zip(prompts, requests, strict=True)]
 
     @checked
@@ -181,6 +184,7 @@ class LanguageModel:
         frequency_penalty: float = 0.0,
         presence_penalty: float = 0.0,
         heal: bool = True,
+        schema: Mapping[str, Any] | None = None,
     ) -> Iterator[str]:
         """The continuation, piece by piece, up to a stop string or the end of a document."""
         config = self.sample_config(
@@ -196,15 +200,25 @@ class LanguageModel:
             presence_penalty=presence_penalty,
             heal=heal,
         )
-        return self.engine().stream(self.request(prompt, config))
+        return whole_text(self.engine(), self.request(prompt, config, schema))
+
+    @cached_property
+    def grammars(self) -> Grammars:
+        return Grammars(self.tokenizer)
 
     @cached_property
     def healer(self) -> Healer:
         return Healer(self.tokenizer)
 
-    def request(self, prompt: str, config: SampleConfig) -> TextRequest:
+    def request(
+        self, prompt: str, config: SampleConfig, schema: Mapping[str, Any] | None = None
+    ) -> TextRequest:
         """A request to continue the text, for an engine to run."""
         ids, ends = self.prompt_ids(prompt)[-self.gpt.config.context :], self.details.stop or ()
+        if schema is not None:
+            refuse_stop_strings(config)
+            constraint = self.grammars.json(dict(schema), ends)
+            return TextRequest(ids, self.tokenizer, config, ends, constraint=constraint)
         # Fine-tuning encodes a prompt and its completion apart, so no token crosses between them.
         if not (config.heal and prompt and self.details.prompt_end is None):
             return TextRequest(ids, self.tokenizer, config, ends)
@@ -220,6 +234,11 @@ class LanguageModel:
 def listed(texts: str | Iterable[str]) -> list[str]:
     require_type("texts", found := [texts] if isinstance(texts, str) else list(texts), list[str])
     return found
+
+
+def whole_text(engine: Engine, request: TextRequest) -> Iterator[str]:
+    yield from engine.stream(request)
+    require_whole([request])
 
 
 def log_probs_of(engine: Engine, texts: Sequence[list[int]]) -> list[np.ndarray]:

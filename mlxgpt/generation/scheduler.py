@@ -6,7 +6,7 @@ from collections import deque
 from itertools import islice
 
 from mlxgpt.backend.device import memory_budget
-from mlxgpt.generation.batch import BLOCK, Row, slots_for
+from mlxgpt.generation.batch import BLOCK, BatchRow, slots_for
 from mlxgpt.generation.prefix_cache import PrefixCache
 from mlxgpt.model.build import weights_of
 from mlxgpt.model.cache import Cache
@@ -23,8 +23,10 @@ WORTH_SHARING = 32  # A prompt waits for another's cache, if that saves it so ma
 class Scheduler:
     def __init__(self, model: GPT, memory: float | None) -> None:
         self.model, self.context = model, model.config.context
-        self.waiting: deque[Row] = deque()
-        self.reading: dict[Row, Cache] = {}  # each with the part of its prompt that has been read
+        self.waiting: deque[BatchRow] = deque()
+        self.reading: dict[
+            BatchRow, Cache
+        ] = {}  # each with the part of its prompt that has been read
         self.prefixes, self.empty = PrefixCache(), model.new_cache()
         self.weights = [weakref.ref(array) for array in weights_of(model).values()]
         # Half of what is free, because a batch is copied when a row joins or leaves.
@@ -40,12 +42,12 @@ class Scheduler:
         """A lone row always runs."""
         return rows == 1 or self.bytes_for(rows, longest) <= self.memory
 
-    def make_room(self, running: list[Row]) -> None:
+    def make_room(self, running: list[BatchRow]) -> None:
         """Kept prefixes get the memory that the rows leave."""
         lengths = [len(row.tokens) for row in [*running, *self.reading]]
         self.prefixes.shrink(self.memory - self.bytes_for(len(lengths), max(lengths, default=0)))
 
-    def admit(self, running: list[Row]) -> None:
+    def admit(self, running: list[BatchRow]) -> None:
         """Begin to read waiting prompts, in order of arrival, for as long as they fit."""
         self.waiting = deque(row for row in self.waiting if not row.request.done)
         self.reading = {row: cache for row, cache in self.reading.items() if not row.request.done}
@@ -62,7 +64,7 @@ class Scheduler:
                     lengths.append(len(row.tokens))
         self.make_room(running)
 
-    def begin(self, row: Row) -> bool:
+    def begin(self, row: BatchRow) -> bool:
         """Start a row from the longest kept prefix, unless a longer one is being read now."""
         skippable = row.skippable
         prefix, known = self.prefixes.longest(skippable)
@@ -85,10 +87,10 @@ class Scheduler:
             self.prefixes.shrink(0)
             self.weights = [weakref.ref(array) for array in weights]
 
-    def next_pass(self, streaming: bool) -> tuple[list[Row], int]:
+    def next_pass(self, streaming: bool) -> tuple[list[BatchRow], int]:
         """The rows to read together, and the length of the pass. Long prompts take turns."""
         budget = PIECE if streaming else PASS_TOKENS
-        rows: list[Row] = []
+        rows: list[BatchRow] = []
         length = real = latest = 0
         for row, cache in self.reading.items():
             start = cache.lengths[0]
@@ -104,7 +106,7 @@ class Scheduler:
         padding = -length % LENGTH_STEP if length > 1 else 0
         return rows, min(length + padding, self.context - latest)
 
-    def clear(self) -> list[Row]:
+    def clear(self) -> list[BatchRow]:
         """Drop every row, and return them."""
         rows, self.reading, self.waiting = [*self.reading, *self.waiting], {}, deque()
         return rows

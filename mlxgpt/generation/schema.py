@@ -1,7 +1,7 @@
 """Replies that fit a JSON schema. At each step, llguidance says which tokens can still fit."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from mlxgpt.errors import MlxgptError
 from mlxgpt.extras import needing
 from mlxgpt.generation.enforceable import enforceable, refusal
 from mlxgpt.generation.grammar import Grammar
+from mlxgpt.generation.request import Request
 from mlxgpt.messages import counted
 from mlxgpt.records import Json
 from mlxgpt.tokens.foreign import continuing
@@ -113,3 +114,9 @@ def cut_off(tokens: int, remedy: str = "Raise --max-tokens") -> MlxgptError:
         f"The reply was cut off after {counted(tokens, 'token')}, so it does not fit the schema. "
         f"{remedy}, or limit the schema's strings and lists with maxLength and maxItems."
     )
+
+
+def require_whole(requests: Iterable[Request]) -> None:
+    for request in requests:
+        if request.constraint and request.finish_reason == "length":
+            raise cut_off(len(request.ids))

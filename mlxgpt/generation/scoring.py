@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import mlx.core as mx
 import numpy as np
 
-from mlxgpt.generation.batch import Row
+from mlxgpt.generation.batch import BatchRow
 from mlxgpt.generation.compiled import CompiledModel
 from mlxgpt.generation.request import Request, TokenScore
 from mlxgpt.model.gpt import GPT
@@ -54,7 +54,11 @@ def score_drawn(
 
 
 def score_targets(
-    model: CompiledModel, x: mx.array, rows: Sequence[Row], starts: Sequence[int], vocab_size: int
+    model: CompiledModel,
+    x: mx.array,
+    rows: Sequence[BatchRow],
+    starts: Sequence[int],
+    vocab_size: int,
 ) -> None:
     """Score the targets that lie in this pass. Row i of x, (B, T, C), begins at `starts[i]`."""
     wanted = []
@@ -71,7 +75,7 @@ def score_targets(
             request.target_scores.append(score)
 
 
-def pool(model: GPT, x: mx.array, rows: Sequence[Row], starts: Sequence[int]) -> None:
+def pool(model: GPT, x: mx.array, rows: Sequence[BatchRow], starts: Sequence[int]) -> None:
     """Add this pass to the embeddings. They are made of the vectors that the head reads."""
     for line, (row, start) in enumerate(zip(rows, starts, strict=True)):
         if row.fresh and (request := row.request).pooling:

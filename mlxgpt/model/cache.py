@@ -16,7 +16,7 @@ State = tuple[mx.array, ...]  # Each has a row for every text.
 MaskRule = Callable[[mx.array, int], mx.array]  # from the queries' positions and the keys' count
 
 
-class Span:
+class TokenSpan:
     """Where the T new tokens of one forward pass stand in each text."""
 
     def __init__(self, start: mx.array, counts: mx.array, length: int) -> None:
@@ -42,7 +42,7 @@ class LayerCache:
     """A state of a fixed size, such as a recurrent one. It cannot go back to a shorter text."""
 
     state: State
-    span: Span = field(default=None, kw_only=True)  # type: ignore[assignment]
+    span: TokenSpan = field(default=None, kw_only=True)  # type: ignore[assignment]
     reversible: ClassVar[bool] = False
 
     def resized(self, slots: int) -> Self:
@@ -97,7 +97,7 @@ class Cache:
         self.resize(max(self.slots, end))
         counts = counts or [length] * len(self.lengths)
         starts = self.lengths if len(set(self.lengths)) > 1 else self.lengths[:1]
-        span = Span(mx.array(starts), mx.array(list(counts)), length)
+        span = TokenSpan(mx.array(starts), mx.array(list(counts)), length)
         for layer in self.layers:
             layer.span = span
         self.lengths = [old + new for old, new in zip(self.lengths, counts, strict=True)]

@@ -57,7 +57,9 @@ def form_finding(trials: list[Trial], name: str, faster: Equation) -> Finding:
     """Whether one faster form computes what its equation does."""
     files = [f"{f.__module__.replace('.', '/')}.py" for f in (faster, FORMS["written"][name])]
     module = faster.__module__.rpartition(".")[2]
-    errors = (trial.form_error(name, faster, module in ("one_token", "decoding")) for trial in trials)
+    errors = (
+        trial.form_error(name, faster, module in ("one_token", "decoding")) for trial in trials
+    )
     found = find("form", f"{module}.{name}", lambda: float(np.max([*errors])), 1e-3)
     differs = f"{name} in {files[0]} does not agree with its equation in {files[1]}."
     return found if found.passed else replace(found, failure=found.failure or differs)
