@@ -2,11 +2,13 @@
 
     python benchmarks/open_models.py sample [BITS]
     python benchmarks/open_models.py lora [BITS]
+    python benchmarks/open_models.py llama [BITS]
     python benchmarks/open_models.py merged RUN
     python benchmarks/open_models.py large FOLDER
 
 In the first two, both programs get the same folder, in float32 or quantised, and the same BLAS.
-They take turns, each in a process of its own, and the medians are printed. `merged` scores a run's
+They take turns, each in a process of its own, and the medians are printed. `llama` does likewise for
+decoding from an empty context, against `llama-bench` on our GGUF export. `merged` scores a run's
 export in transformers. `large` writes random 4-bit weights in the shape of Qwen3-1.7B.
 """
 
@@ -28,6 +30,7 @@ from mlxgpt.backend.device import peak_memory
 from mlxgpt.config import ModelConfig, SampleConfig
 from mlxgpt.data.default import default_text
 from mlxgpt.generation.engine import generate
+from mlxgpt.generation.request import Request
 from mlxgpt.loading import load_tokenizer, training_tokens
 from mlxgpt.model.build import assemble, new_model, weights_of
 
@@ -123,6 +126,33 @@ def compare(task: str, bits: int) -> None:
         print(f"{name}: mlxgpt {ours:,.2f}, mlx-lm {theirs:,.2f} {unit}; {ours / theirs:.2f}×")
 
 
+def our_decoding(folder: str) -> dict[str, float]:
+    """As llama-bench: after a warm-up, the time for so many tokens from a new, empty cache."""
+    engine = mlxgpt.load(folder).engine()
+    for first in (1, 2):  # which differ, so that no prefix is shared
+        started = time.perf_counter()
+        engine.finish([Request([first], SampleConfig(NEW, temperature=0))])
+    return {"decode": NEW / (time.perf_counter() - started)}
+
+
+def against_llama(bits: int) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, file = (
+            mlxgpt.export(MODEL + "-Instruct", Path(scratch) / name, bits=bits)
+            for name in ("model", "model.gguf")
+        )
+        command = ["llama-bench", "-m", file, "-t", "2", "-p", "0", "-n", str(NEW), "-r", "1"]
+        rounds = []
+        for _ in range(5):
+            theirs = subprocess.run([*command, "-o", "json"], capture_output=True, check=True)
+            ours = measured("our_decoding", folder)["decode"]
+            rounds.append((ours, json.loads(theirs.stdout)[0]["avg_ts"]))
+    ours, theirs = (statistics.median(column) for column in zip(*rounds, strict=True))
+    low, _, middle, _, high = sorted(ours / theirs for ours, theirs in rounds)
+    print(f"{bits} bits: mlxgpt {ours:.1f}, llama.cpp {theirs:.1f} tokens/s", end="; ")
+    print(f"{middle:.2f}× ({low:.2f} to {high:.2f})")
+
+
 def merged(run: str) -> None:
     """The held-out loss, in the windows that `mlxgpt eval` reads."""
     import torch
@@ -155,6 +185,8 @@ if __name__ == "__main__":
     task, *rest = sys.argv[1:] or ["sample"]
     if task in ("sample", "lora"):
         compare(task, int(rest[0]) if rest else 32)
+    elif task == "llama":
+        against_llama(int(rest[0]) if rest else 32)
     elif task in ("merged", "large"):
         globals()[task](*rest)
     else:

@@ -20,6 +20,7 @@ LAYERS = [
     "__init__",
     "api",
     "explorer server",
+    "web",
     "tools",
     "jobs",
     "trainer loading",

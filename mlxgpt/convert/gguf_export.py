@@ -12,7 +12,7 @@ import numpy as np
 
 from mlxgpt.config import ModelConfig, ModelDetails
 from mlxgpt.convert import hf_config
-from mlxgpt.convert.gguf_tokenizer import REMEDY, add_tokenizer, split_name
+from mlxgpt.convert.gguf_tokenizer import REMEDY, add_tokenizer, require_few_ends, split_name
 from mlxgpt.convert.hf_architectures import ARCHITECTURES
 from mlxgpt.convert.layouts import GGUF_GPT2, GGUF_LLAMA, stand_ins
 from mlxgpt.convert.rounding import half_precision, require_adapter_kept, rounded_to
@@ -39,6 +39,7 @@ def file_writer(
     config = model.config
     require_expressible(config, bits)
     split_name(tokenizer)
+    require_few_ends(tokenizer, details)
     gguf = needing("gguf", "gguf", "Writing GGUF")
     half = mx.float16 if bits == 32 else half_precision(model, tokenizer)
     types = TYPES | {16: "BF16"} if half == mx.bfloat16 else TYPES

@@ -67,6 +67,15 @@ def step_name(step: Json) -> str:
     return json.dumps(step)
 
 
+def require_few_ends(tokenizer: Tokenizer, details: ModelDetails) -> None:
+    prefix, stops = prefix_of(tokenizer), details.stops(tokenizer.end_of_text)
+    if len(prefix) > 1 or len(stops) > 3:
+        raise MlxgptError(
+            "GGUF holds one token that begins a text and three that end one, and this model has "
+            f"{len(prefix)} and {len(stops)}. Use --format hf."
+        )
+
+
 def add_tokenizer(
     writer: "GGUFWriter", tokenizer: Tokenizer, details: ModelDetails, rows: int
 ) -> None:
@@ -99,11 +108,6 @@ def add_tokenizer(
         writer.add_token_merges([" ".join(pair) for pair in merges])
     # Left out, both ids would be 11, an ordinary token.
     prefix, stops = prefix_of(tokenizer), details.stops(tokenizer.end_of_text)
-    if len(prefix) > 1 or len(stops) > 3:
-        raise MlxgptError(
-            "GGUF holds one token that begins a text and three that end one, and this model has "
-            f"{len(prefix)} and {len(stops)}. Use --format hf."
-        )
     writer.add_bos_token_id(prefix[0] if prefix else details.start or 0)
     writer.add_add_bos_token(bool(prefix))
     writer.add_eos_token_id(stops[0] if stops else vocab.get(NEVER_IN_TEXT, 0))

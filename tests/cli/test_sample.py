@@ -1,7 +1,9 @@
 """`mlxgpt sample` and `mlxgpt bench`, as a user runs them."""
 
+import json
 from dataclasses import replace
 
+import needs
 import numpy as np
 import pytest
 import small_runs
@@ -126,3 +128,25 @@ def test_a_stride_of_one_gives_every_token_a_whole_context_and_is_reported_apart
     assert found.items() >= plain.items() and found["stride"] == 1
     assert "Sliding, 4 tokens apart" in command("eval", "--model", run, "--stride=4").stdout
     assert "from 1 to 12" in refusal("eval", "--model", run, "--stride=13")
+
+
+def test_every_sample_fits_a_schema_or_the_command_says_that_it_was_cut_off(run, tmp_path):
+    needs.module("llguidance")
+    schema = {"type": "array", "items": {"enum": ["猫", 7]}, "minItems": 2, "maxItems": 3}
+    (path := tmp_path / "schema.json").write_text("\ufeff" + json.dumps(schema), encoding="utf-8")
+    options = ["sample", "--model", run, "--prompt", "the ", "--schema", path, "--seed", 0]
+    texts = [sample["text"] for sample in report(*options, "--samples", 4)["samples"]]
+    for value in (json.loads(text.removeprefix("the ")) for text in texts):
+        assert len(value) in (2, 3) and set(value) <= {"猫", 7}
+    model = mlxgpt.load(run)
+    assert model.generate("the ", schema=schema, seed=0) == texts[0]
+    assert "the " + "".join(model.stream("the ", schema=schema, seed=0)) == texts[0]
+
+    short = command(*options, "--max-tokens", 2)
+    assert short.exit_code == 1 and "cut off" in short.stderr and short.stdout.startswith("the [")
+    for call in (model.generate, lambda **how: list(model.stream(**how))):
+        with pytest.raises(mlxgpt.MlxgptError, match="cut off"):
+            call(schema=schema, max_tokens=2)
+    assert "stop string" in refusal(*options, "--stop", "]")
+    path.write_text("{")
+    assert "is not JSON" in command(*options).stderr

@@ -1,7 +1,6 @@
 """Whatever else is in the engine, a request gets what NumPy would give it alone."""
 
 import random
-from dataclasses import replace
 
 import mlx.core as mx
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 import tiny
 
 from mlxgpt import MlxgptError, reference
-from mlxgpt.backend import device
 from mlxgpt.config import SampleConfig
 from mlxgpt.generation import batch, scheduler
 from mlxgpt.generation.compiled import CompiledModel
@@ -128,7 +126,7 @@ def test_each_layer_may_have_a_mask_of_its_own():
     new_cache = model.new_cache
 
     def sliding(positions, keys):
-        return attention.causal_mask(positions, keys) & (positions[..., None] - 3 < mx.arange(keys))
+        return attention.causal_mask(positions, keys) & (positions[:, None] - 3 < mx.arange(keys))
 
     def windowed(rows=1):
         cache = new_cache(rows)
@@ -266,18 +264,3 @@ def test_a_prompt_that_cannot_be_read_is_refused_at_once(llama, prompt):
 def test_spare_rows_of_the_table_are_neither_drawn_nor_listed(llama):
     (request,) = Engine(llama, 4).run([Request([1], SampleConfig(30, 9.0, seed=0), top=20)])
     assert set(request.ids) == {id for s in request.scores for id, _ in s.top} == {0, 1, 2, 3}
-
-
-def test_buffers_that_a_growing_cache_leaves_behind_are_released(llama, monkeypatch):
-    """With the cache limit that Metal has, and a small allowance for this small model."""
-    monkeypatch.setattr(batch, "BLOCK", 8)
-    before, most = mx.set_cache_limit(1 << 30), {}
-    try:
-        for allowance in (1e9, 1e5):
-            monkeypatch.setattr(device, "SPARE_BUFFERS", allowance)
-            mx.clear_cache()
-            steps = Engine(llama).follow(Request([1], replace(greedy(1), max_tokens=300)))
-            most[allowance] = max(mx.get_cache_memory() for _ in steps)
-    finally:
-        mx.set_cache_limit(before)
-    assert most[1e5] < 3e5 < most[1e9]

@@ -6,10 +6,12 @@ import mlx.core as mx
 import pytest
 from small_runs import command, report
 
+from mlxgpt.backend import device
 from mlxgpt.backend.forms import FORMS
-from mlxgpt.generation import choosing
+from mlxgpt.generation import batch, choosing
 from mlxgpt.model import attention, cache, layers
 from mlxgpt.tools import check
+from mlxgpt.tools.trials import spare_memory
 from mlxgpt.training import optimizer
 
 GELU, PROJECT, ATTEND = (
@@ -22,9 +24,10 @@ EXTEND, APPLY, DRAW = cache.KVCache.extend, optimizer.AdamW.apply_single, choosi
 
 def test_this_device_passes_the_checks_of_a_gpu(monkeypatch):
     monkeypatch.setattr(check, "on_gpu", lambda: True)
+    monkeypatch.setattr(check, "spare_memory", lambda: spare_memory(tokens=20))
     checks = report("check")["checks"]
     assert all(row["error"] <= row["tolerance"] / 3 for row in checks)
-    assert sum(row["family"] != "form" for row in checks) == 33
+    assert sum(row["family"] != "form" for row in checks) == 34
 
 
 def crash(x):
@@ -112,3 +115,16 @@ def test_a_failure_after_an_edit_is_not_blamed_on_the_device(monkeypatch):
     result = command("check")
     assert result.exit_code == 1 and "with edits to model/layers.py:gelu" in result.stderr
     assert "cannot be trusted" not in result.stderr
+
+
+def test_buffers_that_are_never_released_show_as_spare_memory(monkeypatch):
+    """With Metal's limit for them, on a reply that is short and has a small allowance."""
+    monkeypatch.setattr(batch, "BLOCK", 8)
+    before, found = mx.set_cache_limit(1 << 30), []
+    try:
+        for allowance in (1e6, 1e9):
+            monkeypatch.setattr(device, "SPARE_BUFFERS", allowance)
+            found.append(spare_memory(tokens=200, heads=4) * 1e9)
+    finally:
+        mx.set_cache_limit(before)
+    assert found[0] < 3e6 < found[1]
