@@ -7,9 +7,9 @@
     python benchmarks/open_models.py large FOLDER
 
 In the first two, both programs get the same folder, in float32 or quantised, and the same BLAS.
-They take turns, each in a process of its own, and the medians are printed. `llama` does likewise for
-decoding from an empty context, against `llama-bench` on our GGUF export. `merged` scores a run's
-export in transformers. `large` writes random 4-bit weights in the shape of Qwen3-1.7B.
+They take turns, each in a process of its own, and the medians are printed. `llama` does
+likewise for decoding from an empty context, against `llama-bench` on our GGUF export. `merged`
+scores a run's export in transformers. `large` writes random 4-bit weights in Qwen3-1.7B's shape.
 """
 
 import json

@@ -282,6 +282,11 @@ class SampleConfig:
             raise MlxgptError("A stop string is empty. Give it at least one character.")
 
     @property
+    def filters(self) -> tuple[float, int | None, float, float]:
+        """All that decides a draw, given the logits."""
+        return self.temperature, self.top_k, self.top_p, self.min_p
+
+    @property
     def penalises(self) -> bool:
         return bool(self.repetition_penalty != 1 or self.frequency_penalty or self.presence_penalty)
 

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 import mlx.core as mx
 import numpy as np
 
+from mlxgpt.generation.compiled import CompiledModel
 from mlxgpt.generation.request import Request
-from mlxgpt.generation.sampler import draw, penalise
+from mlxgpt.generation.sampler import penalise
 
 
-def next_tokens(logits: mx.array, requests: Sequence[Request]) -> mx.array:  # (B, V) -> (B, 1)
+def next_tokens(
+    model: CompiledModel, logits: mx.array, requests: Sequence[Request]
+) -> mx.array:  # (B, V) -> (B, 1)
     if any(request.config.penalises for request in requests):
         logits = mx.stack([penalised(*row) for row in zip(logits, requests, strict=True)])
     masks = [request.allowed() for request in requests]
@@ -23,14 +26,14 @@ def next_tokens(logits: mx.array, requests: Sequence[Request]) -> mx.array:  # (
     uniforms = mx.array([[number] for number in numbers])
 
     alike = defaultdict(list)
-    for row, config in enumerate(request.config for request in requests):
-        alike[config.temperature, config.top_k, config.top_p, config.min_p].append(row)
+    for row, request in enumerate(requests):
+        alike[request.config.filters].append(row)
     if len(alike) == 1:
-        return draw(logits, uniforms, requests[0].config)
+        return model.draw(logits, uniforms, requests[0].config)
     tokens = mx.zeros((len(requests), 1), mx.int32)
     for rows in alike.values():
         chosen = mx.array(rows)
-        tokens[chosen] = draw(logits[chosen], uniforms[chosen], requests[rows[0]].config)
+        tokens[chosen] = model.draw(logits[chosen], uniforms[chosen], requests[rows[0]].config)
     return tokens
 
 

@@ -132,7 +132,7 @@ class Engine:
         if logits is None:
             return []
         requests = [row.request for row in rows]
-        tokens = next_tokens(logits[:, : self.vocab_size], requests)
+        tokens = next_tokens(self.compiled, logits[:, : self.vocab_size], requests)
         launch(tokens)
         self.batch.logits = None
         scores = score_drawn(self.compiled, logits, tokens, requests, self.vocab_size)

@@ -71,7 +71,9 @@ class HealedRequest(TextRequest):
     def allowed(self) -> np.ndarray | None:
         if not self.pending:
             return None
-        return np.isin(np.arange(self.tokenizer.vocab_size), self.pending[0])
+        mask = np.zeros(self.tokenizer.vocab_size, bool)
+        mask[self.pending[0]] = True
+        return mask
 
     def add(self, token: int, skipped: int = 0) -> None:
         if self.pending and token == self.pending[0][0]:

@@ -12,6 +12,7 @@ from mlxgpt.config import SampleConfig, TrainConfig
 from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.generation import sampler
 from mlxgpt.generation.choosing import next_tokens
+from mlxgpt.generation.compiled import CompiledModel
 from mlxgpt.generation.engine import generate
 from mlxgpt.generation.request import Request
 from mlxgpt.model.build import checked_ids, weights_of
@@ -73,7 +74,9 @@ def test_the_engine_has_no_float64_and_no_64_bit_scatter():
         cache = model.new_cache(2)
         model(mx.ones((2, 3), mx.int32), cache.advance(3, [3, 1]))
         logits = sampler.decode(model, ids, cache)
-        return next_tokens(logits, [Request([1], config) for config in configs])
+        return next_tokens(
+            CompiledModel(model), logits, [Request([1], config) for config in configs]
+        )
 
     with use_form(FORMS["fused"]):
         assert mac_only_failures(step, mx.ones((2, 1), mx.int32)) == []

@@ -244,7 +244,7 @@ def test_an_interrupted_step_ends_its_requests_and_leaves_the_engine_usable(llam
     engine.step()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(attention, "rope_frequencies", interrupt)  # while a pass is being traced
-        engine.compiled.passes = dict.fromkeys(engine.compiled.passes)
+        engine.compiled.traces = dict.fromkeys(engine.compiled.traces)
         engine.step()
     assert request.finish_reason == "error" and not engine.busy
     again, fresh = (next(e.run([Request([1, 2], greedy(9))])) for e in (engine, Engine(llama)))

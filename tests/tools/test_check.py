@@ -8,7 +8,7 @@ from small_runs import command, report
 
 from mlxgpt.backend import device
 from mlxgpt.backend.forms import FORMS
-from mlxgpt.generation import batch, choosing
+from mlxgpt.generation import batch, sampler
 from mlxgpt.model import attention, cache, layers
 from mlxgpt.tools import check
 from mlxgpt.tools.trials import spare_memory
@@ -19,7 +19,7 @@ GELU, PROJECT, ATTEND = (
     layers.project.__wrapped__,
     attention.attend.__wrapped__,
 )
-EXTEND, APPLY, DRAW = cache.KVCache.extend, optimizer.AdamW.apply_single, choosing.draw
+EXTEND, APPLY, DRAW = cache.KVCache.extend, optimizer.AdamW.apply_single, sampler.draw
 
 
 def test_this_device_passes_the_checks_of_a_gpu(monkeypatch):
@@ -70,7 +70,7 @@ FAULTS = {
     "muon": ((optimizer, "orthogonalise"), lambda stacks: stacks, "mini", "muon step"),
     "adamw": ((optimizer.AdamW, "apply_single"), forgetful_adam, "mini", "adamw step"),
     "cache": ((cache.KVCache, "extend"), misplaced_cache, "mini", "sampler"),
-    "draw": ((choosing, "draw"), lambda x, u, config: DRAW(x, 1 - u, config), "mini", "sampler"),
+    "draw": ((sampler, "draw"), lambda x, u, config: DRAW(x, 1 - u, config), "mini", "sampler"),
 }
 
 
