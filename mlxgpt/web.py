@@ -184,11 +184,22 @@ class Connection(H11Protocol):
         if self.deadline_timer:
             self.deadline_timer.cancel()
         if seconds is not None:
-            self.deadline_timer = self.loop.call_later(seconds, self.transport.abort)
+            unsent = self.transport.get_write_buffer_size()
+            self.deadline_timer = self.loop.call_later(seconds, self.drop_if_stuck, seconds, unsent)
+
+    def drop_if_stuck(self, seconds: float, unsent: int) -> None:
+        if self.transport.get_write_buffer_size() < unsent:  # It is reading, if slowly.
+            self.drop_after(seconds)
+        else:
+            self.transport.abort()
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self.drop_after(SEND_SECONDS)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self.drop_after(None)
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)

@@ -9,6 +9,7 @@ from functools import partial
 from queue import SimpleQueue
 
 from mlxgpt.backend.lanes import sampling_cores
+from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.generation.request import Request, TokenScore
 from mlxgpt.generation.text_request import TextRequest
@@ -117,6 +118,9 @@ async def deltas_from(
     while running:
         delta = await queue.get()
         if delta.finish_reason == "error":
-            raise HttpError(f"The model failed: {requests[delta.index].error}", status=500)
+            error = requests[delta.index].error
+            if isinstance(error, MlxgptError):  # the request's own fault, so it is not retried
+                raise HttpError(str(error))
+            raise HttpError(f"The model failed: {error}", status=500)
         running -= delta.finish_reason is not None
         yield delta

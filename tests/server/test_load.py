@@ -20,7 +20,17 @@ from mlxgpt import web
 from mlxgpt.generation import sampler
 from mlxgpt.server import app
 
-from .serving import CHAT, GREEDY, HOST, TEXT, continuation, serving, wait_until
+from .serving import (
+    CHAT,
+    GREEDY,
+    HOST,
+    TEXT,
+    Script,
+    continuation,
+    script_replies,
+    serving,
+    wait_until,
+)
 
 ENDLESS = dict(prompt="the king", temperature=0, max_tokens=99_000)
 
@@ -133,6 +143,19 @@ def test_a_failure_midway_is_an_error_and_the_server_goes_on(
             chunks.append(chunk)
     assert bool(chunks) == stream and "RuntimeError" in caplog.text
     assert served.ask(GREEDY)[0] == 200
+
+
+def test_a_constraint_that_fails_ends_its_own_request_only(served, monkeypatch):
+    def stuck(script):
+        raise mlxgpt.MlxgptError("No token fits.")
+
+    script_replies(monkeypatch, "a")
+    monkeypatch.setattr(Script, "allowed", stuck)
+    with closing(served.send(ENDLESS)):
+        (other,) = served.requests_in_engine(1)
+        status, answer = served.ask(dict(messages=turns("a")), CHAT)
+        assert (status, answer["error"]["message"], other.done) == (400, "No token fits.", False)
+    served.requests_in_engine(0)
 
 
 def test_ctrl_c_in_the_middle_of_a_reply_ends_the_command_quietly(tmp_path):
