@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import mlx.core as mx
 import numpy as np
 import tiny
 from small_runs import PATIENCE
@@ -105,6 +106,7 @@ def serving(model, prompt=PROMPT, note=print, port=0, bits=None, token=None):
             with server.running() as server.http:
                 yield server
         finally:
+            server.tasks.put(mx.clear_streams)  # or the thread may end after Python, and abort
             server.tasks.put(None)
             thread.join()
 

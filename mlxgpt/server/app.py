@@ -123,6 +123,8 @@ async def events(
         async for delta in deltas:
             if choice := completion.choices[delta.index].format(delta):
                 yield event(envelope | {"choices": [choice]})
+                # A backlog is sent without any waiting, so let a hang-up and other streams in.
+                await asyncio.sleep(0)
     except MlxgptError as error:
         yield event(error_body(as_http_error(error)))
         return

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import cached_property
 
+import mlx.core as mx
 import needs
 import numpy as np
 from small_runs import PATIENCE
@@ -71,6 +72,7 @@ def serving(model, api_key=None, origins=()):
                 yield server
             finally:
                 server.worker.tasks.put(None)
+                thread.submit(mx.clear_streams)  # or the thread may end after Python, and abort
                 work.result()
 
 
