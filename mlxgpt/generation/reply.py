@@ -15,6 +15,7 @@ from mlxgpt.generation.text_request import TextRequest
 from mlxgpt.generation.thinking import Thinking, ThinkingSplitter, thinking_after, thought_in
 from mlxgpt.generation.tool_calls import (
     CallFinder,
+    calls_as_text,
     chosen,
     form_of,
     functions_in,
@@ -83,6 +84,9 @@ class ChatPrompt:
         self.must_call = tool_choice not in ("auto", "none")
         self.form: CallForm | None = None
         template = model.template.with_thinking(think)
+        has_calls = any(m.get("tool_calls") or m["role"] == "tool" for m in messages)
+        if has_calls and not shows_tools(template):
+            messages = calls_as_text(messages)
         if tools and self.functions and shows_tools(template):
             # A model is not shown tools if its calls could not be read.
             if form := form_of(template):

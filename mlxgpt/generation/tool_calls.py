@@ -131,6 +131,23 @@ def with_tools_described(messages: Sequence[Message], tools: Sequence[Json]) -> 
     return described
 
 
+def calls_as_text(messages: Sequence[Message]) -> list[Message]:
+    """For the same model: its calls as it wrote them, and their results as the user's words."""
+    plain: list[Message] = []
+    for message in messages:
+        calls = [call["function"] for call in message.get("tool_calls") or ()]
+        lines = [message["content"], *(json.dumps(call, ensure_ascii=False) for call in calls)]
+        if calls:
+            plain.append({"role": message["role"], "content": "\n".join(filter(None, lines))})
+        elif message["role"] == "tool":
+            # Some templates insist that the roles take turns.
+            earlier = plain.pop()["content"] + "\n" if plain and plain[-1]["role"] == "user" else ""
+            plain.append({"role": "user", "content": f"{earlier}The call gave: {lines[0]}"})
+        else:
+            plain.append(message)
+    return plain
+
+
 class CallFinder:
     """Divides streamed text into content and calls.
 

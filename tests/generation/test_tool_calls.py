@@ -158,8 +158,9 @@ def test_earlier_calls_and_results_are_written_or_refused():
     model = templates.model(source(CALLS["python"]))
     text = model.tokenizer.decode(ChatPrompt(model, history, TOOLS).ids)
     assert "[now()]" in text and "tool\nnoon" in text
-    with pytest.raises(mlxgpt.MlxgptError, match="would drop the tool calls"):
-        ChatPrompt(chatting.model(), history, TOOLS)
+    plain = chatting.model()  # Its template has no tools, so the two become ordinary turns.
+    text = plain.tokenizer.decode(ChatPrompt(plain, history, TOOLS).ids)
+    assert '{"name": "now", "arguments": {}}' in text and "user\nThe call gave: noon" in text
     deaf = source(CALLS["python"]).replace("in messages", "in messages if m.role != 'tool'")
     with pytest.raises(mlxgpt.MlxgptError, match="would drop the tool results"):
         ChatPrompt(templates.model(deaf), history, TOOLS)
