@@ -20,10 +20,11 @@ if TYPE_CHECKING:
     from mlxgpt.api.evaluate import evaluate
     from mlxgpt.api.export import export
     from mlxgpt.api.notes import Notes
+    from mlxgpt.api.rewards import rewards
     from mlxgpt.api.runs import compare, runs
     from mlxgpt.api.serve import serve
     from mlxgpt.api.tasks import evaluate_task
-    from mlxgpt.api.training import dry_run, finetune, train, train_translator
+    from mlxgpt.api.training import dry_run, finetune, reinforce, train, train_translator
     from mlxgpt.api.translate import translate
     from mlxgpt.backend.forms import as_written
     from mlxgpt.generation.activations import Activations
@@ -64,6 +65,8 @@ __all__ = [
     "export",
     "finetune",
     "load",
+    "reinforce",
+    "rewards",
     "runs",
     "serve",
     "train",
@@ -73,11 +76,12 @@ __all__ = [
 
 # Imported on first use, so that `mlxgpt --help` does not wait for MLX.
 _MODULES = {
-    "api.training": ("dry_run", "finetune", "train", "train_translator"),
+    "api.training": ("dry_run", "finetune", "reinforce", "train", "train_translator"),
     "api.classify": ("Prediction", "classify"),
     "api.chat": ("chat",),
     "api.serve": ("serve",),
     "generation.chat": ("Chat",),
+    "api.rewards": ("rewards",),
     "api.data": ("data",),
     "api.evaluate": ("evaluate",),
     "api.export": ("export",),

@@ -14,6 +14,7 @@ QUANTIZED_BITS = (2, 3, 4, 5, 6, 8)  # what MLX can multiply by
 SCHEDULES = ("wsd", "cosine", "linear", "constant")
 # What a model may have defaults of its own for. generation_config.json has the same names.
 MODEL_SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
+REWARD_LABEL = "reward"  # A reward model is a classifier with this one label.
 REPLY_TOKENS = 512  # the most in a chat's reply, unless more are asked for
 MOST_DIGITS = 30  # in a whole number, so that arithmetic on it cannot overflow a float
 FORMAT_1_ALPHA = 32  # of adapters that were stored without their own

@@ -26,6 +26,7 @@ def published(layers: int, width: int, heads: int, context: int = 1024) -> Prese
 
 
 FINETUNING = TrainConfig(optimizer="adamw", weight_decay=0.01, dropout=0.1)
+REINFORCING = TrainConfig(200, batch_size=32, optimizer="adamw", weight_decay=0.0, warmup=10)
 LARGE = TrainConfig(steps=20_000, batch_size=32, learning_rate=0.001)
 
 # ModelConfig's arguments: family, vocabulary, context, width, layers, heads, MLP width.

@@ -20,6 +20,7 @@ class Trait(Enum):
     PATH = "stored as an absolute path"
     WORD = "one of a few words, in any letter case"
     NOT_FOR_TRAIN = "train"
+    NOT_FOR_REINFORCE = "reinforce"
     NOT_FOR_TRANSLATE = "translate train"
 
 

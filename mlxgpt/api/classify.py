@@ -59,6 +59,11 @@ def predict(
 
 
 def labels_of(model: LanguageModel) -> list[str]:
+    if model.is_reward_model:
+        raise MlxgptError(
+            f"{model.name} is a reward model, and has no labels. Score preferences with it, or use "
+            "`mlxgpt classify` or `mlxgpt.rewards` on replies."
+        )
     if not model.gpt.config.classes:
         raise MlxgptError(
             f"{model.name} has not learned any labels. Teach it with `mlxgpt finetune` on a file "

@@ -160,7 +160,7 @@ def holds_examples(table: Table, model: LanguageModel) -> bool:
 
 def kinds_learned(model: LanguageModel) -> tuple[Kind, ...]:
     if model.config.classes:
-        return (Kind.LABEL,)
+        return (Kind.PREFERENCE if model.is_reward_model else Kind.LABEL,)
     if model.details.prompt_end is not None:
         return REPLIES
     return () if model.details.chat_template is None else (*REPLIES, Kind.CONVERSATION)

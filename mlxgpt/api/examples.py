@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from mlxgpt.api.classify import labels_of, predict
 from mlxgpt.api.replies import rows_that_fit, score_preferences, score_replies
+from mlxgpt.api.rewards import rank_pairs
 from mlxgpt.api.tasks import Task, score_task
 from mlxgpt.data.examples import Kind, Row, Table
 from mlxgpt.errors import MlxgptError
@@ -32,6 +33,8 @@ def example_report(
             if scored.config.classes:
                 return score_labels(scored, rows, note)
             return score_label_names(scored, rows, labels_of(model), note)
+        if table.kind is Kind.PREFERENCE and scored.is_reward_model:
+            return rank_pairs(scored, rows, note)
         if table.kind is Kind.PREFERENCE:
             return score_preferences(scored, rows, note)
         return score_replies(scored, rows, each or baseline is not None, note)

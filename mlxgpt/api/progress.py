@@ -55,8 +55,15 @@ class Bar:
             self.progress.stop()
 
 
+def reward_in_words(scores: dict[str, float]) -> str:
+    error = f" ± {scores['standard_error']:.3f}" if "standard_error" in scores else ""
+    length = f"{scores['reply_tokens']:.1f} tokens a reply"
+    return f"reward {scores['reward']:.3f}{error}, KL {scores['kl']:z.2f}, {length}"
+
+
 def step_in_words(event: Stepped, with_speed: bool = True) -> str:
-    words = f"step {event.step:,}, loss {event.train_loss:.3f}"
+    state = reward_in_words(event.metrics) if event.metrics else f"loss {event.train_loss:.3f}"
+    words = f"step {event.step:,}, {state}"
     if with_speed and event.tokens_per_second:
         words += f", {event.tokens_per_second:,.0f} tokens/s"
     if event.seconds_left and event.share_done < 1:
@@ -75,8 +82,8 @@ def with_bar(on_event: OnEvent, wanted: bool) -> Iterator[OnEvent]:
         nonlocal done, training, validation
         if isinstance(event, Stepped):
             done, training = event.share_done, step_in_words(event, with_speed=False)
-        elif isinstance(event, Evaluated) and "loss" in event.scores:
-            validation = f"; held out {event.scores['loss']:.3f}"
+        elif isinstance(event, Evaluated) and event.scores.keys() & {"loss", "reward"}:
+            validation = f"; held out {event.scores.get('loss', event.scores.get('reward')):.3f}"
         bar.update(done, training + validation)
         on_event(event)
 

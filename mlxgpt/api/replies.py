@@ -73,6 +73,8 @@ def encode_replies(model: LanguageModel, rows: Sequence[Row], note: Notify) -> C
 
 def rows_that_fit(model: LanguageModel, rows: Sequence[Row]) -> set[int]:
     """The numbers of the rows that would lose no reply to the model's context."""
+    if model.is_reward_model:
+        return set(range(len(rows)))
     numbered = single_replies([replace(row, line=number) for number, row in enumerate(rows)])
     encoded = encode_replies(model, numbered, ignore).rows
     lost = Counter(row.line for row in numbered) - Counter(numbered[r.origin].line for r in encoded)

@@ -11,6 +11,8 @@ from mlxgpt.data.in_memory import Texts, with_texts
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.finetune import Finetuning
 from mlxgpt.jobs.pretrain import Pretraining
+from mlxgpt.jobs.reinforce import Reinforcing
+from mlxgpt.jobs.rewards import reward_name
 from mlxgpt.jobs.translation import Translating
 from mlxgpt.loading import Name
 from mlxgpt.messages import ignore, raise_warning
@@ -61,6 +63,26 @@ def finetune(
 
 
 @checked
+def reinforce(
+    model: LanguageModel | Name = None,
+    *files: str | Path,
+    reward: str | Path | Callable[..., Any] | None = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+    memory: float | None = None,
+    on_event: OnEvent = ignore,
+    **options: Any,
+) -> TrainResult:
+    """Train a copy of a model to earn a reward for its replies to the prompts in these files.
+
+    `reward` is "exact", the run of a reward model or a classifier, or a function of the prompt and
+    the reply. `options` are those of `mlxgpt reinforce`, with `texts` and `progress` as in `train`.
+    """
+    options |= {"model": model, "reward": reward, "out": out, "memory": memory}
+    return run("reinforce", files, options, resume, on_event)
+
+
+@checked
 def train_translator(
     *files: str | Path,
     out: str | Path | None = None,
@@ -82,22 +104,23 @@ def dry_run(
 ) -> Forecast:
     """What `train` would need for these files and options.
 
-    For the other kinds of run, add command="finetune" with model=..., or command="translate train".
+    For the other kinds of run, add `command`: "finetune" or "reinforce", or "translate train".
     """
-    command = options.pop("command", "train")
+    command, reward = options.pop("command", "train"), options.get("reward")
     names, options = with_config(files, options | {"memory": memory}, config_types(command))
     options.pop("out", None)
     with with_texts(names, texts_in(options)) as names:
-        recipe, memory = recipe_for(command, options), options.pop("memory", None)
+        recipe, memory = recipe_for(command, options, reward), options.pop("memory", None)
         return forecast_run(recipe, names, options, memory, with_warnings(on_event))
 
 
 def run(command: str, files: Paths, options: Json, resume: bool, on_event: OnEvent) -> TrainResult:
     texts, progress = texts_in(options), options.pop("progress", False)
+    reward = options.get("reward")
     files, options = with_config(files, options, config_types(command))
     require_type("progress", progress, bool)
     recipe, (out, memory) = (
-        recipe_for(command, options),
+        recipe_for(command, options, reward),
         (options.pop(n, None) for n in ("out", "memory")),
     )
     require_type("out", out, str | Path | None)
@@ -125,15 +148,23 @@ def config_types(command: str) -> Json:
     """The keys that a config file may have, and their types."""
     types = options_for(recipe_for(command, {})) | {"out": str, "memory": float}
     types.pop("loss", None)
-    return types | {"model": str} if command == "finetune" else types
+    return types | {"model": str} if command in ("finetune", "reinforce") else types
 
 
-def recipe_for(command: str, options: dict[str, Any]) -> Recipe[Any]:
-    """Takes `model` out of the options of `finetune`, and leaves the name of `train`'s `loss`."""
-    require_choice("command", command, ("train", "finetune", "translate train"))
-    if command == "finetune":
+def recipe_for(command: str, options: dict[str, Any], reward: Any = None) -> Recipe[Any]:
+    """Takes `model` out of the options, and leaves only the names of `loss` and `reward`.
+
+    `reward` is the one that the caller gave, since that in the options may be a config file's.
+    """
+    require_choice("command", command, ("train", "finetune", "reinforce", "translate train"))
+    if command in ("finetune", "reinforce"):
         require_type("model", model := options.pop("model", None), LanguageModel | Name)
-        return Finetuning(model)
+        if command == "finetune":
+            return Finetuning(model)
+        if (named := options.get("reward")) is not None:
+            require_type("reward", named, str | Path | Callable[..., Any])
+            options["reward"] = reward_name(named)
+        return Reinforcing(model, reward)
     if command == "translate train":
         return Translating()
     require_type("loss", loss := options.get("loss"), Callable[..., Any] | None)

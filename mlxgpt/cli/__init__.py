@@ -24,6 +24,7 @@ COMMANDS = (
     "runs",
     "compare",
     "finetune",
+    "reinforce",
     "classify",
     "translate",
     "export",

@@ -13,6 +13,7 @@ from mlxgpt.cli.terminal import note, show, show_json, spreadsheet_cell
 @options.model
 @options.bits
 @click.option("--text", "texts", multiple=True, help="A text to label. May be repeated.")
+@click.option("--prompt", help="For a reward model: what the texts are replies to.")
 @options.columns
 @options.encoding
 @options.as_written
@@ -22,11 +23,12 @@ def command(
     model: str | None,
     bits: int | None,
     texts: tuple[str, ...],
+    prompt: str | None,
     columns: str | None,
     encoding: str,
     as_json: bool,
 ) -> None:
-    """Label texts with a model that was fine-tuned on labels.
+    """Label texts with a model that was fine-tuned on labels, or score them with a reward model.
 
     FILE has a text on each line, or is a table with a text column. If it has a label column
     too, the accuracy follows the predictions.
@@ -38,8 +40,23 @@ def command(
     from mlxgpt.api.classify import classify, classify_rows, read_texts
     from mlxgpt.loading import loaded
 
-    table = None if file is None else read_texts(file, encoding, note, columns or "")
     classifier = loaded(model, note, made_by="finetune", bits=bits)
+    if classifier.is_reward_model:
+        from mlxgpt.api.rewards import read_replies, rewards_of, turns_after
+
+        turns = turns_after([prompt or ""] * len(texts), texts)
+        if file is not None:
+            turns = read_replies(file, prompt, encoding, columns or "", note)
+        found = list(zip(rewards_of(classifier, turns, note).tolist(), turns, strict=True))
+        if as_json:
+            listed = [{"text": text, "reward": reward} for reward, (_, text) in found]
+            show_json({"step": classifier.step, "predictions": listed})
+        for reward, (_, text) in () if as_json else found:
+            show(f"{reward:.3f}\t{spreadsheet_cell(text)}")
+        return
+    if prompt is not None:
+        raise click.UsageError("--prompt is for a reward model. Leave it out.")
+    table = None if file is None else read_texts(file, encoding, note, columns or "")
     if table:
         predictions, scores = classify_rows(classifier, table.rows, note)
     else:

@@ -6,7 +6,7 @@ from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show_json, show_table
 from mlxgpt.messages import first_few, settings_in_words
 
-FORMS = {"bits_per_byte": "{:.3f}", "loss": "{:.3f}", "accuracy": "{:.1%}"}
+FORMS = {"bits_per_byte": "{:.3f}", "loss": "{:.3f}", "accuracy": "{:.1%}", "reward": "{:.3f}"}
 
 
 @click.command("compare")

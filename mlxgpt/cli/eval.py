@@ -161,6 +161,9 @@ def summary_of(report: dict[str, Any], baseline: str | None) -> list[str]:
 
 
 def score_lines(scores: dict[str, float]) -> list[str]:
+    if "longer_right" in scores:
+        ranked = f"{scores['ranked_right']:.1%} of {scores['rows']:,} pairs are ranked right."
+        return [ranked]
     if "ranked_right" in scores:
         return [
             f"{scores['ranked_right']:.1%} of {scores['rows']:,} pairs are ranked right, "

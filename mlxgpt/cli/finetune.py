@@ -24,9 +24,7 @@ DEFAULTS = vars(FINETUNING) | {
 @click.command("finetune")
 @click.argument("files", nargs=-1, metavar="FILE...")
 @options.model
-@click.option(
-    "--lora", type=int, metavar="RANK", help="Freeze the model and train small adapters. Try 8."
-)
+@options.lora
 @options.bits
 @options.notes
 @options.training
@@ -43,6 +41,12 @@ DEFAULTS = vars(FINETUNING) | {
 )
 @click.option(
     "--beta", type=float, help="With preferences, how near to keep to the model.  [default: 0.5]"
+)
+@click.option(
+    "--reward-model",
+    is_flag=True,
+    default=None,
+    help="With preferences, learn to score replies, for `mlxgpt reinforce`.",
 )
 @click.option(
     "--from-scratch",
@@ -68,6 +72,8 @@ def next_command(run: Path) -> str:
     kind = Run(run).record().settings["kind"]
     if kind == "labels":
         return "classify --model {} --text TEXT"
+    if kind == "reward":
+        return "reinforce PROMPTS --model MODEL --reward {}"
     if kind == "reader":
         return "chat --model {} --notes PATH"
     chats = (

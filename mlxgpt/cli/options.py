@@ -88,6 +88,9 @@ schema = click.option(
     callback=read_schema,
     help="Write only JSON that fits this JSON Schema.",
 )
+lora = click.option(
+    "--lora", type=int, metavar="RANK", help="Freeze the model and train small adapters. Try 8."
+)
 optimizer = click.option(
     "--optimizer",
     type=click.Choice(["muon", "adamw"], case_sensitive=False),

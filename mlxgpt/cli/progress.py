@@ -4,12 +4,12 @@ import sys
 import time
 from typing import Self
 
-from mlxgpt.api.progress import Bar, step_in_words
+from mlxgpt.api.progress import Bar, reward_in_words, step_in_words
 from mlxgpt.cli.terminal import as_line, note
 from mlxgpt.trainer.events import Evaluated, Event, Note, Stepped, Tokenizing, TrainResult
 
 SECONDS_BETWEEN_LINES = 10
-LABELS_SHOWN = 20
+LABELS_SHOWN, EXAMPLES_SHOWN = 20, 10
 SCORES = {
     "loss": "loss {:.4f}",
     "bits_per_byte": "{:.3f} bits per byte",
@@ -25,7 +25,7 @@ class Display:
 
     def __enter__(self) -> Self:
         self.bar: Bar | None = None
-        self.scored_in_full = False
+        self.scored_in_full, self.next_examples = False, 0.0
         self.next_line = time.monotonic() + 2
         # An editor's dumb terminal is not interactive.
         if sys.stderr.isatty() and (bar := Bar(transient=True)).console.is_interactive:
@@ -43,7 +43,7 @@ class Display:
                 self.line(text)
             case Evaluated(sampled=True) if self.scored_in_full:
                 pass  # A sample is easier or harder than the whole, so the two would zigzag.
-            case Evaluated(step, scores, sampled) if "loss" in scores:
+            case Evaluated(step, scores, sampled) if scores.keys() & {"loss", "reward"}:
                 self.scored_in_full = step > 0 and not sampled
                 scope = ", on a sample" if sampled else ""
                 self.line(f"step {step:,}: held-out {scores_in_words(scores)}{scope}")
@@ -53,6 +53,10 @@ class Display:
                 self.status(0, "compiling the step")
             case Stepped():
                 self.status(event.share_done, step_in_words(event))
+                if event.examples and event.share_done >= self.next_examples:
+                    self.next_examples = event.share_done + 1 / EXAMPLES_SHOWN
+                    for name, text in event.examples.items():
+                        self.line(f"step {event.step:,}, {name} of a group: {text}")
 
     def line(self, text: str) -> None:
         if self.bar:
@@ -69,6 +73,8 @@ class Display:
 
 
 def scores_in_words(scores: dict[str, float]) -> str:
+    if "reward" in scores:
+        return reward_in_words(scores)
     words = ", ".join(form.format(scores[name]) for name, form in SCORES.items() if name in scores)
     return f"{words} ({sources})" if (sources := sources_in_words(scores)) else words
 
@@ -81,6 +87,8 @@ def sources_in_words(scores: dict[str, float]) -> str:
 
 def label_lines(scores: dict[str, float]) -> list[str]:
     """What accuracy alone hides: how well guessing would do, and how each label fares."""
+    if "longer_right" in scores:
+        return [f"Always choosing the longer reply would score {scores['longer_right']:.1%}."]
     if "commonest_share" not in scores:
         return []
     lines = [f"Always giving the commonest answer would score {scores['commonest_share']:.1%}."]
@@ -105,12 +113,12 @@ def summary(result: TrainResult) -> list[str]:
         lines.append(f"Training text: loss {scores['train_loss']:.4f}.")
     if result.initial_scores:
         lines.append(f"Held out, before fine-tuning: {scores_in_words(result.initial_scores)}.")
-    if "loss" not in scores:
+    if not scores.keys() & {"loss", "reward"}:
         lines.append("Nothing was held out, so there is no telling how it does on new text.")
     else:
         lines.append(f"Held out: {scores_in_words(scores)}.")
     best = result.best_scores or scores
-    if best.get("loss") != scores.get("loss"):
+    if any(best.get(name) != scores.get(name) for name in ("loss", "reward")):
         lines.append(f"Held out, at its best: {scores_in_words(best)}.")
     lines += label_lines(best)
     if xz := scores.get("xz_bits_per_byte"):

@@ -1,10 +1,15 @@
 """`mlxgpt runs`."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show_json, show_table
 from mlxgpt.messages import settings_in_words
+
+if TYPE_CHECKING:
+    from mlxgpt.tools.listing import RunSummary
 
 
 @click.command("runs")
@@ -31,7 +36,7 @@ def command(folder: str, as_json: bool) -> None:
             data_in_words(run),
             run.state,
             "" if run.step is None else f"{run.step:,}",
-            score_in_words(run.bits_per_byte, run.accuracy, run.loss),
+            score_in_words(run),
             settings_in_words({name: run.settings.get(name) for name in names}),
         )
         for run in found
@@ -43,9 +48,11 @@ def command(folder: str, as_json: bool) -> None:
             note(run.problem)
 
 
-def score_in_words(bits_per_byte: float | None, accuracy: float | None, loss: float | None) -> str:
-    if bits_per_byte is not None:
-        return f"{bits_per_byte:.3f} bits/byte"
-    if accuracy is not None:
-        return f"{accuracy:.1%} right"
-    return "" if loss is None else f"{loss:.3f} loss"
+def score_in_words(run: "RunSummary") -> str:
+    forms = {
+        "{:.3f} bits/byte": run.bits_per_byte,
+        "{:.1%} right": run.accuracy,
+        "{:.3f} loss": run.loss,
+        "{:.3f} reward": run.reward,
+    }
+    return next((form.format(score) for form, score in forms.items() if score is not None), "")

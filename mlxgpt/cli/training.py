@@ -1,4 +1,4 @@
-"""What `train`, `finetune` and `translate train` share: --workers, --dry-run and the summary."""
+"""What the commands that train share: --workers, --dry-run and the summary."""
 
 import os
 import shlex
@@ -59,7 +59,7 @@ def run_command(
         words = (command + as_written_flag()).split()
         sys.exit(run_ranks([*words, *as_typed(typed | {"workers": 1}), "--", *files], workers))
     out, memory = options.pop("out", None), options.pop("memory", None)
-    recipe = recipe_for(command, options)
+    recipe = recipe_for(command, options, typed.get("reward"))
     work: Callable[..., Forecast | TrainResult]
     work = forecast_run if dry_run else partial(run_training, out=out, resume=resume)
     if os.environ.get("MLX_RANK", "0") != "0":  # Rank 0 prints for all.

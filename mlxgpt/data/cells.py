@@ -30,6 +30,8 @@ def cells_of(row: Fields, schema: Schema, verbatim: bool) -> dict[str, str]:
         raise NotToBeLearned("base64 row")
     if kind is Kind.PREFERENCE:
         return preference_cells(row, asking[:-1])
+    if kind is Kind.ROLLOUT:
+        return rollout_cells(row, *schema.fields)
     if kind is Kind.CHOICE:
         return choice_cells(row, asking[0], asking[1:], last)
     if kind in (Kind.COMPLETION, Kind.CONVERSATION):
@@ -167,6 +169,21 @@ def preference_cells(row: Fields, asking: Sequence[str]) -> dict[str, str]:
         raise MlxgptError("`prompt` must end with a user's message.")
     replies = {"chosen": chosen["content"], "rejected": rejected["content"]}
     return {"prompt": as_json(prompt)} | {side: text_in(replies, side) for side in replies}
+
+
+def rollout_cells(row: Fields, asking: str, answer: str | None = None) -> dict[str, str]:
+    """A conversation that ends in a reply has that as its expected answer."""
+    messages = opened(row, turns_of(row, asking, "user"))
+    if answer and not is_blank(row.get(answer)):
+        messages += turns_of(row, answer, "assistant")
+    cells = {}
+    if messages and messages[-1]["role"] == "assistant":
+        cells["expected"] = messages.pop()["content"]
+    if not messages or messages[-1]["role"] not in ("user", "tool"):
+        raise MlxgptError("a prompt must end with a user's message.")
+    if not is_blank(row.get("tools")):
+        cells["tools"] = as_json(parsed(row["tools"]))
+    return {"prompt": as_json(messages)} | cells
 
 
 def question_cells(row: Fields, question: str, answer: str) -> dict[str, str]:

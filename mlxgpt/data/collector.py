@@ -112,7 +112,7 @@ class Collector:
         self.has_read_rows, used = True, schema.used
         names = zip(rows.header, rows.columns, strict=True)
         unused = [name.strip() for name, ours in names if ours not in (*used, UNUSED, "")]
-        if unused and not self.reading.text_field:
+        if unused and not self.reading.text_field and schema.kind is not Kind.ROLLOUT:
             self.log.remark(f"Not using the columns {repr(unused)[1:-1][:200]} of ", file.name, ".")
         if self.wanted.prose and (
             schema.kind is Kind.TEXT or (schema.fields == ("text",) and self.reading.verbatim)
@@ -177,7 +177,11 @@ class Collector:
             try:
                 if isinstance(row, str):
                     raise MlxgptError(row)
-                yield Row(rows.name, line, cells.cells_of(row, schema, self.reading.verbatim))
+                found = cells.cells_of(row, schema, self.reading.verbatim)
+                if schema.kind is Kind.ROLLOUT:  # under the file's own names
+                    own = dict(zip(rows.columns, map(str.strip, rows.header), strict=True))
+                    found["fields"] = cells.as_json({own.get(k, k): v for k, v in row.items()})
+                yield Row(rows.name, line, found)
             except cells.NotToBeLearned as reason:
                 self.log.skip(str(reason), f"{rows.name}:{line}")
             except MlxgptError as error:

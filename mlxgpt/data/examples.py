@@ -25,6 +25,8 @@ class Kind(Enum):
     PREFERENCE = ("prompt", "chosen", "rejected")  # whose prompt is messages
     TRANSLATION = ("source", "target")
     QUESTION = ("question", "answer")  # about notes; a row may also have `PLACE_COLUMNS`
+    # A prompt as messages, and all of its row as JSON. It may also have an `expected` reply.
+    ROLLOUT = ("prompt", "fields")
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -32,7 +34,7 @@ class Kind(Enum):
 
 
 PLACE_COLUMNS = ("file", "line", "page")  # where in the notes an answer is
-OPTIONAL_COLUMNS = ("tools", *PLACE_COLUMNS)
+OPTIONAL_COLUMNS = ("tools", "expected", *PLACE_COLUMNS)
 FINETUNING_KINDS = (Kind.LABEL, Kind.COMPLETION, Kind.CONVERSATION, Kind.PREFERENCE)
 
 
@@ -54,7 +56,7 @@ class Row:
     def messages(self) -> list[Message]:
         """The row as a conversation. That of a preference ends before its replies."""
         kind, (first, *_) = self.kind, self.cells.values()
-        if kind in (Kind.CONVERSATION, Kind.PREFERENCE):
+        if kind in (Kind.CONVERSATION, Kind.PREFERENCE, Kind.ROLLOUT):
             return list(json.loads(first))
         said = zip(("user", "assistant"), self.cells.values(), strict=False)
         return [{"role": role, "content": content} for role, content in said]

@@ -22,13 +22,15 @@ class Reading:
     encoding: str = "utf-8"
     encoding_of: Annotated[tuple[str, ...], Trait.NOT_FOR_TRANSLATE] = ()  # each is GLOB=ENCODING
     # The one column to read, as plain text.
-    text_field: Annotated[str, Trait.NOT_FOR_TRANSLATE] = ""
+    text_field: Annotated[str, Trait.NOT_FOR_REINFORCE, Trait.NOT_FOR_TRANSLATE] = ""
     include: Annotated[tuple[str, ...], Trait.NOT_FOR_TRANSLATE] = ()
     exclude: Annotated[tuple[str, ...], Trait.NOT_FOR_TRANSLATE] = ()
     # Keep markup, markers, licences, and generated and ignored files.
     verbatim: Annotated[bool, Trait.NOT_FOR_TRANSLATE] = False
     columns: Annotated[str, Trait.NOT_FOR_TRAIN] = ""  # which column of a table is which
-    label_folders: Annotated[bool, Trait.NOT_FOR_TRAIN, Trait.NOT_FOR_TRANSLATE] = False
+    label_folders: Annotated[
+        bool, Trait.NOT_FOR_TRAIN, Trait.NOT_FOR_REINFORCE, Trait.NOT_FOR_TRANSLATE
+    ] = False
 
     def __post_init__(self) -> None:
         for name in repeatable():

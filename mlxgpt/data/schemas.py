@@ -40,13 +40,17 @@ ALSO_USED: dict[Kind, tuple[str, ...]] = {
     Kind.TRANSLATION: ("weight", *ADDED_TO_A_PROMPT),
     Kind.QUESTION: ("weight", *PLACE_COLUMNS),
     Kind.PREFERENCE: OPENING,
+    # A reward function is given every column, so only what the model would have to see is left out.
+    Kind.ROLLOUT: (*OPENING, *MEANINGFUL - {"choices"}),
     Kind.COMPLETION: (*OPENING, "reasoning", "tools", "label"),
     Kind.CONVERSATION: ("weight", "system", "history", "reasoning", "tools", "label"),
 }
 METADATA = re.compile(
     rf"{UNUSED}|source|url|lang(uage)?|license|split|dump|file\w*|meta\w*|\w*(id|date|title|author)"
 )
-KNOWN_COLUMNS = {column for kind in Kind if kind is not Kind.QUESTION for column in kind.columns}
+KNOWN_COLUMNS = {
+    column for kind in Kind if kind not in (Kind.QUESTION, Kind.ROLLOUT) for column in kind.columns
+}
 
 
 class Schema(NamedTuple):
@@ -78,6 +82,7 @@ def schemas_for(columns: Sequence[str]) -> list[Schema]:
         Kind.QUESTION: PAIRS,
         Kind.LABEL: [(question, "label") for question in QUESTIONS],
         Kind.TEXT: [("text",)],
+        Kind.ROLLOUT: [("messages", "completion"), *PAIRS, *prompts, ("text",)],
     }
     if {"prompt", "completion"} <= {*columns}:  # Any `messages` beside them say the same.
         del forms[Kind.CONVERSATION]
@@ -155,6 +160,7 @@ def unknown_columns(
     one_column = " --text-field NAME learns one column as text, and --verbatim the whole file."
     if kinds[0] is Kind.TEXT:
         return UnknownColumns(fault + one_column)
+    kinds = [Kind.PROMPT if kind is Kind.ROLLOUT else kind for kind in kinds]
     choices = "; or ".join(", ".join(kind.columns) for kind in kinds)
     option = shlex.quote(suggestion or ",".join(f"{column}=NAME" for column in kinds[0].columns))
     return UnknownColumns(

@@ -19,14 +19,17 @@ class Labeller:
 
     def __init__(self, model: Classifier) -> None:
         def predict(inputs: mx.array, last: mx.array) -> mx.array:
-            logits = model.read_label(model.hidden_states(inputs), last).astype(mx.float32)
-            return logits - mx.logsumexp(logits, axis=-1, keepdims=True)
+            return model.read_label(model.hidden_states(inputs), last).astype(mx.float32)
 
         self.predict = compiled(predict, inputs=[model.state])
         self.classes = model.config.classes
 
     def __call__(self, texts: EncodedTexts, rows: int | None = None) -> np.ndarray:
         """(texts, classes): the logarithm of each label's probability."""
+        logits = self.logits(texts, rows)
+        return np.asarray(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
+
+    def logits(self, texts: EncodedTexts, rows: int | None = None) -> np.ndarray:
         rows = rows or min(max(BATCH_TOKENS // max(texts.lengths, default=1), 1), MOST_ROWS)
         found = np.zeros((len(texts.ids), self.classes))
         for group in scoring_groups(texts.lengths, rows):

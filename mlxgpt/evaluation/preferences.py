@@ -1,7 +1,10 @@
 """How a model ranks pairs of replies."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from mlxgpt.data.examples import Row
 from mlxgpt.generation.engine import Engine
 from mlxgpt.generation.request import scoring
 from mlxgpt.tokens.preferences import Preferences
@@ -52,3 +55,14 @@ def dpo_scores(log_probs: np.ndarray, reference: np.ndarray, beta: float) -> dic
     loss = float(np.logaddexp(0, beta * (gains[:, 1] - gains[:, 0])).mean())
     rise = chosen_loss_rise(scores["chosen_log_prob"], float(reference[:, 0].mean()))
     return {"loss": loss + rise, "dpo_loss": loss, "reward_accuracy": share_ahead(gains)} | scores
+
+
+def reward_scores(rewards: np.ndarray, rows: Sequence[Row]) -> dict[str, float]:
+    """`rewards` is (pairs, 2). People often prefer the longer reply, so that is the baseline."""
+    lengths = np.array([(len(row["chosen"]), len(row["rejected"])) for row in rows])
+    return {
+        "loss": float(np.logaddexp(0, rewards[:, 1] - rewards[:, 0]).mean()),
+        "ranked_right": share_ahead(rewards),
+        "longer_right": share_ahead(lengths),
+        "rows": len(rows),
+    }

@@ -15,14 +15,15 @@ from mlxgpt.model.cache import LayerCache, State, TokenSpan
 from mlxgpt.model.gpt import GPT
 from mlxgpt.model.loss import cross_entropy
 
-MOST_TRACES = 96  # There is one for each function and shape, and its graph takes memory.
+MOST_TRACES = 256  # There is one for each function and shape, and its graph takes memory.
 LARGE_PASS = 512  # tokens. From here on, compiling pays for itself the first time.
 
 
 class CompiledModel:
     """It stands in for the model in sampler.py. It sees the weights as they are at each call."""
 
-    def __init__(self, model: GPT) -> None:
+    def __init__(self, model: GPT, at_once: bool = False) -> None:
+        self.at_once = at_once
         self.model, self.forward = model, partial(forward, model, model.new_cache().layers)
         self.forms = [current_form(decoding) for decoding in (0, 1, 2)]
         self.traces: dict[object, Callable[..., Any] | None] = {}  # the last used at the end
@@ -55,7 +56,7 @@ class CompiledModel:
         self, key: object, function: Callable[..., Any], *arguments: Any, uses_weights: bool = True
     ) -> Any:
         """A key is compiled when it comes again, so that a first token does not wait for that."""
-        seen, trace = key in self.traces, self.traces.pop(key, None)
+        seen, trace = self.at_once or key in self.traces, self.traces.pop(key, None)
         if len(self.traces) >= MOST_TRACES:
             del self.traces[next(iter(self.traces))]
         self.traces[key] = trace

@@ -39,13 +39,18 @@ class Engine:
     """MLX's streams belong to a thread, so one thread makes an engine and uses it.
 
     Tokens from `vocab_size` on are spare rows of a published table, and are never drawn.
-    `memory` is the bytes that the caches of all texts may take.
+    `memory` is the bytes that the caches of all texts may take. A `repeatable` engine compiles
+    every pass at once, so that even its rounding does not depend on what it has run before.
     """
 
     def __init__(
-        self, model: GPT, vocab_size: int | None = None, memory: float | None = None
+        self,
+        model: GPT,
+        vocab_size: int | None = None,
+        memory: float | None = None,
+        repeatable: bool = False,
     ) -> None:
-        self.model, self.compiled = model, CompiledModel(model)
+        self.model, self.compiled = model, CompiledModel(model, repeatable)
         self.context, self.vocab_size = model.config.context, vocab_size or model.config.vocab_size
         self.scheduler, self.batch = Scheduler(model, memory), RunningBatch(model.new_cache(0))
 

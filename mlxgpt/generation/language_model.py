@@ -68,6 +68,10 @@ class LanguageModel:
         return cast(GPT, self.network)
 
     @property
+    def is_reward_model(self) -> bool:
+        return self.config.classes == 1
+
+    @property
     def start(self) -> int:
         """The id that a text's first token is predicted from."""
         known = [id for id in (self.details.start, self.tokenizer.end_of_text) if id is not None]

@@ -10,7 +10,10 @@ from tokenizer import Tokenizer
 
 
 class TextRequest(Request):
-    """The end-of-text token ends it, besides `ends`. The options are those of `Request`."""
+    """The end-of-text token ends it, besides `ends`. The options are those of `Request`.
+
+    With `keep_end`, the token that ends it is the last of its ids, and has a score like the others.
+    """
 
     def __init__(
         self,
@@ -18,11 +21,13 @@ class TextRequest(Request):
         tokenizer: Tokenizer,
         config: SampleConfig,
         ends: Iterable[int] = (),
+        keep_end: bool = False,
         **options: Any,
     ) -> None:
         ends = [id for id in (*ends, tokenizer.end_of_text) if id is not None]
         super().__init__(prompt, config, ends, **options)
         self.tokenizer, self.decoder = tokenizer, codecs.getincrementaldecoder("utf-8")("replace")
+        self.keep_end = keep_end
         self.pieces: list[str] = []
         self.taken = 0  # pieces that `new_text` has given out
         self.waiting = ""  # text that may be the start of a stop string
@@ -42,6 +47,8 @@ class TextRequest(Request):
         super().add(token)
         if len(self.ids) > before:  # The decoder keeps back an unfinished character.
             self.waiting += self.decoder.decode(self.tokenizer.token_bytes(token)[skipped:])
+        elif self.keep_end and token in self.ends:
+            self.ids.append(token)
         text, stops = self.waiting, self.config.stop
         if found := [text.index(stop) for stop in stops if stop in text]:
             safe, self.finish_reason = min(found), "stop"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import mlx.core as mx
 
-from mlxgpt.config import ModelConfig, require
+from mlxgpt.config import REWARD_LABEL, require
 from mlxgpt.data.dataset import TO_FINETUNE, Dataset, read
 from mlxgpt.data.examples import Kind, Table
 from mlxgpt.data.notes import QUESTIONS, for_questions
@@ -29,21 +29,21 @@ from mlxgpt.jobs.labels import label_job
 from mlxgpt.jobs.preferences import DPO_BETA, DPO_LM_WEIGHT, preference_job
 from mlxgpt.jobs.reader import reader_job, with_passages
 from mlxgpt.jobs.rehearsal import own_conversations, with_rehearsal
+from mlxgpt.jobs.reward_model import reward_job
 from mlxgpt.jobs.text import text_job
-from mlxgpt.loading import Name, load, load_config, load_tokenizer, loaded, with_bits
-from mlxgpt.messages import Notify, ignore
+from mlxgpt.jobs.tuning import Tuning, dated, is_checkpoint, lasting_name
+from mlxgpt.loading import loaded, with_bits
+from mlxgpt.messages import Notify
 from mlxgpt.model.build import new_model
-from mlxgpt.paths import model_name, path_of
+from mlxgpt.paths import model_name
 from mlxgpt.presets import FINETUNING
-from mlxgpt.records import Json
-from mlxgpt.store.checkpoint import CheckpointManifest
 from mlxgpt.store.run import Run
 from mlxgpt.tokens.foreign import ForeignTokenizer
 from mlxgpt.tokens.labels import label_names
-from mlxgpt.trainer.job import Job, Recipe, Setup
+from mlxgpt.trainer.job import Job, Setup
 from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.settings import DataConfig, Options, given, sets_length, with_options
-from tokenizer import END_OF_TEXT, Tokenizer
+from tokenizer import END_OF_TEXT
 
 KIND_OF = {
     Kind.LABEL: "labels",
@@ -58,16 +58,12 @@ EXAMPLE_JOBS = {
     "chat": chat_job,
     "preferences": preference_job,
     "reader": reader_job,
+    "reward": reward_job,
 }
 
 
-class Finetuning(Recipe[FinetuneSettings]):
+class Finetuning(Tuning[FinetuneSettings]):
     command, settings_type = "finetune", FinetuneSettings
-
-    def __init__(self, model: LanguageModel | Name = None) -> None:
-        self.model = model
-        self.base: LanguageModel | None = None  # from `begin` until `job` takes it
-        self.repeated: Json = {}  # settings of the run being repeated that are not options
 
     def begin(
         self, files: Sequence[str], options: Options, machine: Machine, note: Notify
@@ -82,6 +78,8 @@ class Finetuning(Recipe[FinetuneSettings]):
         if isinstance(data, Table):
             kind = KIND_OF[data.kind]
             labels = label_names(data.rows) if kind == "labels" else []
+        if settings.reward_model and kind == "preferences":
+            kind, labels = "reward", [REWARD_LABEL]
         settings = replace(settings, kind=kind, labels=tuple(labels))
         self.model = newest_pretrained() if self.model is None else self.model
         config, tokenizer = self.outline()
@@ -99,7 +97,12 @@ class Finetuning(Recipe[FinetuneSettings]):
         data = with_passages(data, settings, self.model, note)
         name = self.model.source if isinstance(self.model, LanguageModel) else self.model
         require_fit(
-            settings, config, longest_row(data, tokenizer), {"model": name, **options}, machine
+            self.command,
+            settings,
+            config,
+            longest_row(data, tokenizer),
+            {"model": name, **options},
+            machine,
         )
         self.base = loaded(
             self.model, note, bits=settings.bits
@@ -125,29 +128,11 @@ class Finetuning(Recipe[FinetuneSettings]):
         note(f"Training {how}{self.base.name} on {KINDS[kind]}.")
         return settings, data
 
-    def outline(self) -> tuple[ModelConfig, Tokenizer]:
-        """What can be known of the model without its weights."""
-        if isinstance(self.model, LanguageModel):
-            return self.model.config, self.model.tokenizer
-        return load_config(self.model, note=ignore), load_tokenizer(self.model, note=ignore)
-
-    def repeating(self, run: Run, settings: FinetuneSettings, note: Notify) -> None:
-        self.repeated = {"date": settings.date or None}
-        if self.model is not None or settings.branch_from:
-            return
-        if Run(Path(settings.model)).exists():  # Format 1 stored the run that was named.
-            raise MlxgptError(
-                f"{run.folder} does not record which checkpoint of {settings.model} it began with. "
-                "Name that checkpoint with --model."
-            )
-        self.model = run.start if run.start.is_dir() else settings.model
-        self.repeated["model"] = settings.model
-
     def fitting(self, settings: FinetuneSettings, data: Dataset) -> None:
         kind = KIND_OF[data.kind] if isinstance(data, Table) else "text"
-        if self.model is not None:
-            raise MlxgptError("--from names the checkpoint to go on from. Leave out --model.")
+        super().fitting(settings, data)
         kind = "reader" if settings.source.notes else kind
+        kind = "reward" if settings.reward_model and kind == "preferences" else kind
         if kind != settings.kind and (kind, settings.kind) != ("pairs", "chat"):
             raise MlxgptError(
                 f"That run learned {KINDS[settings.kind]}, and these are {KINDS[kind]}. "
@@ -189,31 +174,6 @@ class Finetuning(Recipe[FinetuneSettings]):
         rate = default_lr(model.config, settings.kind)
         return replace(job, default_lr=rate, pretrained=True, start=start)
 
-    def base_to_resume(self, setup: Setup[FinetuneSettings]) -> LanguageModel:
-        """A checkpoint has all that is needed, so the model that the run began with may be gone."""
-        model, run, began_with = self.model, setup.run, setup.settings.model
-        name = began_with if model is None else lasting_name(model)
-        is_within = Path(began_with).is_relative_to(path_of(name).absolute())  # a run's checkpoint
-        is_around = Path(name).is_relative_to(began_with)  # Format 1 stored the run.
-        if not (is_within or is_around or setup.world.rank):
-            raise MlxgptError(
-                f"{run.folder} was started from {model_name(Path(began_with))}, and cannot go on "
-                f"from {model_name(Path(name))}. Leave out --model, or start a new run."
-            )
-        if run.checkpoints():
-            return load(run.folder, note=ignore)  # Restoring will report any damage.
-        return loaded(
-            model if isinstance(model, LanguageModel) else began_with,
-            setup.note,
-            bits=setup.settings.bits,
-        )
-
-
-def dated(model: LanguageModel, settings: FinetuneSettings) -> LanguageModel:
-    if settings.date and model.details.chat_template:
-        model.template.today = date.fromisoformat(settings.date)
-    return model
-
 
 def read_files(settings: FinetuneSettings, note: Notify) -> Dataset:
     source = settings.source
@@ -222,23 +182,13 @@ def read_files(settings: FinetuneSettings, note: Notify) -> Dataset:
     return read(source.files, source, TO_FINETUNE, note)
 
 
-def lasting_name(model: LanguageModel | Name) -> str:
-    """A hub name, or a path that still holds when the run is resumed from another folder."""
-    name = str(model.source if isinstance(model, LanguageModel) else model)
-    return str(path_of(name).absolute()) if path_of(name).exists() else name
-
-
-def is_checkpoint(model: LanguageModel) -> bool:
-    return model.source is not None and (model.source / CheckpointManifest.FILE).is_file()
-
-
 def newest_pretrained() -> Path:
     """The newest run or, if that is fine-tuned, the one it came from.
 
     So the same command given twice does the same twice.
     """
     newest = Run.newest(trained=True)
-    if (record := newest.record()).command != "finetune":
+    if (record := newest.record()).command not in ("finetune", "reinforce"):
         return newest.folder
     began_with = Path(record.settings["model"])
     parent = Run(began_with.parents[1] if began_with.parent.name == "checkpoints" else began_with)

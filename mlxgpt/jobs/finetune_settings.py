@@ -8,9 +8,8 @@ from mlxgpt.data.dataset import Dataset
 from mlxgpt.data.examples import Table
 from mlxgpt.data.split import has_own_split, size_of
 from mlxgpt.errors import MlxgptError
-from mlxgpt.loading import require_bits
+from mlxgpt.jobs.tuning import TuningSettings
 from mlxgpt.planning.auto import BYTES_PER_TOKEN, FEWEST_STEPS
-from mlxgpt.trainer.settings import Settings
 from mlxgpt.traits import Trait
 
 KINDS = {
@@ -20,6 +19,7 @@ KINDS = {
     "chat": "conversations",
     "preferences": "preferences, by DPO",
     "reader": "questions about notes",
+    "reward": "preferences, as a reward model",
 }
 LR_TIMES_WIDTH = 0.0768  # 0.0001 for GPT-2 small. A wider model needs smaller steps.
 LORA_LR_RATIO, DPO_LR_RATIO = 3, 0.05
@@ -29,25 +29,19 @@ TEXT_CONTEXT, SHORT_TEXT_CONTEXT, SHORT_TEXT_BATCH_SIZE = 256, 128, 2
 
 
 @dataclass(frozen=True)
-class FinetuneSettings(Settings):
-    # Where it began: a checkpoint, a folder or a hub name.
-    model: Annotated[str, Trait.DERIVED, Trait.MODEL, Trait.TOKENIZER]
+class FinetuneSettings(TuningSettings):
     kind: Annotated[str, Trait.DERIVED]
-    context: Annotated[int, Trait.MODEL]
     labels: Annotated[tuple[str, ...], Trait.DERIVED] = ()
     lm_weight: float = 0.0
     from_scratch: Annotated[bool, Trait.MODEL] = False
-    lora: Annotated[int | None, Trait.MODEL] = None
-    bits: Annotated[int | None, Trait.MODEL] = None
     beta: float | None = None  # DPO's
-    # What the chat template takes for today, so that every session has the same ids.
-    date: Annotated[str, Trait.DERIVED, Trait.INCIDENTAL] = ""
+    reward_model: Annotated[bool, Trait.MODEL] = False
     # A chat model's own conversations, as JSON, which are mixed in with plain text.
     rehearsal: Annotated[tuple[str, ...], Trait.DERIVED, Trait.INCIDENTAL] = ()
 
     def __post_init__(self) -> None:
         require_choice("kind", self.kind, tuple(KINDS))
-        require("context", self.context, 2)
+        super().__post_init__()
         require("lm_weight", self.lm_weight, 0, kind=float)
         kind = KINDS.get(self.kind)
         if self.lm_weight and self.kind not in ("labels", "preferences"):
@@ -57,12 +51,11 @@ class FinetuneSettings(Settings):
         if self.beta is not None:
             require("beta", self.beta, 1e-4, 100, kind=float)
             if self.kind != "preferences":
-                raise MlxgptError(f"--beta is for preferences, not {kind}. Leave it out.")
-        require("lora", 1 if self.lora is None else self.lora, 1)
-        require_bits(self.bits)
-        if self.bits and not self.lora:
+                raise MlxgptError(f"--beta is for DPO, not {kind}. Leave it out.")
+        if self.reward_model and self.kind not in ("preferences", "reward"):
             raise MlxgptError(
-                "Quantised weights cannot be trained. Add --lora 8 to train beside them."
+                f"--reward-model learns from preferences, not {kind}. Give a file with the "
+                "columns prompt, chosen and rejected."
             )
         if self.lora and self.from_scratch:
             raise MlxgptError(

@@ -11,7 +11,7 @@ from mlxgpt.data.examples import Table
 from mlxgpt.data.files import shown
 from mlxgpt.errors import MlxgptError
 from mlxgpt.families import GPT_FAMILIES
-from mlxgpt.jobs.finetune_settings import FinetuneSettings
+from mlxgpt.jobs.tuning import TuningSettings
 from mlxgpt.loading import with_bits
 from mlxgpt.planning.forecast import GB, least_memory, shortage
 from mlxgpt.tokens.batches import padded_length
@@ -23,9 +23,14 @@ USUAL_RANK = 8
 
 
 def require_fit(
-    settings: FinetuneSettings, base: ModelConfig, longest: int, options: Options, machine: Machine
+    name: str,
+    settings: TuningSettings,
+    base: ModelConfig,
+    longest: int,
+    options: Options,
+    machine: Machine,
 ) -> None:
-    """`longest` is what `longest_row` gives, and `options` are those that were asked for."""
+    """`name` is the command's, with these `options`. `longest` is what `longest_row` gives."""
     if settings.lora and base.lora not in (None, settings.lora):
         raise MlxgptError(
             f"This model has an adapter of rank {base.lora}. Give --lora {base.lora} to train "
@@ -37,7 +42,7 @@ def require_fit(
     if on_gpu() and options.get("precision") is None:  # the least that it may turn out to be
         training = replace(training, precision="bfloat16")
     memory = None if machine.budget == memory_budget() else f"{machine.budget / GB:g}"
-    command = typed_command(settings.source.files, {**options, "memory": memory})
+    command = typed_command(name, settings.source.files, {**options, "memory": memory})
     require_room(config, training, machine.budget, command)
 
 
@@ -71,8 +76,8 @@ def longest_row(data: Dataset, tokenizer: Tokenizer) -> int:
     return padded_length(len(tokenizer.encode(longest)))
 
 
-def typed_command(files: Sequence[str], options: Options) -> list[str]:
-    words = ["mlxgpt", "finetune", *map(shown, files)]
+def typed_command(command: str, files: Sequence[str], options: Options) -> list[str]:
+    words = ["mlxgpt", command, *map(shown, files)]
     for name, value in given(options).items():
         flag = "--" + name.replace("_", "-")
         values = [",".join(map(str, value))] if name == "mix" else value

@@ -1,6 +1,7 @@
 """A checkpoint: one folder, never changed, with all that is needed to sample or to resume."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -134,3 +135,8 @@ class Checkpoint:
 
     def tokenizer(self) -> Tokenizer:
         return open_tokenizer(self.verified(TOKENIZER))
+
+
+def merit(scores: Mapping[str, float | None]) -> float | None:
+    """Higher is better: minus the held-out loss, or else the held-out reward, if there is one."""
+    return scores.get("reward") if (loss := scores.get("loss")) is None else -loss

@@ -19,7 +19,7 @@ from mlxgpt.messages import Caution, Notify
 from mlxgpt.model.loss import Arrays
 from mlxgpt.paths import writing
 from mlxgpt.records import Damaged, Json, read_record, write_record
-from mlxgpt.store.checkpoint import Checkpoint, CheckpointManifest, save_checkpoint
+from mlxgpt.store.checkpoint import Checkpoint, CheckpointManifest, merit, save_checkpoint
 from mlxgpt.store.linking import link_model
 from mlxgpt.store.run_log import METRICS, RATES, RunLog
 from mlxgpt.tokens.folder import TokensManifest
@@ -213,21 +213,21 @@ class Run(RunLog):
         return [self.checkpoint_folder(step) for step in sorted(steps, reverse=True)]
 
     def scored(self) -> dict[Path, CheckpointManifest]:
-        """The checkpoints that have a held-out loss, newest first."""
+        """The checkpoints that have a held-out score, newest first."""
         manifests = {}
         for folder in self.checkpoints():
             with suppress(Damaged):
                 manifests[folder] = Checkpoint(folder).manifest
-        return {folder: found for folder, found in manifests.items() if "loss" in found.scores}
+        return {path: found for path, found in manifests.items() if merit(found.scores) is not None}
 
     def best_first(self) -> list[Path]:
         """The checkpoint to use, and then the others from the newest to the oldest.
 
-        That is the one with the lowest held-out loss. But if it is also the last that was scored,
-        and in the midst of a schedule, the loss was still falling and the newest is taken.
+        That is the one with the best held-out score. But if it is also the last that was scored,
+        and in the midst of a schedule, the score was still improving and the newest is taken.
         """
         scored, folders = self.scored(), self.checkpoints()
-        best = lowest_loss(scored)
+        best = best_scored(scored)
         if best and best == next(iter(scored)) and not scored[best].progress.finished:
             return folders
         return sorted(folders, key=lambda folder: folder != best)
@@ -255,10 +255,10 @@ class Run(RunLog):
             self.save(manifest, tokenizer, weights, optimizer, keep)  # The run was moved meanwhile.
 
     def prune(self, newest: int = 2) -> None:
-        """Keep so many of the newest checkpoints, and the one with the lowest held-out loss."""
+        """Keep so many of the newest checkpoints, and the one with the best held-out score."""
         scored = self.scored()
         # The last score is kept too, because it tells whether the loss has begun to rise.
-        keep = (lowest_loss(scored), next(iter(scored), None))
+        keep = (best_scored(scored), next(iter(scored), None))
         for folder in self.checkpoints()[newest:]:
             if folder not in keep:
                 remove_directory(folder)
@@ -271,8 +271,8 @@ class Run(RunLog):
                 folder.rename(next(name for name in names if not name.exists()))
 
 
-def lowest_loss(scored: dict[Path, CheckpointManifest]) -> Path | None:
-    return min(scored, key=lambda folder: scored[folder].scores["loss"], default=None)
+def best_scored(scored: dict[Path, CheckpointManifest]) -> Path | None:
+    return max(scored, key=lambda folder: merit(scored[folder].scores) or 0, default=None)
 
 
 def first_whole(folders: list[Path], read: Callable[[Checkpoint], Loaded], note: Notify) -> Loaded:

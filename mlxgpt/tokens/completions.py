@@ -50,6 +50,7 @@ def nothing_fits(context: int) -> MlxgptError:
 class Completions:
     rows: list[ScoredIds]
     context: int
+    width: int = 0  # the fewest places to score in a batch's row, if its inputs have so many
 
     @classmethod
     def encode(
@@ -92,7 +93,7 @@ class Completions:
 
     @cached_property
     def longest_completion(self) -> int:
-        return max(len(row.scored) for row in self.rows)
+        return max(self.width, *(len(row.scored) for row in self.rows))
 
     def batch_of(self, rows: list[int]) -> Batch:
         chosen = [self.rows[row] for row in rows]

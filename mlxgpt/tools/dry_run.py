@@ -26,6 +26,7 @@ from mlxgpt.store.checkpoint import Progress
 from mlxgpt.store.run import Run
 from mlxgpt.tokens.folder import Tokens, id_type
 from mlxgpt.tokens.prepare import BYTES_PER_PROCESS, TokenizerPlan, learn_tokenizer
+from mlxgpt.tokens.windows import Batch
 from mlxgpt.tokens.workers import core_count
 from mlxgpt.trainer.beginning import Paths, begin
 from mlxgpt.trainer.clock import Clock
@@ -117,10 +118,12 @@ def forecast_run(
         training = with_steps(settings, job := recipe.job(setup)).training
         preparing = time.monotonic() - machine.started + setup.seconds
         config = job.model.config
-        plan = machine.plan(replace(config, context=job.longest), training)
+        plan = job.plan(machine, training)
         for line in machine.describe(config, job.longest, training, plan):
             setup.note(line)
-        tokens, each = average_step(job, training, plan, machine, setup.note)
+        batches, making = trial_batches(job)
+        tokens, each = average_step(job, batches, training, plan, machine, setup.note)
+        each += making
 
     preparing += job.preparation_tokens * each / (passes_per_step(config, plan.recompute) * tokens)
     clock = Clock(training, 0, Progress(), time.monotonic() - preparing, job, plan)
@@ -148,11 +151,25 @@ def forecast_run(
     )
 
 
+def trial_batches(job: Job) -> tuple[list[Batch], float]:
+    """Some of the run's batches, and the seconds that a step spends on making its own."""
+    if not job.samples_itself:
+        return [job.batch_at(step) for step in range(TRIAL_BATCHES)], 0.0
+    job.batch_at(0)  # which compiles
+    started, batch = time.perf_counter(), job.batch_at(0)
+    return [batch], time.perf_counter() - started
+
+
 def average_step(
-    job: Job, training: TrainConfig, plan: MemoryPlan, machine: Machine, note: Notify
+    job: Job,
+    batches: list[Batch],
+    training: TrainConfig,
+    plan: MemoryPlan,
+    machine: Machine,
+    note: Notify,
 ) -> tuple[int, float]:
     """Its tokens and its seconds. It times a step on a few rows, and adds the other rows."""
-    world, batches = machine.world, [job.batch_at(step) for step in range(TRIAL_BATCHES)]
+    world = machine.world
     length = fmean(batch["inputs"].shape[1] for batch in batches)  # Examples differ in length.
     typical = min(batches, key=lambda batch: abs(batch["inputs"].shape[1] - length))
     config = replace(job.model.config, context=typical["inputs"].shape[1])

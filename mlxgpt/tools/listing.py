@@ -13,7 +13,7 @@ from mlxgpt.jobs.finetune_settings import FinetuneSettings
 from mlxgpt.jobs.pretrain import PretrainSettings
 from mlxgpt.messages import first_few
 from mlxgpt.records import Json, from_json, read_record
-from mlxgpt.store.checkpoint import CheckpointManifest
+from mlxgpt.store.checkpoint import CheckpointManifest, merit
 from mlxgpt.store.run import RECORD, Run
 from mlxgpt.trainer.settings import DataConfig, current_settings
 from mlxgpt.traits import Trait, names_with
@@ -29,7 +29,7 @@ INCIDENTAL, SPLIT, TOKENIZER = (
     names_with(trait, PretrainSettings, FinetuneSettings)
     for trait in (Trait.INCIDENTAL, Trait.SPLIT, Trait.TOKENIZER)
 )
-SCORES = ("bits_per_byte", "loss", "accuracy")
+SCORES = ("bits_per_byte", "loss", "accuracy", "reward")
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class RunSummary:
     seconds: float | None = None
     settings: Json = field(default_factory=dict)
     problem: str | None = None  # what is damaged
+    reward: float | None = None
 
 
 def summary_of(folder: Path) -> RunSummary:
@@ -70,11 +71,8 @@ def summary_of(folder: Path) -> RunSummary:
         except (MlxgptError, OSError, TypeError, KeyError, AttributeError) as error:
             problem = problem or (problem_of(error, checkpoint) if checkpoint.exists() else None)
     finished, progress, _ = found[0] if found else (False, {}, {})
-    best = min(
-        (scores for *_, scores in found if scores.get("loss") is not None),
-        key=lambda s: s["loss"],
-        default={},
-    )
+    scored = (scores for *_, scores in found if merit(scores) is not None)
+    best = max(scored, key=lambda scores: merit(scores) or 0, default={})
     state = (
         "damaged"
         if problem

@@ -43,7 +43,8 @@ def curves_of(run: RunSummary, against: str, score: str) -> tuple[Curve, Curve]:
     scored = [
         (entry, entry[key].get(score)) for entry in history if isinstance(entry.get(key), dict)
     ]
-    return curve([(entry, entry.get("train_loss")) for entry in history]), curve(scored)
+    trained = "train_reward" if score == "reward" else "train_loss"
+    return curve([(entry, entry.get(trained)) for entry in history]), curve(scored)
 
 
 def draw(runs: Sequence[RunSummary], groups: Sequence[SeedGroup], against: str) -> Any:
@@ -51,6 +52,8 @@ def draw(runs: Sequence[RunSummary], groups: Sequence[SeedGroup], against: str) 
     from matplotlib.figure import Figure
 
     score = "bits_per_byte" if all(run.bits_per_byte is not None for run in runs) else "loss"
+    score = "reward" if all(run.command == "reinforce" for run in runs) else score
+    units = ("reward" if score == "reward" else "loss", score)
     figure, by_folder = (
         Figure(figsize=(10, 4.2 + 0.2 * len(groups)), layout="constrained"),
         {run.run: run for run in runs},
@@ -74,7 +77,7 @@ def draw(runs: Sequence[RunSummary], groups: Sequence[SeedGroup], against: str) 
                 (legend[label.strip()],) = panel.plot(
                     xs, ys, marker="." * (panel is panels[1]), **style
                 )
-    for panel, title, unit in zip(panels, ("Training", "Validation"), ("loss", score), strict=True):
+    for panel, title, unit in zip(panels, ("Training", "Validation"), units, strict=True):
         panel.set(
             title=title,
             xlabel="seconds" if against == "time" else against,

@@ -1,11 +1,11 @@
 """How to go on with a run that has stopped."""
 
-import math
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
 from mlxgpt.backend.forms import as_written_flag
+from mlxgpt.store.checkpoint import merit
 from mlxgpt.store.run import Run
 from mlxgpt.trainer.events import TrainResult
 
@@ -36,6 +36,6 @@ def warnings_on(result: TrainResult) -> Iterator[str]:
             "The model has overfitted: its held-out loss was lower earlier. "
             "Use more data or fewer --steps."
         )
-    best, before = result.best_scores or result.scores, result.initial_scores
-    if result.finished and best.get("loss", 0) > before.get("loss", math.inf):
+    best, before = merit(result.best_scores or result.scores), merit(result.initial_scores)
+    if result.finished and best is not None and before is not None and best < before:
         yield "The model did better before fine-tuning. Try a lower --learning-rate."

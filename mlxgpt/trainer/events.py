@@ -25,6 +25,14 @@ class Tokenizing:
 
 
 @dataclass(frozen=True)
+class StepReport:
+    """What a kind of training says of a step besides its loss."""
+
+    metrics: dict[str, float] = field(default_factory=dict)
+    examples: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Stepped:
     step: int
     train_loss: float
@@ -33,6 +41,9 @@ class Stepped:
     seconds_left: float | None
     learning_rate: float = 0.0
     grad_norm: float = 0.0  # before clipping
+    # In reinforcement learning: reward, kl and reply_tokens, and a group's best and worst reply.
+    metrics: dict[str, float] = field(default_factory=dict)
+    examples: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Generic, cast
 
+from mlxgpt.config import TrainConfig
 from mlxgpt.data.corpus import Corpus
 from mlxgpt.data.dataset import Dataset
 from mlxgpt.data.examples import Row, Table
@@ -17,15 +18,20 @@ from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.messages import Caution, Notify, first_few, ignore
 from mlxgpt.model.loss import Loss
+from mlxgpt.planning.forecast import MemoryPlan
 from mlxgpt.store.checkpoint import Checkpoint
 from mlxgpt.store.run import RUNS, Run, first_whole
 from mlxgpt.tokens.folder import Tokens
 from mlxgpt.tokens.prepare import TokenizerPlan, clear, prepare_tokens
 from mlxgpt.tokens.windows import Batch
-from mlxgpt.trainer.events import OnEvent, Tokenizing, TrainResult, notes_to
+from mlxgpt.trainer.events import OnEvent, StepReport, Tokenizing, TrainResult, notes_to
 from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.settings import Options, S
 from tokenizer import Tokenizer
+
+
+class RewardFailed(MlxgptError):
+    """A job cannot score its model's replies, or learn from the scores. The run is saved first."""
 
 
 @dataclass(frozen=True)
@@ -35,9 +41,9 @@ class Job:
     model: LanguageModel  # as it is before the first step; a resumed run replaces its weights
     loss_fn: Loss
     batch_at: Callable[[int], Batch]  # every array has a row for each example; one is "inputs"
-    # Scores on held-out data, taken so many rows at a time. The lowest "loss" marks the best
-    # checkpoint. The flag is set for the run's last evaluation. The last number, n, asks for only
-    # every n-th row.
+    # Scores on held-out data, taken so many rows at a time. The lowest "loss", or else the highest
+    # "reward", marks the best checkpoint. The flag is set for the run's last evaluation. The last
+    # number, n, asks for only every n-th row.
     evaluate: Callable[[int, bool, int], dict[str, float]]
     evaluation_tokens: int  # how many tokens `evaluate` reads, which decides how often it runs
     longest: int  # positions in the longest row
@@ -52,6 +58,15 @@ class Job:
     prepare: Callable[[int], None] = lambda rows: None
     preparation_tokens: int = 0
     closing_tokens: int = 0  # of the training data, which the last evaluation reads as well
+    samples_itself: bool = False  # Its batches come from the model, so they take time to make.
+    report: Callable[[int], StepReport] = lambda step: StepReport()  # on what `batch_at` gave
+    reason_to_end: Callable[[], str] = lambda: ""  # before the run's length is reached
+    other_bytes: float = 0  # of memory that it holds, besides that for training the model
+
+    def plan(self, machine: Machine, training: TrainConfig) -> MemoryPlan:
+        rest = replace(machine, budget=machine.budget - self.other_bytes)
+        plan = rest.plan(replace(self.model.config, context=self.longest), training)
+        return replace(plan, peak=plan.peak + self.other_bytes)
 
 
 def with_steps(settings: S, job: Job) -> S:

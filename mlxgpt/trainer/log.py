@@ -26,8 +26,9 @@ class Log:
         if not self.events:
             return
         numbers = {
-            f"train/{name.removeprefix('train_')}": entry.get(name)
-            for name in ("train_loss", "learning_rate", "grad_norm")
+            f"train/{name.removeprefix('train_')}": value
+            for name, value in entry.items()
+            if name.startswith("train_") or name in ("learning_rate", "grad_norm")
         }
         numbers |= {f"validation/{name}": value for name, value in entry.get("scores", {}).items()}
         for name, value in numbers.items():

@@ -18,11 +18,12 @@ from mlxgpt.records import Json
 from mlxgpt.sizes import count_parameters, count_trainable
 from mlxgpt.store.checkpoint import CheckpointManifest
 from mlxgpt.store.run import Run
+from mlxgpt.tokens.windows import Batch
 from mlxgpt.trainer.advice import how_to_recover, how_to_resume, warnings_on
 from mlxgpt.trainer.clock import Clock
 from mlxgpt.trainer.events import Evaluated, OnEvent, Stepped, TrainResult, notes_to
 from mlxgpt.trainer.interrupts import Listener, stop_requests
-from mlxgpt.trainer.job import Job
+from mlxgpt.trainer.job import Job, RewardFailed
 from mlxgpt.trainer.log import Log
 from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.restore import restore
@@ -56,6 +57,8 @@ def fit(job: Job, run: Run, settings: Settings, machine: Machine, on_event: OnEv
             if (advice := advice_for(str(error))) is None:
                 raise
             raise MlxgptError(advice + how_to_resume(session.command, run)) from error
+    if failure := session.failure:
+        raise MlxgptError(f"{failure}{how_to_resume(session.command, run)}") from failure
     if session.listener.failure:
         raise session.listener.failure
     result = session.result()
@@ -77,7 +80,7 @@ class Session:
         self.job, self.run, self.machine, self.config = job, run, machine, settings.training
         self.listener = Listener(on_event)
         self.note = notes_to(self.listener)
-        self.plan = machine.plan(replace(job.model.config, context=job.longest), self.config)
+        self.plan = job.plan(machine, self.config)
         self.update = machine.step_for(job.model.network, job.loss_fn, self.config, self.plan)
         job.prepare(self.plan.micro_batch)
         step, self.progress, self.scores = restore(run, settings, self.update, self.note)
@@ -86,7 +89,9 @@ class Session:
         self.log = Log(run, self.config, step)
         rates = run.rates()[: settings.replayed_steps or 0].tolist()
         self.replayed = machine.world.all_gather(rates)[0]  # Only rank 0 has them on resuming.
-        self.unlogged: list[StepResult] = []
+        self.unlogged: list[dict[str, float]] = []
+        self.batches: dict[int, Batch] = {}  # the next step's
+        self.failure: RewardFailed | None = None
         self.unsaved_rates: list[float] = []
         self.pause_for = ""  # why the last segment ended
         self.forecast_given = False
@@ -104,11 +109,17 @@ class Session:
             (self.evaluate if config.eval_every else self.estimate)()
         while not self.progress.finished and self.pause_for != "stop":
             with sharing_cores(self.update.lanes):
-                for result in train_loop(self.update, job.batch_at, self.segment(), config.seed):
+                for result in train_loop(
+                    self.update, self.batches.pop, self.segment(), config.seed
+                ):
                     clock.tick(result, last_of_segment=bool(self.pause_for))
                     self.after_step(result)
             if clock.step > clock.saved.step:
-                self.pause()
+                try:
+                    self.pause()
+                except RewardFailed as error:  # in an evaluation
+                    self.failure, self.pause_for = error, "stop"
+                    self.pause()
 
     def segment(self) -> Iterator[tuple[int, float]]:
         """Steps and their learning rates, until there is a reason to pause."""
@@ -116,6 +127,9 @@ class Session:
         while True:
             done = self.clock.fraction_done(step)
             reason = self.clock.reason_to_pause(step, done) if step > first else ""
+            if step > first and (why := self.job.reason_to_end()):
+                reason = "end"
+                self.note(Caution(why))
             # Rank 0's clock counts for all ranks, and any of them may ask to stop.
             views = self.machine.world.all_gather([done, reason, self.listener.wants_stop])
             done, self.pause_for, _ = views[0]
@@ -125,6 +139,11 @@ class Session:
                 self.listener.ask_to_stop()
             if self.pause_for:
                 return
+            try:
+                self.batches[step] = self.job.batch_at(step)
+            except RewardFailed as error:  # The steps so far are sound, and are saved.
+                self.failure, self.pause_for = error, "stop"
+                return
             fraction = lr_schedule(step - self.progress.warm_from, done, self.config)
             lr = self.config.learning_rate * fraction
             yield step, self.replayed[step] if step < len(self.replayed) else lr
@@ -132,13 +151,15 @@ class Session:
 
     def after_step(self, result: StepResult) -> None:
         clock, model, loss = self.clock, self.job.model.config, result.loss
+        report = self.job.report(result.step - 1)
         if clock.step == 1:
             guess = math.log(model.vocab_size)
             untrained = (
                 not (model.classes or self.job.pretrained) and abs(loss - guess) < UNTRAINED_MARGIN
             )
             beside = f"; guessing evenly would give ln V = {guess:.4f}" * untrained
-            self.note(f"First loss {loss:.4f}{beside}.")
+            if not report.metrics:
+                self.note(f"First loss {loss:.4f}{beside}.")
             if self.config.minutes and clock.seconds() > 60 * self.config.minutes / 2:
                 spent = time_in_words(clock.seconds())
                 self.note(
@@ -146,21 +167,18 @@ class Session:
                         f"Preparing took {spent}, most of the time allowed. Give more --minutes."
                     )
                 )
-        self.unlogged.append(result)
+        metrics = {f"train_{name}": value for name, value in report.metrics.items()}
+        self.unlogged.append({"train_loss": loss, "grad_norm": result.grad_norm} | metrics)
         self.unsaved_rates.append(result.lr)
         if clock.step == 1 or clock.step % LOG_EVERY == 0:
-            mean_loss = fmean(each.loss for each in self.unlogged)
-            norm = fmean(each.grad_norm for each in self.unlogged)
-            self.record({"train_loss": mean_loss, "learning_rate": result.lr, "grad_norm": norm})
+            means = {name: fmean(each[name] for each in self.unlogged) for name in self.unlogged[0]}
+            self.record(means | {"learning_rate": result.lr} | report.examples)
             self.unlogged.clear()
         done, left = clock.fraction_done(clock.step), clock.seconds_left()
         if not self.forecast_given and left is not None and len(clock.recent) >= FORECAST_STEPS:
             self.forecast(left)
-        self.listener(
-            Stepped(
-                clock.step, loss, done, clock.tokens_per_second(), left, result.lr, result.grad_norm
-            )
-        )
+        speed, rate, norm = clock.tokens_per_second(), result.lr, result.grad_norm
+        self.listener(Stepped(clock.step, loss, done, speed, left, rate, norm, **vars(report)))
 
     def record(self, entry: Json) -> None:
         place = {"tokens": self.progress.tokens_seen, "seconds": round(self.clock.seconds(), 3)}
@@ -246,7 +264,7 @@ class Session:
 
     def result(self) -> TrainResult:
         best, scored = next(iter(self.run.best_first()), None), self.run.scored()
-        losses = [manifest.scores["loss"] for manifest in scored.values()]
+        losses = [found.scores["loss"] for found in scored.values() if "loss" in found.scores]
         return TrainResult(
             run=self.run.folder,
             finished=self.progress.finished,

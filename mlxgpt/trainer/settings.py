@@ -28,13 +28,17 @@ class DataConfig(Reading):
     # The version of the rules by which they were read.
     reader: Annotated[int, Trait.DERIVED, Trait.INCIDENTAL] = 1
     held_out: Annotated[float, Trait.SPLIT] = 0.1
-    held_out_from: Annotated[str, Trait.SPLIT, Trait.WORD, Trait.NOT_FOR_TRANSLATE] = "end"
+    held_out_from: Annotated[
+        str, Trait.SPLIT, Trait.WORD, Trait.NOT_FOR_REINFORCE, Trait.NOT_FOR_TRANSLATE
+    ] = "end"
     # In format 1: so many last examples, and not a choice by their hashes.
     held_out_rows: Annotated[int, Trait.DERIVED, Trait.INCIDENTAL, Trait.SPLIT] = 0
     # A weight for each of the files.
-    mix: Annotated[tuple[float, ...], Trait.NOT_FOR_TRANSLATE] = ()
+    mix: Annotated[tuple[float, ...], Trait.NOT_FOR_REINFORCE, Trait.NOT_FOR_TRANSLATE] = ()
     # The files and folders that the examples ask about.
-    notes: Annotated[tuple[str, ...], Trait.NOT_FOR_TRAIN, Trait.NOT_FOR_TRANSLATE] = ()
+    notes: Annotated[
+        tuple[str, ...], Trait.NOT_FOR_TRAIN, Trait.NOT_FOR_REINFORCE, Trait.NOT_FOR_TRANSLATE
+    ] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
