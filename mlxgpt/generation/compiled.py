@@ -1,11 +1,14 @@
 """What the engine runs at every step: compiled, and in the device's faster forms."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 import mlx.core as mx
+from mlx.nn.layers.base import Module
+from mlx.utils import tree_map
 
 from mlxgpt.backend.forms import current_form, use_form
 from mlxgpt.backend.kernels import compiled
@@ -20,13 +23,21 @@ LARGE_PASS = 512  # tokens. From here on, compiling pays for itself the first ti
 
 
 class CompiledModel:
-    """It stands in for the model in sampler.py. It sees the weights as they are at each call."""
+    """It stands in for the model in sampler.py, for as long as that keeps the same weights."""
 
     def __init__(self, model: GPT) -> None:
-        self.model, self.forward = model, partial(forward, model, model.new_cache().layers)
+        self.model, self.forward = model, partial(forward, model.new_cache().layers)
         self.forms = [current_form(decoding) for decoding in (0, 1, 2)]
         self.traces: dict[object, Callable[..., Any] | None] = {}  # the last used at the end
         self.losses = compiled(lambda logits, targets: cross_entropy(logits, targets))
+
+    @cached_property
+    def twin(self) -> GPT:
+        """The same weights in other layers, for tracing to swap for placeholders.
+
+        In the model itself, another thread would see those, and Ctrl-C would leave them there.
+        """
+        return cast(GPT, copy_layers(self.model))
 
     def hidden_states(self, ids: mx.array, caches: Sequence[LayerCache]) -> mx.array:
         span, states = caches[0].span, [cache.state for cache in caches]
@@ -41,10 +52,13 @@ class CompiledModel:
 
     def lm_head(self, x: mx.array) -> mx.array:  # (B, C) -> (B, V)
         with use_form(self.forms[min(len(x), 2)]):
-            return cast(mx.array, self.run(("head", x.shape), self.model.lm_head, x))
+            return cast(mx.array, self.run(("head", x.shape), lambda model, x: model.lm_head(x), x))
 
     def draw(self, logits: mx.array, uniforms: mx.array, config: SampleConfig) -> mx.array:
-        key, draw = (logits.shape, config.filters), partial(sampler.draw, config=config)
+        def draw(_: GPT, logits: mx.array, uniforms: mx.array) -> mx.array:
+            return sampler.draw(logits, uniforms, config)
+
+        key = (logits.shape, config.filters)
         return cast(mx.array, self.run(key, draw, logits, uniforms, uses_weights=False))
 
     def cross_entropy(self, logits: mx.array, targets: mx.array) -> mx.array:
@@ -54,25 +68,32 @@ class CompiledModel:
     def run(
         self, key: object, function: Callable[..., Any], *arguments: Any, uses_weights: bool = True
     ) -> Any:
-        """A key is compiled when it comes again, so that a first token does not wait for that."""
+        """`function(model, *arguments)`.
+
+        A key is compiled when it comes again, so that a first token does not wait for that.
+        """
         seen, trace = key in self.traces, self.traces.pop(key, None)
         if len(self.traces) >= MOST_TRACES:
             del self.traces[next(iter(self.traces))]
+        if seen and not trace:  # MLX keeps a trace for as long as its partial lives.
+            weights = self.twin.state if uses_weights else None
+            trace = mx.compile(partial(function, self.twin), inputs=weights)
         self.traces[key] = trace
-        if trace or not seen:
-            return (trace or function)(*arguments)
-        # A partial of its own, because MLX keeps traces for as long as their function lives.
-        trace = mx.compile(partial(function), inputs=self.model.state if uses_weights else None)
-        self.traces[key], weights = trace, self.model.parameters()
-        try:
-            return trace(*arguments)
-        finally:  # Tracing swaps the weights for placeholders, which Ctrl-C would leave in place.
-            self.model.update(weights)
+        return trace(*arguments) if trace else function(self.model, *arguments)
+
+
+def copy_layers(part: Any) -> Any:
+    """A copy of a layer and of those within it. All else is shared, such as the arrays."""
+    if not isinstance(part, Module):
+        return part
+    twin = copy(part)
+    dict.update(twin, tree_map(copy_layers, dict(part), is_leaf=lambda x: isinstance(x, Module)))
+    return twin
 
 
 def forward(
-    model: GPT,
     layers: Sequence[Any],
+    model: GPT,
     ids: mx.array,
     start: mx.array,
     counts: mx.array,

@@ -5,6 +5,7 @@ batch, which gains a token a row at every step. Neither its greedy text nor its 
 on the other rows, apart from rounding.
 """
 
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -28,7 +29,7 @@ from mlxgpt.generation.scheduler import MOST_ROWS, Scheduler
 from mlxgpt.generation.scoring import pool, score_drawn, score_targets
 from mlxgpt.generation.text_request import TextRequest
 from mlxgpt.messages import ignore
-from mlxgpt.model.build import checked_ids
+from mlxgpt.model.build import checked_ids, weights_of
 from mlxgpt.model.cache import merge
 from mlxgpt.model.gpt import GPT
 
@@ -48,6 +49,8 @@ class Engine:
         self.model, self.compiled = model, CompiledModel(model)
         self.context, self.vocab_size = model.config.context, vocab_size or model.config.vocab_size
         self.scheduler, self.batch = Scheduler(model, memory), RunningBatch(model.new_cache(0))
+        self.weights = [weakref.ref(array) for array in weights_of(model).values()]
+        self.added = False  # since the weights were last looked at
 
     def add(self, request: Request) -> None:
         checked_ids([*request.prompt, *(token for _, token in request.targets)], self.model.config)
@@ -56,6 +59,7 @@ class Engine:
                 f"{len(request.prompt):,} tokens do not fit a context of {self.context:,}."
             )
         self.scheduler.waiting.append(BatchRow(request, list(request.prompt)))
+        self.added = True
 
     def cancel(self, request: Request) -> None:
         """It leaves at the next step."""
@@ -69,6 +73,8 @@ class Engine:
         """Read a piece of some prompts, and draw for each row. Returns the requests that moved."""
         try:
             self.retire()
+            if self.added:
+                self.forget_if_trained()
             if self.batch.rows and self.batch.logits is None:
                 self.decode(mx.array([row.tokens[-1:] for row in self.batch.rows]))
             self.scheduler.admit(self.batch.rows)
@@ -80,11 +86,20 @@ class Engine:
                 if not row.request.done:
                     row.request.fail(error)
             self.batch.select([])
+            self.compiled = CompiledModel(self.model)  # It may have been in the middle of a trace.
             raise
         if not self.busy:
             mx.synchronize()  # A program must not exit with work under way.
         release_buffers()
         return moved
+
+    def forget_if_trained(self) -> None:
+        """Kept prefixes and traces are only right for the weights that made them."""
+        weights, self.added = list(weights_of(self.model).values()), False
+        if [id(old()) for old in self.weights] != list(map(id, weights)):
+            self.scheduler.prefixes.shrink(0)
+            self.compiled = CompiledModel(self.model)
+            self.weights = [weakref.ref(array) for array in weights]
 
     def prefill(self) -> list[Request]:
         """Read the next piece of some prompts. Returns the requests that needed no more."""

@@ -1,7 +1,6 @@
 """Which requests the engine takes next, and which pieces of their prompts it reads together."""
 
 import functools
-import weakref
 from collections import deque
 from itertools import islice
 
@@ -22,13 +21,12 @@ WORTH_SHARING = 32  # A prompt waits for another's cache, if that saves it so ma
 
 class Scheduler:
     def __init__(self, model: GPT, memory: float | None) -> None:
-        self.model, self.context = model, model.config.context
+        self.context = model.config.context
         self.waiting: deque[BatchRow] = deque()
         self.reading: dict[
             BatchRow, Cache
         ] = {}  # each with the part of its prompt that has been read
         self.prefixes, self.empty = PrefixCache(), model.new_cache()
-        self.weights = [weakref.ref(array) for array in weights_of(model).values()]
         # Half of what is free, because a batch is copied when a row joins or leaves.
         free = memory_budget() - sum(array.nbytes for array in weights_of(model).values())
         self.memory = min(max(free / 2, MOST_MEMORY / 8), MOST_MEMORY) if memory is None else memory
@@ -54,7 +52,6 @@ class Scheduler:
         lengths = [len(row.tokens) for row in [*running, *self.reading]]
         # Each arrival copies the batch. So when many wait, several enter at once.
         if self.waiting and MOST_ROWS - len(lengths) >= min(len(self.waiting), MOST_ROWS // 4):
-            self.forget_if_trained()
             for row in list(islice(self.waiting, 4 * MOST_ROWS)):
                 # With a block to grow in, so that it is not sent back at once.
                 longest = max([*lengths, len(row.tokens)]) + BLOCK
@@ -79,13 +76,6 @@ class Scheduler:
         if row.fresh:
             row.request.cached = known
         return True
-
-    def forget_if_trained(self) -> None:
-        """A kept prefix is only right for the weights that read it."""
-        weights = list(weights_of(self.model).values())
-        if [id(old()) for old in self.weights] != list(map(id, weights)):
-            self.prefixes.shrink(0)
-            self.weights = [weakref.ref(array) for array in weights]
 
     def next_pass(self, streaming: bool) -> tuple[list[BatchRow], int]:
         """The rows to read together, and the length of the pass. Long prompts take turns."""
