@@ -1,5 +1,6 @@
 """What the engine runs at every step: compiled, and in the device's faster forms."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
@@ -14,6 +15,7 @@ from mlxgpt.backend.forms import current_form, use_form
 from mlxgpt.backend.kernels import compiled
 from mlxgpt.config import SampleConfig
 from mlxgpt.generation import sampler
+from mlxgpt.model.build import weights_of
 from mlxgpt.model.cache import LayerCache, State, TokenSpan
 from mlxgpt.model.gpt import GPT
 from mlxgpt.model.loss import cross_entropy
@@ -23,13 +25,19 @@ LARGE_PASS = 512  # tokens. From here on, compiling pays for itself the first ti
 
 
 class CompiledModel:
-    """It stands in for the model in sampler.py, for as long as that keeps the same weights."""
+    """It stands in for the model in sampler.py, until it is stale."""
 
     def __init__(self, model: GPT) -> None:
         self.model, self.forward = model, partial(forward, model.new_cache().layers)
+        self.weights = [weakref.ref(array) for array in weights_of(model).values()]
         self.forms = [current_form(decoding) for decoding in (0, 1, 2)]
         self.traces: dict[object, Callable[..., Any] | None] = {}  # the last used at the end
         self.losses = compiled(lambda logits, targets: cross_entropy(logits, targets))
+
+    def is_stale(self) -> bool:
+        """Whether the model has other weights by now, or is to run other forms of its equations."""
+        old, new = [id(array()) for array in self.weights], map(id, weights_of(self.model).values())
+        return old != list(new) or current_form() is not self.forms[0]
 
     @cached_property
     def twin(self) -> GPT:

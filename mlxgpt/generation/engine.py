@@ -5,7 +5,6 @@ batch, which gains a token a row at every step. Neither its greedy text nor its 
 on the other rows, apart from rounding.
 """
 
-import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -29,7 +28,7 @@ from mlxgpt.generation.scheduler import MOST_ROWS, Scheduler
 from mlxgpt.generation.scoring import pool, score_drawn, score_targets
 from mlxgpt.generation.text_request import TextRequest
 from mlxgpt.messages import ignore
-from mlxgpt.model.build import checked_ids, weights_of
+from mlxgpt.model.build import checked_ids
 from mlxgpt.model.cache import merge
 from mlxgpt.model.gpt import GPT
 
@@ -37,7 +36,7 @@ AnyRequest = TypeVar("AnyRequest", bound=Request)
 
 
 class Engine:
-    """MLX's streams belong to a thread, so one thread makes an engine and uses it.
+    """Only one thread at a time may use an engine.
 
     Tokens from `vocab_size` on are spare rows of a published table, and are never drawn.
     `memory` is the bytes that the caches of all texts may take.
@@ -49,8 +48,7 @@ class Engine:
         self.model, self.compiled = model, CompiledModel(model)
         self.context, self.vocab_size = model.config.context, vocab_size or model.config.vocab_size
         self.scheduler, self.batch = Scheduler(model, memory), RunningBatch(model.new_cache(0))
-        self.weights = [weakref.ref(array) for array in weights_of(model).values()]
-        self.added = False  # since the weights were last looked at
+        self.added = False  # whether a request has come since the last step
 
     def add(self, request: Request) -> None:
         checked_ids([*request.prompt, *(token for _, token in request.targets)], self.model.config)
@@ -73,14 +71,18 @@ class Engine:
         """Read a piece of some prompts, and draw for each row. Returns the requests that moved."""
         try:
             self.retire()
-            if self.added:
-                self.forget_if_trained()
+            if self.added and self.compiled.is_stale():  # Then so are the prefixes that it read.
+                self.compiled = CompiledModel(self.model)
+                self.scheduler.prefixes.shrink(0)
+            self.added = False
             if self.batch.rows and self.batch.logits is None:
                 self.decode(mx.array([row.tokens[-1:] for row in self.batch.rows]))
             self.scheduler.admit(self.batch.rows)
             moved = self.prefill() + self.draw()
             self.retire()
             self.scheduler.make_room(self.batch.rows)
+            # Another thread may take the next step, and could not compute what this one left lazy.
+            launch(self.batch.cache.states, self.batch.logits)
         except BaseException as error:  # Ctrl-C too may leave a cache out of step with its rows.
             for row in [*self.batch.rows, *self.scheduler.clear()]:
                 if not row.request.done:
@@ -92,14 +94,6 @@ class Engine:
             mx.synchronize()  # A program must not exit with work under way.
         release_buffers()
         return moved
-
-    def forget_if_trained(self) -> None:
-        """Kept prefixes and traces are only right for the weights that made them."""
-        weights, self.added = list(weights_of(self.model).values()), False
-        if [id(old()) for old in self.weights] != list(map(id, weights)):
-            self.scheduler.prefixes.shrink(0)
-            self.compiled = CompiledModel(self.model)
-            self.weights = [weakref.ref(array) for array in weights]
 
     def prefill(self) -> list[Request]:
         """Read the next piece of some prompts. Returns the requests that needed no more."""
@@ -241,6 +235,8 @@ class Engine:
         """The request's text, piece by piece."""
         with closing(self.follow(request)) as steps:
             yield from filter(None, (request.new_text() for _ in steps))
+        if rest := request.new_text():  # Another caller's steps may have finished it.
+            yield rest
 
 
 def succeeded(request: AnyRequest) -> AnyRequest:
