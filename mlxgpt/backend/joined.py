@@ -5,12 +5,12 @@ is sgemm. That takes two matrices, so a layer's packed weights, scales and biase
 one. An `alpha` that no real product has tells runtime.cpp to read it in that way.
 """
 
+import functools
 from dataclasses import dataclass
 
 import mlx.core as mx
 
 from mlxgpt.backend.device import on_gpu
-from mlxgpt.backend.linux import tune
 
 MARK = -(2.0**100)  # alpha is this, times the group size plus the bits
 # MLX's output is 32 / bits times as large as the result. For more rows than fit in this many
@@ -38,6 +38,13 @@ class Joined:
         return mx.as_strided(output, (*x.shape[:-1], self.outputs))
 
 
+@functools.cache
+def reaches_runtime() -> bool:
+    """Any other sgemm would give garbage, and one that was loaded first takes MLX's calls."""
+    ones = mx.array([[0.0] * 8, [0.0, 1.0] + [0.0] * 6]).T  # 32 weights, of scale 0 and bias 1
+    return bool(Joined(ones, 1, 32, 8).product(mx.ones(32)).item() == 32)
+
+
 def join(
     weights: tuple[mx.array, ...], group_size: int, bits: int
 ) -> tuple[Joined | None, tuple[mx.array, ...]]:
@@ -45,7 +52,7 @@ def join(
     packed, scales, _ = weights
     outputs, words = packed.shape
     usable = bits in (4, 8) and scales.dtype == mx.float32 and words * 32 <= LONGEST_ROW * bits
-    if not usable or on_gpu() or not tune().variables:
+    if not usable or on_gpu() or not reaches_runtime():
         return None, weights
     spare = mx.zeros(-2 * scales.size % words, mx.uint32)
     flat = mx.concatenate([*(array.view(mx.uint32).flatten() for array in weights), spare])

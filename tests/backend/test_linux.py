@@ -156,3 +156,20 @@ def test_bfloat16_kernels_round_as_mlxs_own_ops_do():
         return (x * y + x) / (y * y + 1)
 
     assert mx.array_equal(compiled(work)(x, y), work(x, y))
+
+
+QUANTIZED = """
+import mlxgpt, exported
+from mlxgpt.api.serve import quantized
+model = quantized(exported.model("llama", width=32, heads=2, layers=1), 8)
+fast = model.logits([1, 2])
+with mlxgpt.as_written():
+    assert abs(fast - model.logits([1, 2])).max() < 1e-4
+"""
+
+
+def test_quantised_products_are_right_when_another_blas_takes_mlxs_calls():
+    other = next(Path(mx.__file__).parents[1].glob("mlx_cpu.libs/libblas*"))
+    environment = os.environ | {"LD_PRELOAD": str(other), "MLX_DISABLE_COMPILE": "1"}
+    command, folder = [sys.executable, "-c", QUANTIZED], Path(tiny.__file__).parent
+    subprocess.run(command, cwd=folder, env=environment, check=True)
