@@ -6,9 +6,23 @@ from collections.abc import Sequence
 import mlx.core as mx
 import numpy as np
 
+from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.compiled import CompiledModel
 from mlxgpt.generation.request import Request
 from mlxgpt.generation.sampler import penalise
+
+
+class NotANumber(MlxgptError, ValueError):
+    def __init__(self) -> None:
+        super().__init__(
+            "The model's numbers have overflowed or are NaN, so no token can be drawn. Use an "
+            "earlier checkpoint, or float32 weights."
+        )
+
+
+def drew_from_nan(token: int, logits: mx.array, line: int) -> bool:
+    """Such a draw gives token 0, so no other needs a look."""
+    return token == 0 and bool(np.isnan(np.array(logits, copy=False)[line]).any())
 
 
 def next_tokens(

@@ -21,7 +21,7 @@ from mlxgpt.config import SampleConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation import sampler
 from mlxgpt.generation.batch import BatchRow, RunningBatch, slots_for
-from mlxgpt.generation.choosing import next_tokens
+from mlxgpt.generation.choosing import NotANumber, drew_from_nan, next_tokens
 from mlxgpt.generation.compiled import CompiledModel
 from mlxgpt.generation.request import Request
 from mlxgpt.generation.scheduler import MOST_ROWS, Scheduler
@@ -152,6 +152,9 @@ class Engine:
         drawn = np.array(tokens)[:, 0].tolist()
         for line, (row, token) in enumerate(zip(rows, drawn, strict=True)):
             row.tokens.append(token)
+            if drew_from_nan(token, logits, line):
+                row.request.fail(NotANumber())
+                self.scheduler.prefixes.shrink(0)  # Attention spreads NaN to earlier positions too.
             if not (request := row.request).done:
                 request.add(token)
                 if line in scores and len(request.scores) < len(request.ids):
@@ -186,7 +189,7 @@ class Engine:
                 # Cached keys depend on their positions, so to drop old tokens is to read the rest
                 # again. Dropping a quarter at once keeps that rare.
                 row.tokens = row.tokens[-(self.context - self.context // 4) :]
-            else:
+            elif not row.request.error:
                 self.scheduler.prefixes.keep(row.tokens, self.batch.cache.select([line]))
             if not row.request.done:
                 self.scheduler.waiting.appendleft(row)

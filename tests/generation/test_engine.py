@@ -264,3 +264,17 @@ def test_a_prompt_that_cannot_be_read_is_refused_at_once(llama, prompt):
 def test_spare_rows_of_the_table_are_neither_drawn_nor_listed(llama):
     (request,) = Engine(llama, 4).run([Request([1], SampleConfig(30, 9.0, seed=0), top=20)])
     assert set(request.ids) == {id for s in request.scores for id, _ in s.top} == {0, 1, 2, 3}
+
+
+def test_a_row_that_overflows_fails_and_spoils_no_other():
+    """In attention, a NaN reaches the earlier positions of its pass too, and so their cache."""
+    model, _ = tiny.random_model(tiny.config("llama", tied_head=False))
+    model.tokens.weight[7] = mx.nan
+    engine, rows = Engine(model), [Request(ids, greedy(1)) for ids in ([1, 2, 7], [4, 5, 3])]
+    for request in rows:
+        engine.add(request)
+    engine.step()
+    (later,), (alone,) = (e.run([Request([1, 2, 4], greedy(1))]) for e in (engine, Engine(model)))
+    assert later.ids == alone.ids
+    assert [request.finish_reason for request in rows] == ["error", "length"]
+    assert "NaN" in str(rows[0].error)
