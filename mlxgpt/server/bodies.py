@@ -19,6 +19,7 @@ IGNORED = {
 # With these values, fields that are not implemented ask for nothing.
 NEUTRAL: dict[str, list[Any]] = {
     "best_of": [1],
+    "echo": [False],
     "function_call": ["none", "auto"],
     "functions": [[]],
     "logit_bias": [{}, []],

@@ -182,7 +182,7 @@ def test_fields_that_change_nothing_are_served(served):
     idle |= dict(tools=TOOLS, tool_choice="auto", parallel_tool_calls=True, store=True, top_k=0)
     idle |= dict(service_tier="auto", metadata={"a": "b"}, logit_bias={}, modalities=["text"])
     idle |= dict(response_format={"type": "text"}, reasoning_effort="medium", top_logprobs=0)
-    idle |= dict(stream_options={"include_usage": None, "include_obfuscation": False})
+    idle |= dict(stream_options={"include_usage": None, "include_obfuscation": False}, echo=False)
     plain, padded = (served.ask(body | more, CHAT)[1] for more in ({}, idle))
     assert plain["choices"] == padded["choices"] and padded["usage"]["completion_tokens"] == 4
     assert plain["usage"]["prompt_tokens"] == padded["usage"]["prompt_tokens"]
