@@ -84,7 +84,7 @@ for form in FORMS.values():
     with use_form(form):
         print(mx.allclose(attend(x, x, x, None, lambda name, probs: probs), x).item())
 """
-    assert ended(program=("-c", script)).out.split() == ["True"] * 4
+    assert ended(program=("-c", script)).out.split() == ["True"] * 5
 
 
 @pytest.mark.parametrize(
