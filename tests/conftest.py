@@ -60,3 +60,10 @@ def corpus_of(tmp_path):
 def pytest_make_parametrize_id(val, argname):
     """Workers must agree on the tests' names, and an archive's bytes hold the time of day."""
     return argname if isinstance(val, bytes) else None
+
+
+def pytest_collection_modifyitems(items):
+    if not os.environ.get("MLXGPT_TEST_ALL"):
+        for item in items:
+            if item.get_closest_marker("slow"):
+                item.add_marker(pytest.mark.skip("is slow: set MLXGPT_TEST_ALL=1"))

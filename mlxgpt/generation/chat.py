@@ -22,7 +22,7 @@ class Chat:
     ) -> None:
         self._model, self._template, self._note = model, model.template, note
         self._system = [] if system is None else [message("system", system)]
-        self._engine = model.engine()  # It keeps what it has read from one turn to the next.
+        self._engine = model.engine(prefixes=1)  # It keeps what it has read for the next turn.
         self.reset()
 
     def reset(self) -> None:

@@ -25,19 +25,30 @@ LARGE_PASS = 512  # tokens. From here on, compiling pays for itself the first ti
 
 
 class CompiledModel:
-    """It stands in for the model in sampler.py, until it is stale."""
+    """It stands in for the model in sampler.py."""
 
     def __init__(self, model: GPT) -> None:
         self.model, self.forward = model, partial(forward, model.new_cache().layers)
         self.weights = [weakref.ref(array) for array in weights_of(model).values()]
+        self.use_current_forms()
+
+    def catch_up(self) -> bool:
+        """Take the model's present weights and forms. Returns whether they have changed.
+
+        Weights are inputs of the traces, so new ones need no new trace.
+        """
+        weights = list(weights_of(self.model).values())
+        if trained := [id(old()) for old in self.weights] != list(map(id, weights)):
+            self.weights = [weakref.ref(array) for array in weights]
+            self.twin.update(self.model.parameters())
+        if switched := current_form() is not self.forms[0]:
+            self.use_current_forms()
+        return trained or switched
+
+    def use_current_forms(self) -> None:
         self.forms = [current_form(decoding) for decoding in (0, 1, 2)]
         self.traces: dict[object, Callable[..., Any] | None] = {}  # the last used at the end
         self.losses = compiled(lambda logits, targets: cross_entropy(logits, targets))
-
-    def is_stale(self) -> bool:
-        """Whether the model has other weights by now, or is to run other forms of its equations."""
-        old, new = [id(array()) for array in self.weights], map(id, weights_of(self.model).values())
-        return old != list(new) or current_form() is not self.forms[0]
 
     @cached_property
     def twin(self) -> GPT:

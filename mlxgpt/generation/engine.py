@@ -23,6 +23,7 @@ from mlxgpt.generation import sampler
 from mlxgpt.generation.batch import BatchRow, RunningBatch, slots_for
 from mlxgpt.generation.choosing import NotANumber, drew_from_nan, next_tokens
 from mlxgpt.generation.compiled import CompiledModel
+from mlxgpt.generation.prefix_cache import MOST_PREFIXES
 from mlxgpt.generation.request import Request
 from mlxgpt.generation.scheduler import MOST_ROWS, Scheduler
 from mlxgpt.generation.scoring import pool, score_drawn, score_targets
@@ -39,15 +40,22 @@ class Engine:
     """Only one thread at a time may use an engine.
 
     Tokens from `vocab_size` on are spare rows of a published table, and are never drawn.
-    `memory` is the bytes that the caches of all texts may take.
+    `memory` is the bytes that the caches of all texts may take, and `prefixes` the most to keep.
     """
 
     def __init__(
-        self, model: GPT, vocab_size: int | None = None, memory: float | None = None
+        self,
+        model: GPT,
+        vocab_size: int | None = None,
+        memory: float | None = None,
+        prefixes: int = MOST_PREFIXES,
     ) -> None:
         self.model, self.compiled = model, CompiledModel(model)
         self.context, self.vocab_size = model.config.context, vocab_size or model.config.vocab_size
-        self.scheduler, self.batch = Scheduler(model, memory), RunningBatch(model.new_cache(0))
+        self.scheduler, self.batch = (
+            Scheduler(model, memory, prefixes),
+            RunningBatch(model.new_cache(0)),
+        )
         self.added = False  # whether a request has come since the last step
 
     def add(self, request: Request) -> None:
@@ -71,9 +79,8 @@ class Engine:
         """Read a piece of some prompts, and draw for each row. Returns the requests that moved."""
         try:
             self.retire()
-            if self.added and self.compiled.is_stale():  # Then so are the prefixes that it read.
-                self.compiled = CompiledModel(self.model)
-                self.scheduler.prefixes.shrink(0)
+            if self.added and self.compiled.catch_up():
+                self.scheduler.prefixes.shrink(0)  # Another model has read them.
             self.added = False
             if self.batch.rows and self.batch.logits is None:
                 self.decode(mx.array([row.tokens[-1:] for row in self.batch.rows]))

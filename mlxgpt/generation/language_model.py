@@ -16,6 +16,7 @@ from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.activations import Activations, activations_of
 from mlxgpt.generation.engine import Engine
 from mlxgpt.generation.healing import HealedRequest, Healer
+from mlxgpt.generation.prefix_cache import MOST_PREFIXES
 from mlxgpt.generation.request import Request, scoring
 from mlxgpt.generation.schema import Grammars, refuse_stop_strings, require_whole
 from mlxgpt.generation.text_request import TextRequest
@@ -94,15 +95,16 @@ class LanguageModel:
         ids = [self.template.end_of_turn, *(self.details.stop or ())]
         return tuple(id for id in dict.fromkeys(ids) if id is not None)
 
-    def engine(self) -> Engine:
-        """A new one, which has no prefixes yet."""
-        return Engine(self.gpt, self.tokenizer.vocab_size)
+    def engine(self, prefixes: int = MOST_PREFIXES) -> Engine:
+        """A new one, which will keep the caches of up to so many texts."""
+        return Engine(self.gpt, self.tokenizer.vocab_size, prefixes=prefixes)
 
     def sample_config(self, stop: str | Sequence[str] = (), **options: Any) -> SampleConfig:
         """An option that is left out, or None, takes the model's own default if it has one."""
         given = {name: value for name, value in options.items() if value is not None}
         own: dict[str, Any] = dict(self.details.sampling or {})
-        if own.get("temperature") == 0 and given.keys() & {"seed", "top_k", "top_p", "min_p"}:
+        no_effect = {"seed": None, "top_k": self.tokenizer.vocab_size, "top_p": 1, "min_p": 0}
+        if own.get("temperature") == 0 and any(given.get(n, v) != v for n, v in no_effect.items()):
             del own["temperature"]  # Greedy decoding would ignore those.
         require_type("stop", stop, str | Sequence[str])
         return SampleConfig(stop=(stop,) if isinstance(stop, str) else tuple(stop), **own | given)

@@ -17,7 +17,8 @@ class Prefix:
 
 
 class PrefixCache:
-    def __init__(self) -> None:
+    def __init__(self, most: int) -> None:
+        self.most = most
         self.prefixes: list[Prefix] = []  # the last used at the end
 
     def longest(self, ids: list[int]) -> tuple[Prefix | None, int]:
@@ -46,7 +47,7 @@ class PrefixCache:
         cache.resize(len(ids))
         launch(cache.states)  # Until it is computed, it holds on to the batch that it came from.
         others = [old for old in self.prefixes if ids[: len(old.ids)] != old.ids]
-        self.prefixes = [*others, Prefix(ids, cache, cache.nbytes)][-MOST_PREFIXES:]
+        self.prefixes = [*others, Prefix(ids, cache, cache.nbytes)][-self.most :]
 
     def shrink(self, budget: float) -> None:
         """Forget the least recently used, until the rest fit in so many bytes."""

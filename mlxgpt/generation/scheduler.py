@@ -20,13 +20,11 @@ WORTH_SHARING = 32  # A prompt waits for another's cache, if that saves it so ma
 
 
 class Scheduler:
-    def __init__(self, model: GPT, memory: float | None) -> None:
+    def __init__(self, model: GPT, memory: float | None, prefixes: int) -> None:
         self.context = model.config.context
         self.waiting: deque[BatchRow] = deque()
-        self.reading: dict[
-            BatchRow, Cache
-        ] = {}  # each with the part of its prompt that has been read
-        self.prefixes, self.empty = PrefixCache(), model.new_cache()
+        self.reading: dict[BatchRow, Cache] = {}  # each with what has been read of its prompt
+        self.prefixes, self.empty = PrefixCache(prefixes), model.new_cache()
         # Half of what is free, because a batch is copied when a row joins or leaves.
         free = memory_budget() - sum(array.nbytes for array in weights_of(model).values())
         self.memory = min(max(free / 2, MOST_MEMORY / 8), MOST_MEMORY) if memory is None else memory

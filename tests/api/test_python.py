@@ -38,6 +38,7 @@ def train(*files, **options):
     return mlxgpt.train(*files, **tiny.OPTIONS | dict(steps=4) | options)
 
 
+@pytest.mark.slow
 def test_texts_lists_of_paths_and_numpy_numbers_give_the_same_run():
     plain = train("text.txt", learning_rate=0.01, seed=2).run
     numbers = dict(

@@ -66,6 +66,7 @@ def test_renewing_the_digests_makes_an_edit_the_release(edit):
     assert renewed == edits.released() | edits.edited_code() != edits.released()
 
 
+@pytest.mark.slow
 def test_an_edited_loss_is_what_the_command_trains_with(edit, tmp_path):
     edit(*DOUBLED_LOSS)
     result = ended("train", write_text(tmp_path), *tiny.FLAGS, "--steps=1", "--json")

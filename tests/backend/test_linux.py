@@ -34,6 +34,7 @@ print("sampled", len(mlxgpt.load({out!r}).generate("the", max_tokens=5)) > 3)
         ("", {"XDG_CACHE_HOME": os.devnull}, "OpenBLAS could not be set up"),
     ],
 )
+@pytest.mark.slow
 def test_without_tuning_it_works_and_says_why_once(tmp_path, first, environment, reason):
     (tmp_path / "text").write_text(tiny.text(), encoding="utf-8")
     script = first + TRAIN.format(text=str(tmp_path / "text"), out=str(tmp_path / "run"))

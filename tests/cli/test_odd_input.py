@@ -113,6 +113,7 @@ def test_a_tilde_is_the_home_folder_in_every_path():
         ("tokenizer train", [], "t.json"),
     ],
 )
+@pytest.mark.slow
 def test_a_read_only_folder_is_named_as_the_cause(words, flags, named):
     Path("empty").mkdir(mode=0o555)
     Path().chmod(0o555)

@@ -226,6 +226,7 @@ def test_an_adapter_that_chats_tells_peft_where_a_reply_ends():
 
 
 @pytest.mark.parametrize(("converted", "bits"), [(False, 4), (True, None), (True, 4)])
+@pytest.mark.slow
 def test_peft_opens_an_adapter_on_weights_that_only_mlx_has(converted, bits):
     base = mlxgpt.export(exported.model("gpt2", width=64, heads=2, mlp_width=256), "hf")
     if converted:

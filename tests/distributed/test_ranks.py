@@ -97,6 +97,7 @@ def test_two_machines_match_one_process_and_only_the_first_writes_or_prints(
     require_same_weights(tmp_path / "machine-0/run", Path(alone["run"]))
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_all_workers_and_another_number_goes_on(start, tmp_path):
     text, run = write_text(tmp_path), tmp_path / "run"
     running = start(text, *ENDLESS, "--workers=2", "--out=run", start_new_session=True)
@@ -123,6 +124,7 @@ def test_ctrl_c_stops_all_workers_and_another_number_goes_on(start, tmp_path):
     ],
     ids=["text", "option", "failure"],
 )
+@pytest.mark.slow
 def test_ranks_that_differ_all_fail_and_the_first_says_why(machines, tmp_path, how, words):
     first, second = map(ending, machines(*FLAGS, **how))
     assert (first.status, second.status, second.errors) == (1, 1, "")
@@ -130,6 +132,7 @@ def test_ranks_that_differ_all_fail_and_the_first_says_why(machines, tmp_path, h
 
 
 @pytest.mark.parametrize("victim", [0, 1])
+@pytest.mark.slow
 def test_when_a_rank_dies_the_other_ends_with_a_message_and_the_run_resumes(
     machines, tmp_path, victim
 ):
@@ -142,6 +145,7 @@ def test_when_a_rank_dies_the_other_ends_with_a_message_and_the_run_resumes(
     assert report("train", "--resume", "--out", run, "--steps", steps)["step"] == steps
 
 
+@pytest.mark.slow
 def test_a_signal_to_any_rank_stops_all_at_one_step(machines, tmp_path):
     ranks = machines(*ENDLESS)
     wait_for_a_checkpoint(tmp_path / "machine-0/run", ranks[0])
@@ -151,11 +155,13 @@ def test_a_signal_to_any_rank_stops_all_at_one_step(machines, tmp_path):
     assert f"saved at step {steps_saved(tmp_path / 'machine-0/run')[0]:,}" in first.errors
 
 
+@pytest.mark.slow
 def test_rank_0s_clock_ends_a_timed_run_for_all(machines):
     first, second = map(ending, machines(*FLAGS, "--minutes=0.03", "--json"))
     assert (first.status, second.status) == (0, 0) and json.loads(first.out)["finished"]
 
 
+@pytest.mark.slow
 def test_a_failed_save_ends_every_rank(machines, tmp_path):
     ranks, run = machines(*ENDLESS), tmp_path / "machine-0/run"
     wait_for_a_checkpoint(run, ranks[0])
@@ -187,6 +193,7 @@ def test_a_worker_that_is_killed_fails_the_command(start, tmp_path):
     assert ended.status == 1 and "--resume" in ended.errors
 
 
+@pytest.mark.slow
 def test_mlx_launch_starts_the_ranks(alone, tmp_path):
     hosts = ["--hosts=127.0.0.1", "-n2", "--backend=ring", f"--starting-port={two_free_ports()}"]
     command = [Path(sys.executable).with_name("mlx.launch"), *hosts, "--", sys.executable]
@@ -207,6 +214,7 @@ def two_free_ports():
             return port
 
 
+@pytest.mark.slow
 def test_a_dry_run_times_the_ranks_together(start, tmp_path):
     ended = ending(start(write_text(tmp_path), *FLAGS, "--workers=2", "--dry-run", "--json"))
     assert ended.status == 0 and json.loads(ended.out)["micro_batch"] == 3
@@ -215,6 +223,7 @@ def test_a_dry_run_times_the_ranks_together(start, tmp_path):
 @pytest.mark.parametrize(
     ("flag", "words"), [("-", "standard input"), ("--batch-size=1", "cannot share a batch of 1")]
 )
+@pytest.mark.slow
 def test_what_workers_cannot_share_is_refused_once(start, flag, words):
     ended = ending(start(flag, "--workers=2"))
     assert ended.status == 1 and ended.errors.count("Error") == 1 and words in ended.errors

@@ -136,6 +136,7 @@ def assert_every_step_is_right(driven, model):
     assert driven.run(blank) == 0 and driven.texts("#problem") == [""]
 
 
+@pytest.mark.slow
 def test_the_served_page(driven, model):
     with serving(model.folder) as server:
         driven.send("/url", url=server.url)

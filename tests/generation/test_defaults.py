@@ -44,6 +44,11 @@ def test_a_greedy_default_gives_way_to_options_that_it_would_ignore():
     own, plain = published(do_sample=False, temperature=1.0), mlxgpt.load("plain")
     assert own.generate("a", max_tokens=9) == plain.generate("a", max_tokens=9, temperature=0)
     assert own.generate("a", max_tokens=9, seed=3) == plain.generate("a", max_tokens=9, seed=3)
+    assert (
+        own.sample_config(top_p=1, min_p=0).temperature
+        == 0
+        < own.sample_config(top_p=0.5).temperature
+    )
     samples = report("sample", "--model=own", "--samples=3", "--max-tokens=20")["samples"]
     assert len({sample["text"] for sample in samples}) > 1
 

@@ -189,9 +189,11 @@ def test_an_engine_sees_weights_that_change():
     engine = Engine(model)
     engine.finish([before := Request([3, 4, 5], greedy(7))])
     model.load_weights(list(weights_of(other).items()))
+    traces = [trace for trace in engine.compiled.traces.values() if trace]
     engine.finish([after := Request([3, 4, 5], greedy(7))])
     assert_as_alone(after, weights, config)
     assert after.ids != before.ids
+    assert traces and all(trace in engine.compiled.traces.values() for trace in traces)
 
 
 @pytest.mark.parametrize("pooling", ["mean", "last"])

@@ -75,6 +75,7 @@ def test_greedy_healing_matches_a_plain_search_of_the_vocabulary(split):
     assert 5 < healed < 25
 
 
+@pytest.mark.slow
 def test_a_trained_model_goes_on_with_a_word_after_a_space_only_when_healed(tmp_path):
     options = tiny.OPTIONS | dict(preset="modern", vocab_size=330, steps=150, learning_rate=0.01)
     model = mlxgpt.load(

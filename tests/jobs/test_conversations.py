@@ -243,6 +243,7 @@ def test_the_dpo_loss_is_the_references(beta, lm_weight):
 
 
 @pytest.mark.parametrize("flags", [[], ["--lora=8"]])
+@pytest.mark.slow
 def test_dpo_starts_at_ln_2_and_changes_what_is_written(flags, taught):
     rows = [
         dict(prompt=f"{a} {n}", chosen="王", rejected=ANIMALS[a])
@@ -269,6 +270,7 @@ def test_dpo_starts_at_ln_2_and_changes_what_is_written(flags, taught):
     assert "reference.json is missing" in refusal("finetune", "--resume", "--steps=61")
 
 
+@pytest.mark.slow
 def test_a_checkpoint_that_has_made_the_chosen_replies_unlikely_is_not_the_best(taught):
     """Each rejected reply starts as its chosen one does, so DPO pushes both down."""
     rows = [
@@ -285,6 +287,7 @@ def test_a_checkpoint_that_has_made_the_chosen_replies_unlikely_is_not_the_best(
     assert found == pytest.approx(best["chosen_log_prob"], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_dpo_under_its_defaults_keeps_the_answers_and_learns_the_preference(taught):
     rows = [
         dict(prompt=f"{a} {n}", chosen=ANIMALS[a], rejected=ANIMALS[a] * 2)

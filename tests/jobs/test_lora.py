@@ -35,6 +35,7 @@ def tuned(*flags, model="project/base", out="project/run", file="my text.txt"):
 
 
 @pytest.mark.parametrize("bits", [[], ["--bits=4"]])
+@pytest.mark.slow
 def test_it_learns_and_stores_the_adapter_alone(bits, base):
     before = contents(base)
     result = tuned("--lora=4", "--steps=40", "--learning-rate=0.01", *bits)
@@ -68,6 +69,7 @@ def test_a_base_that_is_missing_or_changed_is_named(base):
 
 
 @pytest.mark.parametrize("links", [True, False])
+@pytest.mark.slow
 def test_an_adapter_outlives_its_base_run_wherever_it_is_moved(monkeypatch, links):
     def across_disks(*paths):
         raise OSError(errno.EXDEV, "Invalid cross-device link")
@@ -118,6 +120,7 @@ def test_a_run_that_is_moved_with_its_base_still_opens_and_resumes():
     assert report("finetune", "--resume", "--out=moved/run", "--steps=5")["step"] == 5
 
 
+@pytest.mark.slow
 def test_an_adapter_is_trained_further_or_merged_for_full_fine_tuning():
     first = tuned("--lora=2", "--bits=8", "--steps=20", "--learning-rate=0.01")
     for name, flags in {"more": ["--lora=2"], "whole": []}.items():
@@ -131,6 +134,7 @@ def test_an_adapter_is_trained_further_or_merged_for_full_fine_tuning():
 
 
 @pytest.mark.parametrize("bits", [[], ["--bits=8"]])
+@pytest.mark.slow
 def test_a_token_that_is_added_is_learned_with_the_adapter(bits):
     mini = report("train", "my text.txt", *tiny.FLAGS, "--width=32", "--steps=200")["run"]
     Path("pairs.csv").write_text(
@@ -143,6 +147,7 @@ def test_a_token_that_is_added_is_learned_with_the_adapter(bits):
 
 
 @pytest.mark.parametrize(("memory", "added"), [(0.15, "--lora 8"), (0.122, "--lora 8 --bits 8")])
+@pytest.mark.slow
 def test_what_does_not_fit_is_refused_with_a_command_that_does(memory, added):
     big = mlxgpt.export(exported.model("llama", width=512, heads=4, mlp_width=1024), "big one")
     weights = (big / "model.safetensors").rename("aside")  # The refusal comes before they are read.

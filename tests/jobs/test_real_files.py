@@ -136,6 +136,7 @@ def test_examples_are_never_learned_as_plain_text_in_silence(tune, tmp_path):
 
 @pytest.mark.parametrize("header", ["Text | Size", "Text | Label", "Prompt | Response"])
 @pytest.mark.parametrize("name", ["notes.md", "NOTES.MD", "notes.rst"])
+@pytest.mark.slow
 def test_a_table_in_a_document_is_a_part_of_its_text(tune, tmp_path, header, name):
     rows = "".join(f"| cat {n} | {n % 2} |\n" for n in range(40))
     path = write(tmp_path / name, f"# Notes\n\n| {header} |\n|---|---|\n{rows}\nThe end.\n")
@@ -215,6 +216,7 @@ def test_a_mixture_is_scored_by_source_and_resumes_exactly(sources, tmp_path):
     assert final_bits(tmp_path / "cut") == final_bits(whole.run)
 
 
+@pytest.mark.slow
 def test_workers_and_a_dry_run_get_the_options_for_reading(sources, tmp_path):
     words = [
         "train",

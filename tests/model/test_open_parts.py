@@ -118,6 +118,7 @@ def test_the_memory_that_quantised_weights_take_is_known_beforehand():
 @pytest.mark.usefixtures("on_cpu")
 @pytest.mark.parametrize("bits", [None, 8])
 @pytest.mark.parametrize("dtype", [mx.bfloat16, mx.float16])
+@pytest.mark.slow
 def test_a_gpu_keeps_half_precision(dtype, bits, monkeypatch):
     wide, _ = tiny.random_model(tiny.config("llama", width=32, heads=2, mlp_width=64), spread=0.1)
     half = {name: array.astype(dtype) for name, array in weights_of(wide).items()}

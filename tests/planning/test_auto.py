@@ -15,6 +15,7 @@ def tokens_of(preset):
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.slow
 def test_more_compute_buys_a_larger_model_or_more_tokens_until_the_text_is_used_up(seed):
     rng = random.Random(seed)
     size, memory = int(10 ** rng.uniform(3, 10)), 10 ** rng.uniform(8.7, 10.5)

@@ -32,6 +32,7 @@ def test_a_checkpoints_size_is_that_of_the_real_arrays(family, optimizer):
     assert forecast.checkpoint_bytes(config, training) == pytest.approx(real, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_plan_keeps_its_budget_and_more_memory_never_makes_it_slower():
     rng = random.Random(0)
     for _ in range(100):

@@ -22,6 +22,7 @@ GELU, PROJECT, ATTEND = (
 EXTEND, APPLY, DRAW = cache.KVCache.extend, optimizer.AdamW.apply_single, sampler.draw
 
 
+@pytest.mark.slow
 def test_this_device_passes_the_checks_of_a_gpu(monkeypatch):
     monkeypatch.setattr(check, "on_gpu", lambda: True)
     monkeypatch.setattr(check, "spare_memory", lambda: spare_memory(tokens=20))
@@ -95,6 +96,7 @@ def test_each_fault_is_noticed(monkeypatch, fault):
 @pytest.mark.parametrize(
     ("name", "home"), [("attend", "attention"), ("cross_entropy", "loss"), ("project", "layers")]
 )
+@pytest.mark.slow
 def test_a_faster_form_that_differs_from_its_equation_is_named(monkeypatch, name, home):
     written = FORMS["written"][name]
     monkeypatch.setitem(FORMS["written"], name, wraps(written)(lambda *a: 1.1 * written(*a)))

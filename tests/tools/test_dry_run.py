@@ -100,6 +100,7 @@ def now(monkeypatch):
 
 
 @pytest.mark.parametrize("length", [dict(steps=40), dict(minutes=2), dict(steps=99, minutes=1)])
+@pytest.mark.slow
 def test_the_time_of_whole_batches_is_forecast_from_a_few_rows(tmp_path, monkeypatch, now, length):
     monkeypatch.setattr(dry_run, "usable_flops", lambda: 1)  # too slow to time a whole batch
     options = tiny.OPTIONS | length | dict(batch_size=25, held_out=0)
@@ -113,6 +114,7 @@ def test_the_time_of_whole_batches_is_forecast_from_a_few_rows(tmp_path, monkeyp
 
 @pytest.mark.parametrize(("flags", "minutes"), [([], 5), (["--minutes=2"], 2)])
 @pytest.mark.parametrize("flops", [1e5, 3e6])
+@pytest.mark.slow
 def test_auto_ends_when_it_said_however_wrongly_it_guessed_the_speed(
     tmp_path, monkeypatch, now, flags, minutes, flops
 ):

@@ -95,6 +95,7 @@ def require_whole(run):
             checkpoint.verified(name)
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(runs, tmp_path):
     run, reached = tmp_path / "run", []
     for pattern in DEATHS:
@@ -109,6 +110,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(runs, tmp_
     assert final_bits(run) == final_bits(runs.whole) and not [*run.rglob(".partial-*")]
 
 
+@pytest.mark.slow
 def test_whatever_a_kill_could_leave_on_disk_can_be_resumed(runs, tmp_path, monkeypatch):
     """Copy the run before each of its file operations, as a kill there would have left it."""
     run, states, watching = tmp_path / "run", {}, [True]
@@ -168,6 +170,7 @@ def test_a_signal_saves_and_prints_the_command_that_resumes(runs, tmp_path, numb
     assert final_bits(run) == final_bits(runs.whole)
 
 
+@pytest.mark.slow
 def test_under_nohup_a_run_outlives_its_terminal(runs, tmp_path):
     def nohup():
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
@@ -185,12 +188,14 @@ def test_ctrl_c_within_a_save_lets_it_finish(runs, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.slow
 def test_a_signal_while_tokenizing_leaves_nothing_behind(runs, tmp_path, number):
     run, pattern = tmp_path / "run", r"open .*train\.ids"
     status, _ = doomed(number, pattern, "train", runs.text, *SHORT, "--out", run)
     assert status != 0 and not run.exists()
 
 
+@pytest.mark.slow
 def test_a_kill_while_tokenizing_leaves_a_name_that_can_be_used_again(runs, tmp_path):
     run, pattern = tmp_path / "run", r"open .*held_out\.ids"
     doomed(signal.SIGKILL, pattern, "train", runs.text, *SHORT, "--seed=5", "--out", run)
@@ -200,6 +205,7 @@ def test_a_kill_while_tokenizing_leaves_a_name_that_can_be_used_again(runs, tmp_
 
 
 @pytest.mark.parametrize("moved", ["a", "parent"])
+@pytest.mark.slow
 def test_training_follows_a_folder_that_is_moved(runs, tmp_path, moved):
     old = tmp_path / "parent/a"
     source, new = (old, tmp_path / "b") if moved == "a" else (old.parent, tmp_path / "b/a")

@@ -30,6 +30,7 @@ KINDS = {
     "translation": ("translate train", "a.csv", "source,target\n" + PAIRS),
 }
 KINDS |= {f"lora-{name}": KINDS[name] for name in ("text", "labels", "chat", "preferences")}
+QUICK = ("pretraining", "completions", "lora-preferences")
 SIZES = tiny.OPTIONS | dict(context=32)
 
 
@@ -40,7 +41,12 @@ def base(tmp_path_factory):
     return mlxgpt.train(folder / "text", out=folder / "run", steps=2, **SIZES).run
 
 
-@pytest.fixture(scope="module", params=KINDS)
+@pytest.fixture(
+    scope="module",
+    params=[
+        name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in KINDS
+    ],
+)
 def kind(request, base, tmp_path_factory):
     """A command line, the same in Python, and what they give in one process with no stop."""
     name, file, content = KINDS[request.param]
@@ -78,6 +84,7 @@ def test_a_stopped_run_resumes_to_the_same_bits_without_its_files(kind, tmp_path
     assert final_bits(tmp_path / "run") == final_bits(Path(kind.whole["run"]))
 
 
+@pytest.mark.slow
 def test_two_workers_give_the_scores_of_one(kind, tmp_path):
     two = ended(*kind.words, "--workers=2", "--json", "--out", tmp_path / "run")
     assert two.status == 0 and "rank 0 of 2" in two.errors

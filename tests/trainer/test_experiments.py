@@ -44,6 +44,7 @@ def settings_of(run):
         ("constant", lambda done: 1),
     ],
 )
+@pytest.mark.slow
 def test_the_rates_follow_the_schedule_and_are_logged(schedule, fraction):
     run = train(
         steps=20, warmup=4, schedule=schedule, learning_rate=0.01, on_event=(heard := Listener())
@@ -160,6 +161,7 @@ def test_a_run_is_repeated_to_the_same_weights(make):
     assert final_bits(Path("again")) == final_bits(run) and "differ" not in again["notes"]
 
 
+@pytest.mark.slow
 def test_a_repeat_takes_other_settings_and_notices_other_text():
     run = train(steps=3, learning_rate=0.02).run
     other = settings_of(report("train", "--config", run, "--seed=1")["run"])
@@ -191,6 +193,7 @@ def test_a_branch_with_nothing_changed_ends_where_its_parent_did():
     assert "mlxgpt finetune" in refusal("train", "--from", shutil.copytree(words[-1], "alone"))
 
 
+@pytest.mark.slow
 def test_a_branch_learns_more_text_with_the_same_tokenizer():
     parent = train(steps=4).run
     Path("more.txt").write_text("吾輩は犬である。" * 200)
@@ -200,6 +203,7 @@ def test_a_branch_learns_more_text_with_the_same_tokenizer():
     assert mlxgpt.train(out=branch.run, resume=True, steps=11).step == 11
 
 
+@pytest.mark.slow
 def test_a_tokenizer_file_and_an_mlp_width_are_trained_with():
     words = ["tokenizer", "train", "text.txt", "--out=t.json", "--vocab-size=270", "--split=gpt2"]
     assert command(*words).exit_code == 0

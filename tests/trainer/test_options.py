@@ -88,6 +88,7 @@ def usual(name, folder):
 
 
 @pytest.mark.parametrize(("name", "option"), CASES)
+@pytest.mark.slow
 def test_an_option_has_an_effect_or_is_refused_and_survives_a_round_trip(name, option):
     if option == "log":
         needs.module("tensorboardX")
@@ -121,6 +122,7 @@ def test_the_command_has_the_options_that_the_settings_declare(name):
     assert found - {"config"} == {*config_types(name), *COMMAND_ONLY} - {"split"}
 
 
+@pytest.mark.slow
 def test_epochs_are_passes_over_what_is_trained_on():
     tuned = mlxgpt.finetune("base", "labels.csv", epochs=2, batch_size=4, out="epochs")
     assert tuned.step == 2 * 7  # of 27 rows

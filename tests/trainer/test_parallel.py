@@ -100,6 +100,7 @@ def test_bfloat16_keeps_updates_that_it_could_not_hold_itself():
     assert mx.bfloat16 not in {array.dtype for array in update.optimizer.saved().values()}
 
 
+@pytest.mark.slow
 def test_a_small_budget_splits_the_batch_and_changes_no_score(tmp_path):
     flags = [write_text(tmp_path), *tiny.FLAGS, "--steps=4", "--layers=2", "--dropout=0.2"]
     flags += ["--context=64", "--vocab-size=256"]

@@ -51,7 +51,9 @@ def test_the_step_reports_the_reference_loss_of_the_shifted_targets():
     assert progress.loss == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("family", GPT_FAMILIES)
+@pytest.mark.parametrize(
+    "family", [f if f == "mini" else pytest.param(f, marks=pytest.mark.slow) for f in GPT_FAMILIES]
+)
 def test_one_batch_can_be_memorised(family):
     update = step_for(new_model(tiny.config(family)))
     schedule = [(step, 0.02 * lr_schedule(step, step / 150, TrainConfig())) for step in range(150)]
