@@ -21,8 +21,9 @@ from mlxgpt.config import SampleConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation import sampler
 from mlxgpt.generation.batch import BatchRow, RunningBatch, slots_for
-from mlxgpt.generation.choosing import next_tokens
+from mlxgpt.generation.choosing import NotANumber, drew_from_nan, next_tokens
 from mlxgpt.generation.compiled import CompiledModel
+from mlxgpt.generation.prefix_cache import MOST_PREFIXES
 from mlxgpt.generation.request import Request
 from mlxgpt.generation.scheduler import MOST_ROWS, Scheduler
 from mlxgpt.generation.scoring import pool, score_drawn, score_targets
@@ -36,11 +37,12 @@ AnyRequest = TypeVar("AnyRequest", bound=Request)
 
 
 class Engine:
-    """MLX's streams belong to a thread, so one thread makes an engine and uses it.
+    """Only one thread at a time may use an engine.
 
     Tokens from `vocab_size` on are spare rows of a published table, and are never drawn.
-    `memory` is the bytes that the caches of all texts may take. A `repeatable` engine compiles
-    every pass at once, so that even its rounding does not depend on what it has run before.
+    `memory` is the bytes that the caches of all texts may take, and `prefixes` the most to keep.
+    A `repeatable` engine compiles every pass at once, so that even its rounding does not depend on
+    what it has run before.
     """
 
     def __init__(
@@ -48,11 +50,16 @@ class Engine:
         model: GPT,
         vocab_size: int | None = None,
         memory: float | None = None,
+        prefixes: int = MOST_PREFIXES,
         repeatable: bool = False,
     ) -> None:
         self.model, self.compiled = model, CompiledModel(model, repeatable)
         self.context, self.vocab_size = model.config.context, vocab_size or model.config.vocab_size
-        self.scheduler, self.batch = Scheduler(model, memory), RunningBatch(model.new_cache(0))
+        self.scheduler, self.batch = (
+            Scheduler(model, memory, prefixes),
+            RunningBatch(model.new_cache(0)),
+        )
+        self.added = False  # whether a request has come since the last step
 
     def add(self, request: Request) -> None:
         checked_ids([*request.prompt, *(token for _, token in request.targets)], self.model.config)
@@ -61,6 +68,7 @@ class Engine:
                 f"{len(request.prompt):,} tokens do not fit a context of {self.context:,}."
             )
         self.scheduler.waiting.append(BatchRow(request, list(request.prompt)))
+        self.added = True
 
     def cancel(self, request: Request) -> None:
         """It leaves at the next step."""
@@ -74,17 +82,25 @@ class Engine:
         """Read a piece of some prompts, and draw for each row. Returns the requests that moved."""
         try:
             self.retire()
+            if self.added and self.compiled.catch_up():
+                self.scheduler.prefixes.shrink(0)  # Another model has read them.
+            self.added = False
             if self.batch.rows and self.batch.logits is None:
                 self.decode(mx.array([row.tokens[-1:] for row in self.batch.rows]))
             self.scheduler.admit(self.batch.rows)
             moved = self.prefill() + self.draw()
             self.retire()
             self.scheduler.make_room(self.batch.rows)
+            # Another thread may take the next step, and could not compute what this one left lazy.
+            launch(self.batch.cache.states, self.batch.logits)
         except BaseException as error:  # Ctrl-C too may leave a cache out of step with its rows.
             for row in [*self.batch.rows, *self.scheduler.clear()]:
                 if not row.request.done:
                     row.request.fail(error)
             self.batch.select([])
+            self.compiled = CompiledModel(
+                self.model, self.compiled.at_once
+            )  # A trace may be cut off.
             raise
         if not self.busy:
             mx.synchronize()  # A program must not exit with work under way.
@@ -148,6 +164,9 @@ class Engine:
         drawn = np.array(tokens)[:, 0].tolist()
         for line, (row, token) in enumerate(zip(rows, drawn, strict=True)):
             row.tokens.append(token)
+            if drew_from_nan(token, logits, line):
+                row.request.fail(NotANumber())
+                self.scheduler.prefixes.shrink(0)  # Attention spreads NaN to earlier positions too.
             if not (request := row.request).done:
                 request.add(token)
                 if line in scores and len(request.scores) < len(request.ids):
@@ -182,7 +201,7 @@ class Engine:
                 # Cached keys depend on their positions, so to drop old tokens is to read the rest
                 # again. Dropping a quarter at once keeps that rare.
                 row.tokens = row.tokens[-(self.context - self.context // 4) :]
-            else:
+            elif not row.request.error:
                 self.scheduler.prefixes.keep(row.tokens, self.batch.cache.select([line]))
             if not row.request.done:
                 self.scheduler.waiting.appendleft(row)
@@ -231,6 +250,8 @@ class Engine:
         """The request's text, piece by piece."""
         with closing(self.follow(request)) as steps:
             yield from filter(None, (request.new_text() for _ in steps))
+        if rest := request.new_text():  # Another caller's steps may have finished it.
+            yield rest
 
 
 def succeeded(request: AnyRequest) -> AnyRequest:

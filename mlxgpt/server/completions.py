@@ -61,18 +61,6 @@ class PendingCompletion:
         }
 
 
-class CompletionRequest(TextRequest):
-    """The token that ends it is scored and counted too, as on other servers.
-
-    Evaluation tools ask for one token after an echoed prompt, and drop the last entry unseen.
-    """
-
-    def add(self, token: int, skipped: int = 0) -> None:
-        super().add(token, skipped)
-        if token in self.ends:
-            self.ids.append(token)
-
-
 def text_completion(raw: bytes, model: LanguageModel) -> PendingCompletion:
     body, tokenizer = read_body(raw, TextBody), model.tokenizer
     prompts = texts_or_ids(body.prompt, tokenizer.vocab_size, MOST_CHOICES, "prompt")
@@ -87,11 +75,12 @@ def text_completion(raw: bytes, model: LanguageModel) -> PendingCompletion:
             if schema is not None:
                 refuse_stop_strings(config)
             constraint = None if schema is None else model.grammars.json(schema, ends)
-            request = CompletionRequest(
+            request = TextRequest(
                 ids,
                 tokenizer,
                 config,
                 ends,
+                keep_end=True,  # Evaluation tools drop the last entry, which they take for it.
                 constraint=constraint,
                 top=body.logprobs,
                 targets=scored,

@@ -78,6 +78,7 @@ def test_a_reward_model_needs_preferences():
 
 
 @pytest.mark.parametrize("lora", [[], ["--lora=4"]])
+@pytest.mark.slow
 def test_default_settings_raise_the_held_out_reward(lora, tmp_path):
     words = ["prompts.txt", "--model=base", "--reward=r.py:vowels", "--max-tokens=4", *lora]
     found = report("reinforce", *words, "--held-out=0.4", "--out", tmp_path / "run")
@@ -104,6 +105,7 @@ def test_a_function_is_given_the_row_under_the_files_own_names(tmp_path):
     assert rows == [("the king", {"Question": "the king", "Answer": "7", "My Notes": "x"})] * 2
 
 
+@pytest.mark.slow
 def test_a_chat_model_is_asked_in_its_template_and_a_conversation_gives_its_answer(tmp_path):
     model, seen = chatting.model(), []
     rows = [{"messages": chatting.turns("hi", "yes", f"day {n}", "no")} for n in range(9)]
@@ -139,6 +141,7 @@ def test_exact_is_the_greedy_replys_first_line_against_the_answer(tmp_path):
     assert found["initial_scores"]["standard_error"] == pytest.approx(0.25)
 
 
+@pytest.mark.slow
 def test_a_reward_model_and_a_classifier_each_give_their_own_score(judge, tmp_path):
     rows = [
         dict(text=line, label="cat" * ("cat" in line) or "no")
@@ -231,6 +234,7 @@ def test_a_function_that_fails_is_named_with_its_row_and_can_be_mended(
     assert report("reinforce", "--resume", reward, "--steps=6", *out)["finished"]
 
 
+@pytest.mark.slow
 def test_code_runs_only_from_a_file_that_the_command_names(tmp_path):
     (path := tmp_path / "f.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\n" + VOWELS)
     reward, run = f"--reward={path}:vowels", tmp_path / "run"
@@ -254,6 +258,7 @@ def test_code_runs_only_from_a_file_that_the_command_names(tmp_path):
 
 
 @pytest.mark.parametrize("lora", [{}, {"lora": 2}])
+@pytest.mark.slow
 def test_it_resumes_bit_for_bit_and_keeps_its_start_when_that_is_gone(lora, tmp_path):
     model = shutil.copytree("base", tmp_path / "model")
     options = dict(reward="r.py:vowels", steps=7, group=4, batch_size=8, max_tokens=6, **lora)
@@ -269,6 +274,7 @@ def test_it_resumes_bit_for_bit_and_keeps_its_start_when_that_is_gone(lora, tmp_
     assert abs(next(e for e in events if isinstance(e, mlxgpt.Stepped)).metrics["kl"]) > 0.01
 
 
+@pytest.mark.slow
 def test_a_dry_run_forecasts_it_and_two_workers_share_it(tmp_path, monkeypatch):
     monkeypatch.setattr("mlxgpt.tools.dry_run.TIMED_SECONDS", 0.02)
     words = ["reinforce", "prompts.txt", *SMALL, "--reward=r.py:vowels", "--steps=3"]

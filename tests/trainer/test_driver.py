@@ -30,6 +30,8 @@ KINDS = {
     "translation": ("translate train", "a.csv", "source,target\n" + PAIRS),
 }
 KINDS |= {f"lora-{name}": KINDS[name] for name in ("text", "labels", "chat", "preferences")}
+KINDS["reward"] = KINDS["lora-reward"] = KINDS["preferences"]
+QUICK = ("pretraining", "completions", "lora-preferences")
 SIZES = tiny.OPTIONS | dict(context=32)
 
 
@@ -40,7 +42,12 @@ def base(tmp_path_factory):
     return mlxgpt.train(folder / "text", out=folder / "run", steps=2, **SIZES).run
 
 
-@pytest.fixture(scope="module", params=KINDS)
+@pytest.fixture(
+    scope="module",
+    params=[
+        name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in KINDS
+    ],
+)
 def kind(request, base, tmp_path_factory):
     """A command line, the same in Python, and what they give in one process with no stop."""
     name, file, content = KINDS[request.param]
@@ -49,6 +56,8 @@ def kind(request, base, tmp_path_factory):
     options = (dict(model=base) if name == "finetune" else SIZES) | dict(steps=6, batch_size=4)
     options |= dict(lora=2) if request.param.startswith("lora") else {}
     flags = [f"--{option.replace('_', '-')}={value}" for option, value in options.items()]
+    if request.param.endswith("reward"):
+        flags, options["reward_model"] = [*flags, "--reward-model"], True
     words = [*name.split(), path, *flags]
     whole = report(*words, "--out", path.parent / "whole")
     return SimpleNamespace(name=name, path=path, options=options, words=words, whole=whole)
@@ -78,6 +87,7 @@ def test_a_stopped_run_resumes_to_the_same_bits_without_its_files(kind, tmp_path
     assert final_bits(tmp_path / "run") == final_bits(Path(kind.whole["run"]))
 
 
+@pytest.mark.slow
 def test_two_workers_give_the_scores_of_one(kind, tmp_path):
     two = ended(*kind.words, "--workers=2", "--json", "--out", tmp_path / "run")
     assert two.status == 0 and "rank 0 of 2" in two.errors

@@ -28,6 +28,8 @@ pytestmark = pytest.mark.usefixtures("on_cpu", "unhurried")
 USUAL = {
     "train": tiny.OPTIONS | dict(files=["a", "b"], preset="modern", steps=6, warmup=1),
     "finetune": dict(files=["labels.csv"], model="base", steps=2, batch_size=4),
+    "reinforce": dict(files=["prompts.csv"], model="base", steps=2, batch_size=4, group=2)
+    | dict(reward="labeller", label="0", max_tokens=3, learning_rate=0.01),
     "translate train": tiny.OPTIONS | dict(files=["pairs.tsv"], steps=2),
 }
 # Another value than the usual one, for each option. An option that is missing here fails.
@@ -41,7 +43,8 @@ OTHER = {
     **dict(vocab_size=270, context=10, width=8, layers=2, heads=1, mlp_width=8, kv_heads=1),
     **dict(window=2, preset="mini", split="none", tokenizer="bytes.json", induction_head=True),
     **dict(bpe_dropout=0.5, renaming=0.9, lm_weight=1.0, from_scratch=True, lora=2, bits=8),
-    **dict(beta=0.5, model="other", memory=0.001, notes=["a"]),
+    **dict(beta=0.5, model="other", memory=0.001, notes=["a"], reward_model=True),
+    **dict(reward="exact", label="1", group=4, kl=5.0, max_tokens=2),
 }
 # The driver is the same for all commands, so its own options are tried on one.
 CASES = [
@@ -62,12 +65,14 @@ def inputs(unhurried, on_cpu):  # noqa: F811
         "b/0.txt": tiny.text(40, 1),
         "b/1.txt": story[::-1],
         "labels.csv": "text,label\n" + "".join(f"{text},{label}\n" for text, label in rows),
+        "prompts.csv": "prompt,label\n" + "".join(f"é{n},{n}\n" for n in range(30)),
         "pairs.tsv": "".join(f"é{n}\t{n} of {n % 3}\n" for n in range(60)),
     }
     write_all(Path(), contents)
     Tokenizer([]).save("bytes.json")
     for seed, out in enumerate(["base", "other"]):
         mlxgpt.train("a", **tiny.OPTIONS, preset="modern", steps=1, seed=seed, out=out)
+    mlxgpt.finetune("base", "labels.csv", steps=3, learning_rate=0.1, warmup=1, out="labeller")
 
 
 def attempt(name, options, out):
@@ -88,6 +93,7 @@ def usual(name, folder):
 
 
 @pytest.mark.parametrize(("name", "option"), CASES)
+@pytest.mark.slow
 def test_an_option_has_an_effect_or_is_refused_and_survives_a_round_trip(name, option):
     if option == "log":
         needs.module("tensorboardX")
@@ -121,6 +127,7 @@ def test_the_command_has_the_options_that_the_settings_declare(name):
     assert found - {"config"} == {*config_types(name), *COMMAND_ONLY} - {"split"}
 
 
+@pytest.mark.slow
 def test_epochs_are_passes_over_what_is_trained_on():
     tuned = mlxgpt.finetune("base", "labels.csv", epochs=2, batch_size=4, out="epochs")
     assert tuned.step == 2 * 7  # of 27 rows
