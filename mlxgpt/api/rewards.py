@@ -18,7 +18,7 @@ from mlxgpt.generation.language_model import LanguageModel, listed
 from mlxgpt.loading import Name, loaded
 from mlxgpt.messages import Notify, ignore
 from mlxgpt.model.classifier import Classifier
-from mlxgpt.tokens.rewards import Turn, encode_turns, turns_of
+from mlxgpt.tokens.rewards import Exchange, encode_turns, turns_of
 
 
 @checked
@@ -37,14 +37,14 @@ def rewards(
     return list(map(float, rewards_of(model, turns_after(asked, replies), note)))
 
 
-def turns_after(prompts: Sequence[str], replies: Sequence[str]) -> list[Turn]:
+def turns_after(prompts: Sequence[str], replies: Sequence[str]) -> list[Exchange]:
     said = ([{"role": "user", "content": prompt}] if prompt else [] for prompt in prompts)
     return list(zip(said, replies, strict=True))
 
 
 def read_replies(
     path: str, prompt: str | None, encoding: str, columns: str, note: Notify
-) -> list[Turn]:
+) -> list[Exchange]:
     """Prompts with their completions, conversations, or texts that all reply to `prompt`."""
     wanted = Wanted((Kind.CONVERSATION, Kind.COMPLETION, Kind.TEXT), Kind.COMPLETION, lines=True)
     table = read_table([path], Reading(encoding, columns=columns), wanted, note)
@@ -55,7 +55,7 @@ def read_replies(
     return [(row.messages[:-1], row.messages[-1]["content"]) for row in table.rows]
 
 
-def rewards_of(model: LanguageModel, turns: Sequence[Turn], note: Notify) -> np.ndarray:
+def rewards_of(model: LanguageModel, turns: Sequence[Exchange], note: Notify) -> np.ndarray:
     if not model.is_reward_model:
         raise MlxgptError(
             f"{model.name} is no reward model. Make one: mlxgpt finetune PREFERENCES --reward-model"

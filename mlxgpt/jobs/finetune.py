@@ -31,7 +31,7 @@ from mlxgpt.jobs.reader import reader_job, with_passages
 from mlxgpt.jobs.rehearsal import own_conversations, with_rehearsal
 from mlxgpt.jobs.reward_model import reward_job
 from mlxgpt.jobs.text import text_job
-from mlxgpt.jobs.tuning import Tuning, dated, is_checkpoint, lasting_name
+from mlxgpt.jobs.tuning import TuningRecipe, dated, is_checkpoint, lasting_name
 from mlxgpt.loading import loaded, with_bits
 from mlxgpt.messages import Notify
 from mlxgpt.model.build import new_model
@@ -62,7 +62,7 @@ EXAMPLE_JOBS = {
 }
 
 
-class Finetuning(Tuning[FinetuneSettings]):
+class Finetuning(TuningRecipe[FinetuneSettings]):
     command, settings_type = "finetune", FinetuneSettings
 
     def begin(

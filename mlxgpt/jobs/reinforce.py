@@ -25,7 +25,7 @@ from mlxgpt.jobs.rewards import (
     RewardFunction,
     reward_for,
 )
-from mlxgpt.jobs.tuning import Tuning, TuningSettings, dated, is_checkpoint, lasting_name
+from mlxgpt.jobs.tuning import TuningRecipe, TuningSettings, dated, is_checkpoint, lasting_name
 from mlxgpt.loading import Name, loaded, with_bits
 from mlxgpt.messages import Notify, ignore
 from mlxgpt.model.build import trainable_weights
@@ -40,7 +40,7 @@ from tokenizer import Tokenizer
 PROMPTS = Wanted((Kind.ROLLOUT,), Kind.COMPLETION, lines=True, own_split=True)
 GROUP, PROMPTS_A_STEP, KL, MAX_TOKENS = 8, 4, 0.05, 64
 SPARE_TOKENS = 8  # beyond the longest exact answer, for the reply to end in
-LR_TIMES_WIDTH, LORA_LR_RATIO = 0.02, 10
+LR_TIMES_WIDTH, LORA_LR_RATIO = 0.005, 10
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class ReinforceSettings(TuningSettings):
         return "reinforced"
 
 
-class Reinforcing(Tuning[ReinforceSettings]):
+class Reinforcing(TuningRecipe[ReinforceSettings]):
     command, settings_type = "reinforce", ReinforceSettings
 
     def __init__(

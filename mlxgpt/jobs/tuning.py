@@ -45,7 +45,7 @@ class TuningSettings(Settings):
 Tuned = TypeVar("Tuned", bound=TuningSettings)
 
 
-class Tuning(Recipe[Tuned]):
+class TuningRecipe(Recipe[Tuned]):
     def __init__(self, model: LanguageModel | Name = None) -> None:
         self.model = model
         self.base: LanguageModel | None = None  # from `begin` until `job` takes it

@@ -9,11 +9,11 @@ from mlxgpt.tokens.foreign import continuing, prefix_of
 from mlxgpt.tokens.labels import TEXT_END, EncodedTexts
 from tokenizer import Tokenizer
 
-Turn = tuple[Sequence[Message], str]  # what was said before, and the reply
+Exchange = tuple[Sequence[Message], str]  # what was said before, and the reply
 
 
 def encode_turns(
-    turns: Iterable[Turn], tokenizer: Tokenizer, context: int, note: Notify
+    turns: Iterable[Exchange], tokenizer: Tokenizer, context: int, note: Notify
 ) -> EncodedTexts:
     """A line for each message, and one for the reply. A text that is too long loses its start."""
     texts = ("\n".join([*(m["content"].strip() for m in said), r.strip()]) for said, r in turns)
@@ -26,6 +26,6 @@ def encode_turns(
     return EncodedTexts([first + ids[-room:] for ids in whole], context)
 
 
-def turns_of(rows: Iterable[Row]) -> list[Turn]:
+def turns_of(rows: Iterable[Row]) -> list[Exchange]:
     """Of preferences: each chosen reply, and then its rejected one."""
     return [(row.messages, row[side]) for row in rows for side in ("chosen", "rejected")]

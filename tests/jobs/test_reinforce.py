@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import chatting
+import exported
 import numpy as np
 import pytest
 import tiny
@@ -126,7 +127,8 @@ def test_a_chat_model_is_asked_in_its_template_and_a_conversation_gives_its_answ
 
 
 def test_exact_is_the_greedy_replys_first_line_against_the_answer(tmp_path):
-    model = mlxgpt.load("base")
+    model = exported.model("gpt2")
+    mlxgpt.export(model, tmp_path / ".random")
     how = dict(temperature=0, heal=False, max_tokens=4, stop="\n")
     asked = ["the king", "my cat", "her dog", "the old man"]
     replies = [model.generate(prompt, **how).removeprefix(prompt).strip() for prompt in asked]
@@ -136,7 +138,15 @@ def test_exact_is_the_greedy_replys_first_line_against_the_answer(tmp_path):
     ]
     chatting.write_rows(tmp_path / "valid.jsonl", rows)
     chatting.write_rows(tmp_path / "train.jsonl", [dict(prompt="a queen", answer="x")])
-    found = report("reinforce", tmp_path, *SMALL, "--reward=EXACT", "--steps=1", "--out=exact")
+    found = report(
+        "reinforce",
+        tmp_path,
+        *SMALL[1:],
+        f"--model={tmp_path}/.random",
+        "--reward=EXACT",
+        "--steps=1",
+        "--out=exact",
+    )
     assert found["initial_reward"] == 0.75
     assert found["initial_scores"]["standard_error"] == pytest.approx(0.25)
 
