@@ -174,9 +174,9 @@ def question_cells(row: Fields, question: str, answer: str) -> dict[str, str]:
     for column in (column for column in PLACE_COLUMNS if not is_blank(row.get(column))):
         cells[column] = text_in(row, column).strip()
         if column != "file":
-            if not (number := re.fullmatch(r"([0-9]{1,12})(\.0+)?", cells[column])):
+            if not (number := re.fullmatch(r"(\d{1,12})(\.0+)?", cells[column])):
                 raise MlxgptError(f"`{column}` is no whole number. Give one, or leave it blank.")
-            cells[column] = number[1]
+            cells[column] = str(int(number[1]))
     return cells
 
 

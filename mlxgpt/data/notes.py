@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby, zip_longest
 from pathlib import Path
@@ -82,11 +83,15 @@ class NoteReader(FileReader):
         self.collector.add_prose(file, "row", rows)
 
     def add_sheet(self, file: Found, sheet: sheets.Sheet) -> None:
-        separator = likely_separator(sheet, 2)
-        start = sheet.starts[separator][: TITLE_ROWS + 1]
-        widest = max((sheets.filled(cells) for _, cells in start), default=0)
+        divided = (Counter(map(width_of, rows)) for rows in sheet.starts.values())
+        _, usual = max(
+            ((n, width) for widths in divided for width, n in widths.items() if width > 1),
+            default=(0, 2),
+        )
+        start = sheet.starts[separator := likely_separator(sheet, usual)][: TITLE_ROWS + 1]
+        widest = max(map(width_of, start), default=0)
         # Only a title, which has fewer cells, stands above the header.
-        top, header = next((row for row in start if 2 * sheets.filled(row[1]) > widest), (0, []))
+        top, header = next((row for row in start if 4 * width_of(row) > 3 * widest), (0, []))
         names = [cell.strip() for cell in header]
         if widest < 2 or len(start) < 2 or any(map(IS_NO_NAME.fullmatch, names)):
             names = []  # That row is data.
@@ -108,6 +113,11 @@ class NoteReader(FileReader):
         super().check_prose(file, head, suffix)
         for key in self.log.remarks.keys() - remarks.keys():
             del self.log.remarks[key]
+
+
+def width_of(row: sheets.Cells) -> int:
+    """Its cells that are filled. The first counts anyway, as a header may leave that blank."""
+    return 1 + sheets.filled(row[1][1:])
 
 
 def named_values(name: str, value: object) -> Iterator[str]:

@@ -95,6 +95,18 @@ def test_a_row_keeps_every_column_under_its_name():
     assert texts(notes, "kiln") == ["title: Kiln; It is hot.; degrees: 1200"]
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        "Item,Euros,Place\npot,12,top\tshelf\nvase,30,cellar\n",
+        "What,,Where\nItem,Euros,Place\npot,12,shelf\nvase,30,cellar\n",
+        "Item;Euros;Place\npot;1,5;shelf, top\nvase;30;cellar\n",
+    ],
+)
+def test_a_tables_separator_and_header_are_found(table):
+    assert texts(notes_of({"a.csv": table}), "vase") == ["Item: vase; Euros: 30; Place: cellar"]
+
+
 def test_archives_are_read_and_private_files_are_not():
     files = {"a.txt.gz": gzip.compress(b"An otter."), "passwords.txt": "A heron.", ".b": "A heron."}
     with zipfile.ZipFile(write_all(Path("notes"), files) / "c.zip", "w") as archive:
