@@ -13,7 +13,6 @@ from mlxgpt.messages import Notify, ignore
 from mlxgpt.retrieval.index import OnProgress
 from mlxgpt.retrieval.notes import SOURCES, Evidence, IndexedNotes, Source
 from mlxgpt.retrieval.search import CANDIDATES
-from mlxgpt.retrieval.terms import terms_of
 
 
 class Notes(IndexedNotes):
@@ -47,7 +46,7 @@ class Notes(IndexedNotes):
         """The passages that match best, each with its `file`, `line` or `page`, and `text`."""
         require("limit", limit, 1, CANDIDATES)
         self.refresh()
-        return Evidence(self.hits(terms_of(question))[:limit]).sources
+        return Evidence(self.hits(question)[:limit]).sources
 
 
 NotesGiven = Notes | str | Path | Sequence[str | Path] | None

@@ -66,15 +66,20 @@ class IndexedNotes:
         """A question that follows up on others is searched for together with them."""
         self.refresh()
         own, before = terms_of(question), earlier_terms(question, earlier)
-        alone = Evidence(self.hits(own)[:SOURCES])
+        alone = Evidence(self.hits(question)[:SOURCES])
         # Without a pronoun, what was asked before does not make up for words that are not found.
         if not before or (own and not alone.may_answer and not points_back(question)):
             return alone
-        return Evidence(self.hits(own + before)[:SOURCES], is_follow_up=True)
+        return Evidence(self.hits(question, before)[:SOURCES], is_follow_up=True)
 
-    def hits(self, terms: list[Term], keep: Callable[[Passage], bool] | None = None) -> list[Hit]:
+    def hits(
+        self,
+        question: str,
+        more: Sequence[Term] = (),
+        keep: Callable[[Passage], bool] | None = None,
+    ) -> list[Hit]:
         with self._lock:
-            return self._repairing(lambda: search(self._index, terms, keep))
+            return self._repairing(lambda: search(self._index, question, more, keep))
 
     def _repairing(self, work: Callable[[], Result]) -> Result:
         try:

@@ -129,7 +129,11 @@ def ends_passage(last: Line, line: Line, size: int) -> bool:
     if ends_sentence(last):
         return line.opens or size >= ENOUGH
     # A list stays with what introduces it.
-    return line.opens and (size >= ENOUGH or not (is_label(last) or NO_HEADING.match(last.text)))
+    is_listed = any(
+        len(one.text.encode()) <= LONGEST_HEADING or re.match(ITEM, one.text)
+        for one in (last, line)
+    )
+    return line.opens and (size >= ENOUGH or not is_listed)
 
 
 def cut(lines: list[Line], headings: dict[int, str]) -> Iterator[Passage]:

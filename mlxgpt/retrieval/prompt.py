@@ -40,7 +40,7 @@ FOR_ANY_MODEL = NotesPrompt(
 )
 # A reader is shown what to do, so it needs no instruction, and more rows fit in a minute.
 FOR_A_READER = NotesPrompt("Read.", "{notes}\nQuestion: {question}", size=700, by_rank=True)
-PASSAGE_WEIGHT, PRECEDING_WEIGHT = 0.6, 0.1  # in a sentence's rank, beside its own coverage
+PASSAGE_WEIGHT, PRECEDING_WEIGHT = 0.6, 0.1  # in a sentence's rank, beside its own score
 MISFITS = 3  # sentences that are too long for the room that is left, before no more are tried
 
 
@@ -60,10 +60,10 @@ def ranked_sentences(hits: Sequence[Hit]) -> list[Sentence]:
     scores = {}
     for rank, (passage, score, _, sentences) in enumerate(hits):
         heading, before = passage.heading.rpartition(" > ")[2], 0.0
-        for place, (text, coverage) in enumerate(sentences):
+        for place, (text, own) in enumerate(sentences):
             sentence = Sentence(rank, place, on_one_line(text), heading)
-            scores[sentence] = PASSAGE_WEIGHT * score + coverage + PRECEDING_WEIGHT * before
-            before = coverage
+            scores[sentence] = PASSAGE_WEIGHT * score + own + PRECEDING_WEIGHT * before
+            before = own
     return sorted(scores, key=lambda sentence: -scores[sentence])
 
 

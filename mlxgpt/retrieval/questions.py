@@ -20,7 +20,6 @@ from mlxgpt.retrieval.prompt import (
     with_notes,
 )
 from mlxgpt.retrieval.search import Hit
-from mlxgpt.retrieval.terms import terms_of
 from mlxgpt.tokens.batches import padded_length
 
 WITHHELD_EVERY = 10  # questions. Of those, half lose their passage, and half its whole file.
@@ -71,15 +70,17 @@ def reader_turns(
 
     `length_of` gives the tokens that some turns take.
     """
-    question, answer, terms = row["question"], row["answer"], terms_of(row["question"])
-    hits, required = notes.hits(terms), list[Sentence]()
+    question, answer = row["question"], row["answer"]
+    hits, required = notes.hits(question), list[Sentence]()
     turn, withheld = divmod(scramble(question), WITHHELD_EVERY)
     if not is_answerable(row):
         hits, answer = hits[:SOURCES], not_in_notes(question)
     elif not (own := own_hit(row, hits, notes)):
         return None
     elif withheld == 0:
-        elsewhere = notes.hits(terms, lambda p: p.file != own.passage.file) if turn % 2 else []
+        elsewhere = (
+            notes.hits(question, keep=lambda p: p.file != own.passage.file) if turn % 2 else []
+        )
         hits = [hit for hit in elsewhere or hits if hit.passage != own.passage]
         hits = [hit for hit in hits if not holds(hit.passage.text, answer)][:SOURCES]
         answer = not_in_notes(question)
@@ -107,8 +108,8 @@ def own_hit(row: Row, hits: list[Hit], notes: IndexedNotes) -> Hit | None:
 
     if own := first_of(hits if has_place(row) else hits[:SOURCES]):
         return own
-    terms = terms_of(f"{row['question']} {row['answer']}")
-    both = notes.hits(terms, partial(is_its_passage, row) if has_place(row) else None)
+    keep = partial(is_its_passage, row) if has_place(row) else None
+    both = notes.hits(f"{row['question']} {row['answer']}", keep=keep)
     supporting = (hit for hit in both[:1] if hit.coverage >= LEAST_SUPPORT)
     own = first_of(both[:SOURCES]) or next(supporting, None)
     return own and next((hit for hit in hits if hit.passage == own.passage), own._replace(score=0))

@@ -1,20 +1,34 @@
 """Find the passages for a question: FTS5 proposes some, and a closer look puts them in order."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Container, Iterable, Sequence
+from itertools import accumulate, chain, pairwise
 from statistics import fmean
 from typing import NamedTuple
 
 from mlxgpt.retrieval.index import Index
 from mlxgpt.retrieval.passages import Passage, sentences_in
-from mlxgpt.retrieval.terms import MOST_TERMS, Term, query_for, spaced, stems_in
+from mlxgpt.retrieval.terms import (
+    MOST_TERMS,
+    UNSPACED_RUN,
+    Term,
+    query_for,
+    spaced,
+    stems_in,
+    terms_of,
+)
 
 CANDIDATES = 20
 MOST_MATCHES = 10_000  # passages that FTS5 scores. It is given the rarest terms, up to so many.
 SATURATION, LENGTH_EFFECT = 0.6, 0.7  # BM25's k1 and b
-SENTENCE_WEIGHT, PHRASE_WEIGHT = 0.75, 0.2
+SENTENCE_WEIGHT, PHRASE_WEIGHT, NUMBER_BONUS = 0.9, 0.65, 0.15
+START = 4  # letters. Words that begin alike are often related where their stems differ.
+ASKS_FOR_NUMBER = re.compile(
+    r"(?i)\A\W*when\b|how (many|much|long|old|far)|wh(at|ich) (year|date|time|century|percent)"
+)
+NUMBER = re.compile(r"(?i)\d|\b(two|three|four|five|six|seven|eight|nine|ten)\b")
 MANY_PASSAGES = 1000  # In fewer, a word may well be missing by chance, and so it counts for less.
 
 
@@ -24,14 +38,17 @@ class Hit(NamedTuple):
     passage: Passage
     score: float
     coverage: float  # the terms that it has, with its headings
-    sentences: list[tuple[str, float]]  # each with its own coverage
+    sentences: list[tuple[str, float]]  # each with a score of its own
 
 
 def search(
-    index: Index, terms: Sequence[Term], keep: Callable[[Passage], bool] | None = None
+    index: Index,
+    question: str,
+    more: Sequence[Term] = (),
+    keep: Callable[[Passage], bool] | None = None,
 ) -> list[Hit]:
     """The best comes first. Of passages with the same text, one is kept."""
-    terms = terms[:MOST_TERMS]
+    terms = [*terms_of(question), *more][:MOST_TERMS]
     counts = dict(zip(terms, index.passages_with([term.stem for term in terms]), strict=True))
     found = candidates(index, counts, CANDIDATES * (1 if keep is None else 10))
     found = [pair for pair in found if keep is None or keep(pair[1])][:CANDIDATES]
@@ -41,7 +58,9 @@ def search(
         for term, count in counts.items()
     }
     hits: dict[str, Hit] = {}
-    for hit in sorted(scored(found, weights), key=lambda hit: -hit.score) if found else ():
+    for hit in (
+        sorted(scored(found, weights, question), key=lambda hit: -hit.score) if found else ()
+    ):
         hits.setdefault(hit.passage.text, hit)
     return list(hits.values())
 
@@ -61,23 +80,36 @@ def rarity(count: int, passages: float) -> float:
     return math.log(1 + (max(passages - count, 0) + 0.5) / (count + 0.5))
 
 
-def scored(found: list[tuple[str, Passage]], weights: dict[str, float]) -> Iterable[Hit]:
-    """BM25, with more for terms that share a sentence, or follow each other as they were asked."""
+def scored(
+    found: list[tuple[str, Passage]], weights: dict[str, float], question: str
+) -> Iterable[Hit]:
+    """BM25, with more for one sentence that has much of the question, and for its very phrases."""
     parts = [[f"{title} {p.heading}", *sentences_in(p.text)] for title, p in found]
     stems = iter(stems_in([spaced(text) for texts in parts for text in texts], weights))
-    usual = fmean([len(passage.text) for _, passage in found])
-    phrases, total = set(pairwise(weights)), sum(weights.values())
+    usual, total = fmean([len(passage.text) for _, passage in found]), sum(weights.values())
+    phrases, wants_number = set(pairwise(words_of(question))), ASKS_FOR_NUMBER.search(question)
 
-    def share(found: Iterable[str]) -> float:
-        return math.fsum(weights[stem] for stem in set(found)) / total
+    def share(has: Container[str], starts: Container[str] = ()) -> float:
+        return (
+            sum(w for stem, w in weights.items() if stem in has or stem[:START] in starts) / total
+        )
 
     for (_, passage), texts in zip(found, parts, strict=True):
-        heading, *sentences = own = [next(stems) for _ in texts]
-        counts = Counter(stem for places in own for stem in places.values())
+        heading, *own = [list(next(stems).values()) for _ in texts]
+        counts = Counter(chain(heading, *own))
         damping = SATURATION * (1 - LENGTH_EFFECT + LENGTH_EFFECT * len(passage.text) / usual)
         bm25 = sum(weights[s] * n * (1 + SATURATION) / (n + damping) for s, n in counts.items())
-        shares = [share([*places.values(), *heading.values()]) for places in sentences]
-        pairs = {(s, places.get(at + 1)) for places in sentences for at, s in places.items()}
-        in_phrases = share(stem for pair in phrases & pairs for stem in pair)
-        score = bm25 / total + SENTENCE_WEIGHT * max(shares) + PHRASE_WEIGHT * in_phrases
-        yield Hit(passage, score, share(counts), list(zip(texts[1:], shares, strict=True)))
+        sentences, shared = [], set[tuple[str, str]]()
+        for text, has in zip(texts[1:], own, strict=True):
+            words = words_of(text)
+            shared |= phrases.intersection(pairwise(words))
+            bonus = NUMBER_BONUS if wants_number and NUMBER.search(text) else 0
+            sentences.append((text, share(has + heading, {word[:START] for word in words}) + bonus))
+        score = bm25 / total + SENTENCE_WEIGHT * max(value for _, value in sentences)
+        score += PHRASE_WEIGHT * len(shared) / max(len(phrases), 1)
+        yield Hit(passage, score, share(counts), sentences)
+
+
+def words_of(text: str) -> list[str]:
+    """All those of scripts with spaces, as they are written."""
+    return re.findall(r"\w+", UNSPACED_RUN.sub(" ", text.lower()))
