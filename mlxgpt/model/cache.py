@@ -16,13 +16,13 @@ State = tuple[mx.array, ...]  # Each has a row for every text.
 MaskRule = Callable[[mx.array, int], mx.array]  # from the queries' positions and the keys' count
 
 
-class Span:
+class TokenSpan:
     """Where the T new tokens of one forward pass stand in each text."""
 
     def __init__(self, start: mx.array, counts: mx.array, length: int) -> None:
         self.start = start  # (B,), or (1,) if all rows have the same
         self.counts = counts  # (B,): how many of the T are real. Padding follows them.
-        self.length = length
+        self.length, self.rows = length, mx.arange(len(counts))[:, None]
         self.masks: dict[tuple[MaskRule, int], mx.array] = {}
 
     @cached_property
@@ -42,7 +42,7 @@ class LayerCache:
     """A state of a fixed size, such as a recurrent one. It cannot go back to a shorter text."""
 
     state: State
-    span: Span = field(default=None, kw_only=True)  # type: ignore[assignment]
+    span: TokenSpan = field(default=None, kw_only=True)  # type: ignore[assignment]
     reversible: ClassVar[bool] = False
 
     def resized(self, slots: int) -> Self:
@@ -67,7 +67,7 @@ class KVCache(LayerCache):
         if len(self.span.start) == 1:
             return mx.slice_update(slots, new, self.span.start, [2])
         slots = slots[:]  # Assignment would otherwise change the caller's array too.
-        slots[mx.arange(len(slots))[:, None], :, self.span.positions] = new.swapaxes(1, 2)
+        slots[self.span.rows, :, self.span.positions] = new.swapaxes(1, 2)
         return slots
 
     def resized(self, slots: int) -> Self:
@@ -97,7 +97,7 @@ class Cache:
         self.resize(max(self.slots, end))
         counts = counts or [length] * len(self.lengths)
         starts = self.lengths if len(set(self.lengths)) > 1 else self.lengths[:1]
-        span = Span(mx.array(starts), mx.array(list(counts)), length)
+        span = TokenSpan(mx.array(starts), mx.array(list(counts)), length)
         for layer in self.layers:
             layer.span = span
         self.lengths = [old + new for old, new in zip(self.lengths, counts, strict=True)]
