@@ -15,12 +15,14 @@ from mlxgpt.evaluation.held_out import accuracy_scores
 from mlxgpt.evaluation.outcomes import Evaluation, Outcome, Report, about_baseline, report_of
 from mlxgpt.evaluation.reading import read_to_score, scored_rows
 from mlxgpt.generation.language_model import LanguageModel
+from mlxgpt.generation.reply import ReplyParser
 from mlxgpt.generation.text_request import TextRequest
 from mlxgpt.messages import Notify
+from mlxgpt.retrieval.chat import PromptWithNotes
 from mlxgpt.retrieval.notes import IndexedNotes
 from mlxgpt.retrieval.prompt import SAYS_NOT_IN_NOTES
 from mlxgpt.retrieval.questions import holds, is_answerable, is_its_passage
-from mlxgpt.retrieval.turn import Turn, room_for_prompt, turn_with_notes
+from mlxgpt.retrieval.turn import Turn
 
 SPARE_TOKENS = 64  # An answer is cut off when it is so much longer than the expected one.
 
@@ -65,29 +67,22 @@ def score_answers(
     progress: Callable[[float], None],
 ) -> tuple[Evaluation, list[Turn]]:
     """Each question is put as `chat` would put it."""
-    template, context = model.template, model.config.context
-    room = room_for_prompt(context, REPLY_TOKENS)
     turns, requests = list[Turn](), dict[int, TextRequest]()
+    parsers = dict[int, ReplyParser]()
     for number, row in enumerate(rows):
-        try:
-            turn = turn_with_notes(
-                notes,
-                [{"role": "user", "content": row["question"]}],
-                template,
-                model.details,
-                lambda messages: len(template.encode(messages, reply_next=True)) <= room,
-            )
-        except MlxgptError as error:
-            raise row.error(str(error)) from error
-        turns.append(turn)
-        if not turn.refusal:
-            ids = template.encode(turn.messages, reply_next=True)
+        prompt = PromptWithNotes(notes, model, [{"role": "user", "content": row["question"]}])
+        turns.append(prompt.turn)
+        if not prompt.refusal:
+            thinks = prompt.default_max_tokens > REPLY_TOKENS
             most = len(model.tokenizer.encode(row["answer"])) + SPARE_TOKENS
-            config = SampleConfig(min(most, context - len(ids)), temperature=0)
-            requests[number] = TextRequest(ids, model.tokenizer, config, model.reply_ends)
+            config = SampleConfig(prompt.default_max_tokens if thinks else most, temperature=0)
+            requests[number], parsers[number] = prompt.request(config), prompt.parser()
     for done, _ in enumerate(model.engine().run(requests.values()), 1):
         progress(done / len(requests))
-    replies = [turn.refusal or requests[n].text.strip() for n, turn in enumerate(turns)]
+    replies = [
+        turn.refusal or parsers[number].feed(requests[number].text, last=True).content.strip()
+        for number, turn in enumerate(turns)
+    ]
     outcomes = [
         Outcome(row, row["question"], row["answer"], got, is_right(row, got))
         for row, got in zip(rows, replies, strict=True)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mlxgpt.cli import options
+from mlxgpt.cli.notes import READING, notes_in, show_sources
 from mlxgpt.cli.terminal import note, printable, read_text, show, show_json
 from mlxgpt.config import REPLY_TOKENS, SampleConfig
 from mlxgpt.errors import MlxgptError
@@ -22,6 +23,7 @@ HELP = "/reset starts again, Ctrl-C stops a reply, Ctrl-D ends, and a \\ continu
 @click.command("chat")
 @options.model
 @options.bits
+@options.notes_and_reading
 @click.option("--system", help="The system message.  [default: the template's own, if any]")
 @click.option("--prompt", help="Reply to this, or to standard input for -, and exit.")
 @click.option(
@@ -48,32 +50,37 @@ def command(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Talk to a model that has learned conversations."""
+    """Talk to a model that has learned conversations, or ask it about your --notes."""
+    reading = {name: settings.pop(name) for name in ("notes", *READING)}
     SampleConfig(**{name: value for name, value in settings.items() if value is not None})
     settings |= {"think": think, "schema": schema}
     if as_json and prompt is None:
         raise click.UsageError("--json is for one turn. Give the message with --prompt.")
     from mlxgpt.generation.chat import Chat
     from mlxgpt.loading import load
+    from mlxgpt.retrieval.chat import ChatWithNotes
 
     prompt = read_text("-", "utf-8") if prompt == "-" else prompt
-    loaded = load(model, note=note, bits=bits)
-    chat = Chat(loaded, system, note)
+    notes, loaded = notes_in(reading), load(model, note=note, bits=bits)
+    chat = ChatWithNotes(loaded, notes, system, note) if notes else Chat(loaded, system, note)
     if prompt is not None and as_json:
-        reply_as_json(chat, prompt, settings, loaded.step)
+        reply_as_json(chat, prompt, settings, loaded.step, bool(notes))
     elif prompt is not None:
         reply(chat, prompt, settings)
     else:
         converse(chat, loaded.name, settings)
 
 
-def reply_as_json(chat: "Chat", text: str, settings: dict[str, Any], step: int | None) -> None:
+def reply_as_json(
+    chat: "Chat", text: str, settings: dict[str, Any], step: int | None, cites: bool
+) -> None:
     try:
         chat.send(text, **settings)
     finally:  # A reply that was cut off short of its schema is shown before the error.
         if chat.finish_reason in ("stop", "length"):
             ended = {"reasoning": chat.reasoning, "finish_reason": chat.finish_reason}
-            show_json({"text": chat.messages[-1]["content"], **ended, "step": step})
+            cited = {"sources": chat.sources} if cites else {}
+            show_json({"text": chat.messages[-1]["content"], **ended, "step": step, **cited})
 
 
 def reply(chat: "Chat", text: str, settings: dict[str, Any]) -> None:
@@ -95,6 +102,8 @@ def reply(chat: "Chat", text: str, settings: dict[str, Any]) -> None:
     finally:
         if not ended:
             show("")
+    # A pipe that expects JSON gets nothing else.
+    show_sources(chat.sources, chat.messages[-1]["content"], note if settings["schema"] else show)
 
 
 def converse(chat: "Chat", name: str, settings: dict[str, Any]) -> None:

@@ -140,6 +140,7 @@ finding = together(
     ),
 )
 OWN_OR = "  [default: the model's own, or {}]".format
+notes_and_reading = together(notes, encoding, finding)
 sampling = together(
     click.option(
         "--temperature",

@@ -36,6 +36,7 @@ class Display:
     def __exit__(self, *failure: object) -> None:
         if self.bar:
             self.bar.stop()
+            self.bar = None  # Any later line is printed as it is.
 
     def __call__(self, event: Event) -> None:
         match event:

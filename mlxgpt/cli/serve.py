@@ -6,12 +6,14 @@ from typing import Any
 import click
 
 from mlxgpt.cli import options
+from mlxgpt.cli.notes import notes_in
 from mlxgpt.cli.terminal import note, show
 
 
 @click.command("serve")
 @options.model
 @options.bits
+@options.notes_and_reading
 @click.option("--host", default="127.0.0.1", help="The address. Any but loopback needs --api-key.")
 @click.option("--port", type=click.IntRange(0, 65_535), default=8000, help="0 takes a free one.")
 @click.option(
@@ -35,4 +37,5 @@ def command(model: str | None, **settings: Any) -> None:
         note("Give that as the base URL of an OpenAI client. Ctrl-C ends the server.")
 
     with suppress(KeyboardInterrupt):
-        serve(model, on_ready=ready, note=note, **settings)
+        notes = notes_in(settings)
+        serve(model, on_ready=ready, note=note, notes=notes, **settings)

@@ -12,6 +12,7 @@ from mlxgpt.generation.reply import ChatPrompt, Reply, ReplyParser
 from mlxgpt.generation.schema import cut_off
 from mlxgpt.generation.text_request import TextRequest
 from mlxgpt.messages import Caution, Notify, counted, ignore
+from mlxgpt.records import Json
 
 
 class Chat:
@@ -29,6 +30,7 @@ class Chat:
         """Forget all but the system message."""
         self.messages: list[Message] = list(self._system)
         self.reasoning = ""  # of the last reply
+        self.sources: list[Json] = []  # of the last reply, in a chat with notes
         self.finish_reason: str | None = None  # of the last reply: "stop", "length" or "cancelled"
 
     def send(self, text: str, **options: Any) -> str:
@@ -53,15 +55,26 @@ class Chat:
 
         A reply that is cut off before it fits its `schema` raises MlxgptError at its end.
         """
-        messages, context = [*self.messages, message("user", text)], self._model.config.context
-        prompt = ChatPrompt(self._model, messages, think=think, schema=schema)
+        messages = [*self.messages, message("user", text)]
+        messages, prompt = self._prompt_for(messages, think, schema, max_tokens)
         limit = prompt.default_max_tokens if max_tokens is None else max_tokens
-        config = self._model.sample_config(max_tokens=limit, **options)
+        request = prompt.request(self._model.sample_config(max_tokens=limit, **options))
+        return self._generate(messages, request, prompt.parser(), schema is not None)
+
+    def _prompt_for(
+        self, messages: list[Message], think: bool | None, schema: Json | None, limit: int | None
+    ) -> tuple[list[Message], ChatPrompt]:
+        """With the messages that are kept. `limit` is the most tokens in the reply."""
+        prompt = ChatPrompt(self._model, messages, think=think, schema=schema)
+        limit, context = (
+            prompt.default_max_tokens if limit is None else limit,
+            self._model.config.context,
+        )
         if len(prompt.ids) > (room := context - min(limit, context // 4)):
             # What is left has to be read again. Dropping a little more than needed keeps that rare.
             messages = self._template.with_thinking(think).fitted(messages, room - room // 4)
             prompt = ChatPrompt(self._model, messages, think=think, schema=schema)
-        return self._generate(messages, prompt.request(config), prompt.parser(), schema is not None)
+        return messages, prompt
 
     def _generate(
         self, messages: list[Message], request: TextRequest, parser: ReplyParser, has_schema: bool

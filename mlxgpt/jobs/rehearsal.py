@@ -57,7 +57,7 @@ def own_conversations(model: LanguageModel, context: int) -> tuple[str, ...]:
     asked, requests = [], []
     for text in REQUESTS:
         messages = [{"role": "user", "content": text}]
-        ids = model.template.encode(messages, reply_next=True)
+        ids = model.template.with_thinking(False).encode(messages, reply_next=True)
         if (room := min(context - len(ids), LONGEST_REPLY)) > 1:
             config = SampleConfig(room, temperature=0)
             requests.append(TextRequest(ids, model.tokenizer, config, model.reply_ends))
@@ -74,7 +74,9 @@ def own_conversations(model: LanguageModel, context: int) -> tuple[str, ...]:
 def with_rehearsal(job: Job, model: LanguageModel, conversations: Sequence[str], seed: int) -> Job:
     """The text's rows keep their order, so an epoch still has all of them."""
     turns = (json.loads(conversation) for conversation in conversations)
-    encoded = [reply_to(asked, reply, model.template) for *asked, reply in turns]
+    encoded = [
+        reply_to(asked, reply, model.template.with_thinking(False)) for *asked, reply in turns
+    ]
     if not (encoded := [(ids, start) for ids, start in encoded if len(ids) <= job.longest + 1]):
         return job
     text_at: Callable[[int], Batch] = lru_cache(maxsize=2)(job.batch_at)

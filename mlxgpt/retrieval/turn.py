@@ -80,8 +80,3 @@ def start_that_fits(best: list[Sentence], fits: Callable[[list[Sentence]], bool]
             s._replace(text=s.text[: len(s.text) * 3 // 4], heading="") for s in best if s.text[1:]
         ]
     return best
-
-
-def room_for_prompt(context: int, max_tokens: int) -> int:
-    """The reply keeps a quarter of the context, unless it is limited to less."""
-    return context - min(max_tokens, context // 4)

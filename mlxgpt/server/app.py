@@ -19,6 +19,8 @@ from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.loading import short_name
 from mlxgpt.records import Json
+from mlxgpt.retrieval.chat import greedy_by_default
+from mlxgpt.retrieval.notes import IndexedNotes
 from mlxgpt.server.access import Access
 from mlxgpt.server.completions import PendingCompletion, chat_completion, text_completion
 from mlxgpt.server.embeddings import embeddings
@@ -37,16 +39,26 @@ RouteHandler = Callable[[bytes, Respond], Awaitable[None]]  # is given the body
 class ApiServer:
     """Requests arrive inside `running`, and the thread that made this answers in `worker.work`."""
 
-    def __init__(self, model: LanguageModel, listener: socket.socket, access: Access) -> None:
+    def __init__(
+        self,
+        model: LanguageModel,
+        listener: socket.socket,
+        access: Access,
+        notes: IndexedNotes | None = None,
+    ) -> None:
+        if notes:
+            model.template  # noqa: B018  (A model that cannot chat is refused before any request.)
+        self.notes, self.chat_model = notes, greedy_by_default(model) if notes else model
         self.model, self.listener, self.access = model, listener, access
         self.worker, self.name = EngineWorker(model), short_name(model)
         self.url, self.created = f"{web.url_of(listener)}/v1", int(time.time())
         self.slots = asyncio.Semaphore(MOST_REQUESTS)
 
     def running(self) -> AbstractContextManager[web.HttpServer]:
+        chat = partial(chat_completion, model=self.chat_model, notes=self.notes)
         handlers: dict[str, RouteHandler] = {
-            "/v1/completions": partial(self.complete, text_completion),
-            "/v1/chat/completions": partial(self.complete, chat_completion),
+            "/v1/completions": partial(self.complete, partial(text_completion, model=self.model)),
+            "/v1/chat/completions": partial(self.complete, chat),
             "/v1/embeddings": self.embed,
         }
         routes = [Route(path, self.models) for path in ("/v1/models", "/v1/models/{name:path}")]
@@ -68,11 +80,11 @@ class ApiServer:
 
     async def complete(
         self,
-        read: Callable[[bytes, LanguageModel], PendingCompletion],
+        read: Callable[[bytes], PendingCompletion],
         raw: bytes,
         respond: Respond,
     ) -> None:
-        completion = await asyncio.to_thread(read, raw, self.model)
+        completion = await asyncio.to_thread(read, raw)
         envelope = completion.envelope(self.name)
         with self.worker.submit(completion.requests, completion.body.stream) as deltas:
             if completion.body.stream:
@@ -112,17 +124,20 @@ class Admitted:
 def whole_response(completion: PendingCompletion, envelope: Json, deltas: list[Delta]) -> Response:
     in_order = sorted(deltas, key=lambda delta: delta.index)
     choices = [completion.choices[delta.index].format(delta) for delta in in_order]
-    return json_response(envelope | {"choices": choices, "usage": completion.usage()})
+    usage = {"usage": completion.usage()}
+    return json_response(envelope | {"choices": choices} | usage | completion.citations)
 
 
 async def events(
     completion: PendingCompletion, envelope: Json, deltas: AsyncIterator[Delta]
 ) -> AsyncIterator[str]:
     """The status has been sent by now, so a failure is an event, which clients raise."""
+    citations = completion.citations  # They go into the first chunk only.
     try:
         async for delta in deltas:
             if choice := completion.choices[delta.index].format(delta):
-                yield event(envelope | {"choices": [choice]})
+                yield event(envelope | {"choices": [choice]} | citations)
+                citations = {}
                 # A backlog is sent without any waiting, so let a hang-up and other streams in.
                 await asyncio.sleep(0)
     except MlxgptError as error:
@@ -168,9 +183,13 @@ def error_response(request: Request, error: Exception) -> Response:
 
 
 def run_server(
-    model: LanguageModel, listener: socket.socket, access: Access, on_ready: Callable[[str], None]
+    model: LanguageModel,
+    listener: socket.socket,
+    access: Access,
+    on_ready: Callable[[str], None],
+    notes: IndexedNotes | None = None,
 ) -> None:
-    server = ApiServer(model, listener, access)
+    server = ApiServer(model, listener, access, notes)
     with server.running():
         on_ready(server.url)
         server.worker.work()

@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from mlxgpt.config import SampleConfig
 from mlxgpt.data.conversations import Message, messages_in
@@ -13,6 +13,8 @@ from mlxgpt.generation.reply import ChatPrompt
 from mlxgpt.generation.schema import refuse_stop_strings
 from mlxgpt.generation.text_request import TextRequest
 from mlxgpt.records import Json
+from mlxgpt.retrieval.chat import PromptWithNotes
+from mlxgpt.retrieval.notes import IndexedNotes
 from mlxgpt.server.bodies import (
     MOST_CHOICES,
     ChatBody,
@@ -34,6 +36,7 @@ OPENAI_TEMPERATURE = 1.0
 class PendingCompletion:
     body: TextBody | ChatBody
     choices: Sequence[TextChoice | ChatChoice]  # `n` for each prompt
+    citations: Json = field(default_factory=dict)  # `sources`, if the server has notes
 
     @property
     def requests(self) -> list[TextRequest]:
@@ -111,7 +114,9 @@ def read_prompt(prompt: str | list[int], model: LanguageModel) -> tuple[list[int
     return ids, Echo(text, added=len(ids) - len(typed))
 
 
-def chat_completion(raw: bytes, model: LanguageModel) -> PendingCompletion:
+def chat_completion(
+    raw: bytes, model: LanguageModel, notes: IndexedNotes | None = None
+) -> PendingCompletion:
     body = read_body(raw, ChatBody)
     try:
         messages = messages_in(body.messages)
@@ -121,12 +126,15 @@ def chat_completion(raw: bytes, model: LanguageModel) -> PendingCompletion:
     chosen = body.tool_choice
     tool_choice = {"name": chosen.function.name} if isinstance(chosen, FunctionTool) else chosen
     think, schema = thinking_switch(body, messages, model), body.response_format.schema
-    prompt = ChatPrompt(model, messages, body.tools, tool_choice, think, schema)
+    asked = model, messages, body.tools, tool_choice, think, schema
+    prompt = PromptWithNotes(notes, *asked) if notes else ChatPrompt(*asked)
     top = body.top_logprobs if body.logprobs else None
     choices = [
         ChatChoice(prompt.request(config, top), prompt.parser(), body)
         for config in sample_configs(body, prompt.ids, model)
     ]
+    if isinstance(prompt, PromptWithNotes):
+        return PendingCompletion(body, choices, {"sources": prompt.turn.evidence.sources})
     return PendingCompletion(body, choices)
 
 

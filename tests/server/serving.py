@@ -63,9 +63,11 @@ class Served(ApiServer):
 
 
 @contextmanager
-def serving(model, api_key=None, origins=()):
+def serving(model, api_key=None, origins=(), notes=None):
     with listen(HOST, 0) as listener, ThreadPoolExecutor(1) as thread:
-        server = thread.submit(Served, model, listener, Access(HOST, api_key, origins)).result()
+        server = thread.submit(
+            Served, model, listener, Access(HOST, api_key, origins), notes
+        ).result()
         with server.running():
             work = thread.submit(server.worker.work)
             try:
