@@ -47,6 +47,7 @@ def answer_report(
     note: Notify,
     progress: Callable[[float], None],
 ) -> Report:
+    notes.require_apart_from({row.file for row in rows})
     warn_if_asked_before(model, rows, note)
     with about_baseline(note):
         before = score_answers(baseline, rows, notes, progress)[0] if baseline else None

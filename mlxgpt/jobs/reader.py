@@ -31,6 +31,7 @@ def with_passages(
     if not (isinstance(data, Table) and data.kind is Kind.QUESTION):
         return data
     notes = IndexedNotes(settings.source.notes, for_notes(settings.source), note, ignore)
+    notes.require_apart_from(file.name for file in data.files)
     if isinstance(model, LanguageModel):
         source, tokenizer = model.details.chat_template, model.tokenizer
     else:

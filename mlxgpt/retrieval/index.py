@@ -60,6 +60,7 @@ class Index:
         self.file = cache_folder() / "notes" / f"{digest_of([real, rules])[:32]}.sqlite"
         self.found: dict[bytes, list[Found]] = {}  # by real path
         self.failed: dict[bytes, tuple[str, str]] = {}  # a file's state, and why it cannot be read
+        self.is_new = True  # Until its first update, a fault in what was named is an error.
         self.size = 0  # in passages
         self.connection: sqlite3.Connection | None = None
 
@@ -81,8 +82,10 @@ class Index:
     def update(self, note: Notify = ignore, progress: OnProgress = ignore) -> list[str]:
         """Follow added, changed and deleted files. The result says what is left out, and why."""
         finder = Finder(self.reading, log := ReadingLog())
-        found = find_notes(self.paths, finder)
-        finder.require_matches()
+        present = [path for path in self.paths if self.is_new or path_of(path).exists()]
+        found = find_notes(present, finder)
+        if self.is_new:
+            finder.require_matches()
         self.found = {os.fsencode(path): members for path, members in found.items()}
         states = {path: state_of(path, members) for path, members in self.found.items()}
         with self.database() as database:
@@ -97,6 +100,7 @@ class Index:
             for (entries,) in database.execute("SELECT log FROM files WHERE log != '[]'"):
                 for is_skip, *words in json.loads(entries):
                     (log.skip if is_skip else log.warn)(*words)
+        self.is_new = False
         self.failed = {p: why for p, why in self.failed.items() if states.get(p) == why[0]}
         return log.lines() + [
             Caution(f"Not in the notes: {why}") for _, why in self.failed.values()
@@ -131,7 +135,7 @@ class Index:
         try:
             collector = read_note(self.found[path], self.reading)
         except MlxgptError as error:
-            if self.found[path][0].given:
+            if self.is_new and self.found[path][0].given:
                 raise
             self.failed[path] = state, str(error)  # It is tried again at the next start.
             return

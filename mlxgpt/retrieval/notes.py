@@ -1,8 +1,9 @@
 """A user's notes: keep their index fresh, and find what they say about a question."""
 
+import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from mlxgpt.data import files
@@ -10,6 +11,7 @@ from mlxgpt.data.dataset import Inputs
 from mlxgpt.data.options import Reading
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import Notify, counted, first_few
+from mlxgpt.paths import path_of
 from mlxgpt.retrieval.follow_ups import earlier_terms, points_back
 from mlxgpt.retrieval.index import DamagedIndex, Index, OnProgress
 from mlxgpt.retrieval.passages import Passage
@@ -80,6 +82,15 @@ class IndexedNotes:
     ) -> list[Hit]:
         with self._lock:
             return self._repairing(lambda: search(self._index, question, more, keep))
+
+    def require_apart_from(self, questions: Iterable[str]) -> None:
+        """Among the notes, a file of questions would give all its answers away."""
+        for name in questions:
+            if os.fsencode(path_of(name).resolve()) in self._index.found:
+                raise MlxgptError(
+                    f"{name} is among the notes, so the search would find its own answers. "
+                    "Move it, or leave it out of the notes with --exclude."
+                )
 
     def _repairing(self, work: Callable[[], Result]) -> Result:
         try:

@@ -104,6 +104,7 @@ def test_a_place_is_heeded_and_a_question_without_a_passage_is_left_out(base):
         (["q.jsonl", "--text-field=question"], "Leave out --text-field"),
         (["q.jsonl", "--exclude=*.pdf"], "matches nothing"),
         (["q.jsonl", "--lm-weight=1"], "questions about notes"),
+        (["q.jsonl", "--notes=q.jsonl"], "among the notes"),
         (["other.csv"], "no passage for any"),
         (["lines.csv"], "`line` is no whole number"),
     ],

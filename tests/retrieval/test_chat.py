@@ -154,6 +154,7 @@ def test_eval_tells_the_searchs_faults_from_the_readers(folder, replies):
         "wrong (search)",
     ]
     assert "Leave out --context" in refusal(*words, "--context=9")
+    assert "among the notes" in refusal(*words, "--notes=.")
     assert "Name a table" in refusal(words[0], *words[2:])
 
 
@@ -173,5 +174,4 @@ def test_an_untuned_model_answers_questions_on_a_handbook_in_five_formats():
     scores = mlxgpt.evaluate(
         "HuggingFaceTB/SmolLM2-135M-Instruct", files[0], notes=files[1], each=True
     )
-    print(scores["correct"], [(e["prompt"], e["got"]) for e in scores["examples"]])
     assert scores["correct"] >= 16

@@ -168,6 +168,13 @@ def test_a_second_start_reads_only_what_changed_even_under_its_old_date():
     assert texts(notes, "crane heron") == ["A crane."]
 
 
+def test_a_named_file_may_go_or_break_while_the_notes_are_open():
+    paths = [write(Path(f"{bird}.txt"), f"A {bird}.") for bird in ("heron", "wren", "crane")]
+    notes = Notes(*paths, note=(said := []).append)
+    paths[0].unlink(), write(paths[1], b"\xff")
+    assert texts(notes, "heron wren crane") == ["A crane."] and "wren.txt is not utf-8" in said[-1]
+
+
 def test_after_any_changes_it_finds_what_a_fresh_index_does(own_cache):  # noqa: F811
     rng, words = random.Random(0), ["otter", "heron", "wren", "猫", "休暇", "running", "café"]
     notes = notes_of({"kept.txt": "Nothing."})
