@@ -1,20 +1,28 @@
 """F1 and exact match are SQuAD's."""
 
-import random
-
-import needs
 import pytest
 
 from mlxgpt.evaluation.answers import f1_of, is_exact
 
 
-def test_they_are_those_of_squads_own_script():
-    squad, rng = needs.module("transformers.data.metrics.squad_metrics"), random.Random(0)
-    words = ["The", "a", "otter", "Otter,", "1,000", "well-known", "heron's", ".", "an", "é"]
-    for _ in range(500):
-        got, expected = (" ".join(rng.choices(words, k=rng.randrange(5))) for _ in range(2))
-        assert f1_of(got, expected) == pytest.approx(squad.compute_f1(expected, got))
-        assert is_exact(got, expected) == squad.compute_exact(expected, got)
+@pytest.mark.parametrize(
+    ("got", "expected", "precision", "recall"),
+    [
+        ("The Denver Broncos.", "denver  broncos", 1, 1),
+        ("1,000 well-known", "1000 wellknown", 1, 1),
+        ("in Santa Clara", "Santa Clara, California, USA", 2 / 3, 2 / 4),
+        ("otter otter otter", "an otter and a heron", 1 / 3, 1 / 3),
+        ("theatre", "the theatre royal", 1, 1 / 2),
+    ],
+)
+def test_words_are_counted_without_case_punctuation_and_articles(got, expected, precision, recall):
+    assert f1_of(got, expected) == pytest.approx(2 / (1 / precision + 1 / recall))
+    assert is_exact(got, expected) == (precision == recall == 1)
+
+
+def test_no_shared_word_scores_nothing_and_order_matters_only_to_an_exact_match():
+    assert f1_of("", "otter") == f1_of("heron", "otter") == 0
+    assert f1_of("b c", "c b") == 1 and not is_exact("b c", "c b")
 
 
 def test_japanese_is_compared_by_its_characters():

@@ -17,7 +17,7 @@ from mlxgpt.store.run import Run
 pytestmark = pytest.mark.usefixtures("on_cpu", "unhurried", "own_cache")
 
 FACTS = {f"cat{n}": f"day {n + 100}" for n in range(80)}
-ROWS = [{"question": f"When is {cat} seen?", "answer": day} for cat, day in FACTS.items()]
+ROWS = [{"question": f"When does the king see {cat}?", "answer": day} for cat, day in FACTS.items()]
 OPTIONS = dict(lora=2, steps=4, batch_size=2)
 
 
