@@ -18,9 +18,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import starmap
 from pathlib import Path
+from types import SimpleNamespace
 
 import mlxgpt
+from mlxgpt.api.answers import f1_for, score_answers
+from mlxgpt.data.examples import Row
+from mlxgpt.messages import ignore
 from mlxgpt.retrieval.passages import sentences_in
 
 
@@ -39,32 +44,29 @@ def search(args, rows):
 
 
 def answers(args, rows):
-    """With all articles; with the right paragraph alone; and without the questions' articles."""
+    """As `mlxgpt eval` asks: given the right paragraph, all articles, or only the others."""
     model, scratch = mlxgpt.load(args.model), Path(os.environ["XDG_CACHE_HOME"])
 
-    def scored(some, notes):
-        (file := scratch / "questions.jsonl").write_text(
-            "".join(json.dumps(r) + "\n" for r in some)
-        )
-        return mlxgpt.evaluate(model, file, notes=notes)
-
-    def given_its_paragraph(row):
+    def paragraph_of(number, row):
         lines = (args.notes / row["file"]).read_text().split("\n")
-        (file := scratch / row["file"]).write_text(f"{lines[0]}\n\n{lines[row['line'] - 1]}\n")
-        return scored([{"question": row["question"], "answer": row["answer"]}], file)
+        (file := scratch / str(number) / row["file"]).parent.mkdir()
+        file.write_text(f"{lines[0]}\n" + "\n" * (row["line"] - 2) + lines[row["line"] - 1])
+        return mlxgpt.Notes(file)
 
-    if "paragraph" in args.parts:
-        each = [given_its_paragraph(row) for row in rows]
-        names = ("f1", "exact_match", "not_in_notes")
-        means = {name: statistics.fmean(scores[name] for scores in each) for name in names}
-        error = statistics.stdev(scores["f1"] for scores in each) / len(each) ** 0.5
-        print("paragraph", means, "standard error of F1", error, flush=True)
-    if "retrieval" in args.parts:
-        print("retrieval", scored(rows, args.notes), flush=True)
-    if "withheld" in args.parts:
-        asked = {json.loads(line)["file"] for line in args.questions.open()}
-        others = [file for file in args.notes.iterdir() if file.name not in asked]
-        print("withheld", scored(rows, others), flush=True)
+    paragraphs = starmap(paragraph_of, enumerate(rows))
+    asked = {json.loads(line)["file"] for line in args.questions.open()}
+    others = [file for file in args.notes.iterdir() if file.name not in asked]
+    notes = {
+        "paragraph": SimpleNamespace(evidence=lambda *asked: next(paragraphs).evidence(*asked)),
+        "retrieval": mlxgpt.Notes(args.notes),
+        "withheld": mlxgpt.Notes(others),
+    }
+    questions = [Row("", 0, {name: str(cell) for name, cell in row.items()}) for row in rows]
+    for part in args.parts:
+        (scores, outcomes), turns = score_answers(model, questions, notes[part], ignore)
+        error = statistics.stdev(map(f1_for, outcomes)) / len(rows) ** 0.5
+        by_search = statistics.fmean(bool(turn.refusal) for turn in turns)
+        print(part, scores | {"f1_error": error, "refused_by_search": by_search}, flush=True)
 
 
 def size(args, rows):

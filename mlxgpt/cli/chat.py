@@ -63,6 +63,8 @@ def command(
     prompt = read_text("-", "utf-8") if prompt == "-" else prompt
     notes, loaded = notes_in(reading), load(model, note=note, bits=bits)
     chat = ChatWithNotes(loaded, notes, system, note) if notes else Chat(loaded, system, note)
+    if loaded.details.notes_prompt and not notes:
+        note("This model was trained to answer from notes. Name some with --notes.")
     if prompt is not None and as_json:
         reply_as_json(chat, prompt, settings, loaded.step, bool(notes))
     elif prompt is not None:

@@ -20,9 +20,8 @@ from mlxgpt.data.rows import Fields
 from mlxgpt.errors import MlxgptError
 from mlxgpt.paths import path_of
 
-IS_NO_NAME = re.compile(
-    r".{61,}|.{20,}[.。]|(?!(19|20)\d\d\Z)[\d.,:/-]+", re.DOTALL
-)  # A year may be one.
+# What no header has: a long cell, a sentence, or a number that is no year.
+IS_NO_NAME = re.compile(r"(?s).{61,}|.{20,}[.。]|(?!(19|20)\d\d\Z)[\d.,:/-]+")
 QUESTIONS = Wanted((Kind.QUESTION,), Kind.QUESTION, prose=False)
 UNNAMED = ("", "text", "content")  # Such a name says nothing of what follows it.
 
@@ -83,28 +82,23 @@ class NoteReader(FileReader):
         self.collector.add_prose(file, "row", rows)
 
     def add_sheet(self, file: Found, sheet: sheets.Sheet) -> None:
-        divided = (Counter(map(width_of, rows)) for rows in sheet.starts.values())
-        _, usual = max(
-            ((n, width) for widths in divided for width, n in widths.items() if width > 1),
-            default=(0, 2),
-        )
-        start = sheet.starts[separator := likely_separator(sheet, usual)][: TITLE_ROWS + 1]
-        widest = max(map(width_of, start), default=0)
+        separator = likely_separator(sheet, usual_width(sheet))
+        if not (start := sheet.starts[separator][: TITLE_ROWS + 1]):
+            raise MlxgptError(f"The quote marks in {file.name} do not pair up. Put that right.")
+        widest = max(map(width_of, start))
         # Only a title, which has fewer cells, stands above the header.
-        top, header = next((row for row in start if 4 * width_of(row) > 3 * widest), (0, []))
+        top, header = next(row for row in start if 4 * width_of(row) > 3 * widest)
         names = [cell.strip() for cell in header]
         if widest < 2 or len(start) < 2 or any(map(IS_NO_NAME.fullmatch, names)):
             names = []  # That row is data.
 
         def rows() -> Iterator[list[Excerpt]]:
-            for line, cells in sheet.rows(separator, sheet.starts[separator][0][0], False):
+            for line, cells in sheet.rows(separator, start[0][0], False):
                 if line != top or not names:
                     pairs = zip_longest(names if line > top else [], cells, fillvalue="")
                     text = "; ".join(part for pair in pairs for part in named_values(*pair))
                     yield [Excerpt(text, line)]
 
-        if not start:
-            raise MlxgptError(f"The quote marks in {file.name} do not pair up. Put that right.")
         self.collector.add_prose(file, "row", rows())
 
     def check_prose(self, file: Found, head: str, suffix: str) -> None:
@@ -113,6 +107,12 @@ class NoteReader(FileReader):
         super().check_prose(file, head, suffix)
         for key in self.log.remarks.keys() - remarks.keys():
             del self.log.remarks[key]
+
+
+def usual_width(sheet: sheets.Sheet) -> int:
+    """The number of cells that the most rows agree on, under any one separator."""
+    widths = Counter((sign, width_of(row)) for sign, rows in sheet.starts.items() for row in rows)
+    return next((width for (_, width), _ in widths.most_common() if width > 1), 2)
 
 
 def width_of(row: sheets.Cells) -> int:

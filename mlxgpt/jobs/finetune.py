@@ -108,9 +108,8 @@ class Finetuning(Recipe[FinetuneSettings]):
             note("This model has a chat template, so each row becomes a conversation of one turn.")
             settings = replace(settings, kind=(kind := "chat"))
         if kind == "text" and self.base.details.chat_template and not settings.from_scratch:
-            note(
-                "Asking the model for a few replies, to keep it chatting while it learns the text."
-            )
+            note("Plain text teaches a style. For answers from it, use `mlxgpt chat --notes`.")
+            note("Asking the model for replies to rehearse, so that it goes on chatting.")
             settings = replace(settings, rehearsal=own_conversations(self.base, settings.context))
         half = settings.lora and self.base.gpt.precision != mx.float32
         found = {

@@ -67,12 +67,20 @@ class IndexedNotes:
     def evidence(self, question: str, earlier: Sequence[str] = ()) -> Evidence:
         """A question that follows up on others is searched for together with them."""
         self.refresh()
-        own, before = terms_of(question), earlier_terms(question, earlier)
-        alone = Evidence(self.hits(question)[:SOURCES])
-        # Without a pronoun, what was asked before does not make up for words that are not found.
-        if not before or (own and not alone.may_answer and not points_back(question)):
-            return alone
-        return Evidence(self.hits(question, before)[:SOURCES], is_follow_up=True)
+        alone = self.hits(question)
+        if not (before := earlier_terms(question, earlier)):
+            return Evidence(alone[:SOURCES])
+        together = self.hits(question, before)
+        if terms_of(question) and not points_back(question):
+            # Without a pronoun, earlier questions only decide among the passages that it finds.
+            own = {hit.passage: hit for hit in alone if hit.coverage >= LEAST_COVERAGE}
+            together = [
+                hit._replace(coverage=own[hit.passage].coverage)
+                for hit in together
+                if hit.passage in own
+            ]
+        follow_up = Evidence(together[:SOURCES], is_follow_up=True)
+        return follow_up if follow_up.may_answer else Evidence(alone[:SOURCES])
 
     def hits(
         self,

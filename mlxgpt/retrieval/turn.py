@@ -59,7 +59,9 @@ def turn_with_notes(
         return size <= prompt.size and fits(with_sentences(sentences))
 
     ranked = ranked_sentences(evidence.hits)
-    sentences = as_many_as_fit(ranked, has_room) or start_that_fits(ranked[:1], has_room)
+    sentences = as_many_as_fit(ranked, has_room)
+    if ranked and not sentences:
+        sentences = start_that_fits(ranked[0], has_room)
     if evidence.may_answer and not sentences:
         raise MlxgptError(
             "The model's context has no room for the notes beside this question. "
@@ -74,9 +76,8 @@ def turn_with_notes(
     return Turn(next(filter(fits, given), with_sentences(sentences)), evidence, sentences, refusal)
 
 
-def start_that_fits(best: list[Sentence], fits: Callable[[list[Sentence]], bool]) -> list[Sentence]:
-    while best and not fits(best):
-        best = [
-            s._replace(text=s.text[: len(s.text) * 3 // 4], heading="") for s in best if s.text[1:]
-        ]
-    return best
+def start_that_fits(sentence: Sentence, fits: Callable[[list[Sentence]], bool]) -> list[Sentence]:
+    text = sentence.text
+    while text and not fits([sentence := sentence._replace(text=text, heading="")]):
+        text = text[: len(text) * 3 // 4]
+    return [sentence] if text else []

@@ -90,7 +90,7 @@ def data_to_resume(
         return kept_examples(run, settings) if run.examples.exists() else (None, None)
 
     if source.notes and world.all_gather(run.examples.exists() and run.split.exists())[0]:
-        note("The run goes on with the passages that it began with.")
+        note("The run goes on with its own copy of the data, as the notes may have changed.")
         return shared_examples(run, settings, world)
     if has_copy and source.reader < READER:
         return own_copy("files were read differently when it began")

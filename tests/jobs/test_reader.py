@@ -82,6 +82,17 @@ def test_a_run_resumes_to_the_same_bits_after_its_notes_change(base, monkeypatch
     )
 
 
+def test_a_run_can_be_forecast_repeated_and_branched(base, monkeypatch):
+    monkeypatch.setattr("mlxgpt.tools.dry_run.TIMED_SECONDS", 0.02)
+    chatting.write_rows("q.jsonl", ROWS[:10])
+    options = OPTIONS | dict(notes="notes", steps=2)
+    assert mlxgpt.dry_run("q.jsonl", command="finetune", model=base, **options).steps == 2
+    mlxgpt.finetune(base, "q.jsonl", out="run", **options)
+    assert final_bits(mlxgpt.finetune(config="run").run) == final_bits(Path("run"))
+    branch = mlxgpt.finetune(branch_from="run", steps=3).run
+    assert lessons(branch) == lessons("run") and mlxgpt.load(branch).details.notes_prompt
+
+
 def test_a_place_is_heeded_and_a_question_without_a_passage_is_left_out(base):
     rows = [
         {"question": "Which day, then?", "answer": "The seventh", "file": "1.txt", "line": 7},
