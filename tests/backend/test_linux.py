@@ -34,6 +34,7 @@ print("sampled", len(mlxgpt.load({out!r}).generate("the", max_tokens=5)) > 3)
         ("", {"XDG_CACHE_HOME": os.devnull}, "OpenBLAS could not be set up"),
     ],
 )
+@pytest.mark.slow
 def test_without_tuning_it_works_and_says_why_once(tmp_path, first, environment, reason):
     (tmp_path / "text").write_text(tiny.text(), encoding="utf-8")
     script = first + TRAIN.format(text=str(tmp_path / "text"), out=str(tmp_path / "run"))
@@ -156,3 +157,20 @@ def test_bfloat16_kernels_round_as_mlxs_own_ops_do():
         return (x * y + x) / (y * y + 1)
 
     assert mx.array_equal(compiled(work)(x, y), work(x, y))
+
+
+QUANTIZED = """
+import mlxgpt, exported
+from mlxgpt.api.serve import quantized
+model = quantized(exported.model("llama", width=32, heads=2, layers=1), 8)
+fast = model.logits([1, 2])
+with mlxgpt.as_written():
+    assert abs(fast - model.logits([1, 2])).max() < 1e-4
+"""
+
+
+def test_quantised_products_are_right_when_another_blas_takes_mlxs_calls():
+    other = next(Path(mx.__file__).parents[1].glob("mlx_cpu.libs/libblas*"))
+    environment = os.environ | {"LD_PRELOAD": str(other), "MLX_DISABLE_COMPILE": "1"}
+    command, folder = [sys.executable, "-c", QUANTIZED], Path(tiny.__file__).parent
+    subprocess.run(command, cwd=folder, env=environment, check=True)

@@ -189,9 +189,11 @@ def test_an_engine_sees_weights_that_change():
     engine = Engine(model)
     engine.finish([before := Request([3, 4, 5], greedy(7))])
     model.load_weights(list(weights_of(other).items()))
+    traces = [trace for trace in engine.compiled.traces.values() if trace]
     engine.finish([after := Request([3, 4, 5], greedy(7))])
     assert_as_alone(after, weights, config)
     assert after.ids != before.ids
+    assert traces and all(trace in engine.compiled.traces.values() for trace in traces)
 
 
 @pytest.mark.parametrize("pooling", ["mean", "last"])
@@ -264,3 +266,17 @@ def test_a_prompt_that_cannot_be_read_is_refused_at_once(llama, prompt):
 def test_spare_rows_of_the_table_are_neither_drawn_nor_listed(llama):
     (request,) = Engine(llama, 4).run([Request([1], SampleConfig(30, 9.0, seed=0), top=20)])
     assert set(request.ids) == {id for s in request.scores for id, _ in s.top} == {0, 1, 2, 3}
+
+
+def test_a_row_that_overflows_fails_and_spoils_no_other():
+    """In attention, a NaN reaches the earlier positions of its pass too, and so their cache."""
+    model, _ = tiny.random_model(tiny.config("llama", tied_head=False))
+    model.tokens.weight[7] = mx.nan
+    engine, rows = Engine(model), [Request(ids, greedy(1)) for ids in ([1, 2, 7], [4, 5, 3])]
+    for request in rows:
+        engine.add(request)
+    engine.step()
+    (later,), (alone,) = (e.run([Request([1, 2, 4], greedy(1))]) for e in (engine, Engine(model)))
+    assert later.ids == alone.ids
+    assert [request.finish_reason for request in rows] == ["error", "length"]
+    assert "NaN" in str(rows[0].error)
