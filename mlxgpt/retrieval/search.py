@@ -52,7 +52,7 @@ def search(
     counts = dict(zip(terms, index.passages_with([term.stem for term in terms]), strict=True))
     found = candidates(index, counts, CANDIDATES * (1 if keep is None else 10))
     found = [pair for pair in found if keep is None or keep(pair[1])][:CANDIDATES]
-    missing = min(math.log(index.size + 2, MANY_PASSAGES), 1)
+    missing = min(math.log(index.size + 1, MANY_PASSAGES), 1)
     weights = {
         term.stem: term.weight * rarity(count, index.size) * (1 if count else missing)
         for term, count in counts.items()
