@@ -1,8 +1,9 @@
 """A user's notes: keep their index fresh, and find what they say about a question."""
 
+import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from mlxgpt.data import files
@@ -10,6 +11,7 @@ from mlxgpt.data.dataset import Inputs
 from mlxgpt.data.options import Reading
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import Notify, counted, first_few
+from mlxgpt.paths import path_of
 from mlxgpt.retrieval.follow_ups import earlier_terms, points_back
 from mlxgpt.retrieval.index import DamagedIndex, Index, OnProgress
 from mlxgpt.retrieval.passages import Passage
@@ -65,16 +67,38 @@ class IndexedNotes:
     def evidence(self, question: str, earlier: Sequence[str] = ()) -> Evidence:
         """A question that follows up on others is searched for together with them."""
         self.refresh()
-        own, before = terms_of(question), earlier_terms(question, earlier)
-        alone = Evidence(self.hits(own)[:SOURCES])
-        # Without a pronoun, what was asked before does not make up for words that are not found.
-        if not before or (own and not alone.may_answer and not points_back(question)):
-            return alone
-        return Evidence(self.hits(own + before)[:SOURCES], is_follow_up=True)
+        alone = self.hits(question)
+        if not (before := earlier_terms(question, earlier)):
+            return Evidence(alone[:SOURCES])
+        together = self.hits(question, before)
+        if terms_of(question) and not points_back(question):
+            # Without a pronoun, earlier questions only decide among the passages that it finds.
+            own = {hit.passage: hit for hit in alone if hit.coverage >= LEAST_COVERAGE}
+            together = [
+                hit._replace(coverage=own[hit.passage].coverage)
+                for hit in together
+                if hit.passage in own
+            ]
+        follow_up = Evidence(together[:SOURCES], is_follow_up=True)
+        return follow_up if follow_up.may_answer else Evidence(alone[:SOURCES])
 
-    def hits(self, terms: list[Term], keep: Callable[[Passage], bool] | None = None) -> list[Hit]:
+    def hits(
+        self,
+        question: str,
+        more: Sequence[Term] = (),
+        keep: Callable[[Passage], bool] | None = None,
+    ) -> list[Hit]:
         with self._lock:
-            return self._repairing(lambda: search(self._index, terms, keep))
+            return self._repairing(lambda: search(self._index, question, more, keep))
+
+    def require_apart_from(self, questions: Iterable[str]) -> None:
+        """Among the notes, a file of questions would give all its answers away."""
+        for name in questions:
+            if os.fsencode(path_of(name).resolve()) in self._index.found:
+                raise MlxgptError(
+                    f"{name} is among the notes, so the search would find its own answers. "
+                    "Move it, or leave it out of the notes with --exclude."
+                )
 
     def _repairing(self, work: Callable[[], Result]) -> Result:
         try:

@@ -95,6 +95,18 @@ def test_a_row_keeps_every_column_under_its_name():
     assert texts(notes, "kiln") == ["title: Kiln; It is hot.; degrees: 1200"]
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        "Item,Euros,Place\npot,12,top\tshelf\nvase,30,cellar\n",
+        "What,,Where\nItem,Euros,Place\npot,12,shelf\nvase,30,cellar\n",
+        "Item;Euros;Place\npot;1,5;shelf, top\nvase;30;cellar\n",
+    ],
+)
+def test_a_tables_separator_and_header_are_found(table):
+    assert texts(notes_of({"a.csv": table}), "vase") == ["Item: vase; Euros: 30; Place: cellar"]
+
+
 def test_archives_are_read_and_private_files_are_not():
     files = {"a.txt.gz": gzip.compress(b"An otter."), "passwords.txt": "A heron.", ".b": "A heron."}
     with zipfile.ZipFile(write_all(Path("notes"), files) / "c.zip", "w") as archive:
@@ -154,6 +166,13 @@ def test_a_second_start_reads_only_what_changed_even_under_its_old_date():
     notes = Notes("notes", note=said.append, progress=(fractions := []).append)
     assert said[1] == "Indexing 1 file." and fractions == [1]
     assert texts(notes, "crane heron") == ["A crane."]
+
+
+def test_a_named_file_may_go_or_break_while_the_notes_are_open():
+    paths = [write(Path(f"{bird}.txt"), f"A {bird}.") for bird in ("heron", "wren", "crane")]
+    notes = Notes(*paths, note=(said := []).append)
+    paths[0].unlink(), write(paths[1], b"\xff")
+    assert texts(notes, "heron wren crane") == ["A crane."] and "wren.txt is not utf-8" in said[-1]
 
 
 def test_after_any_changes_it_finds_what_a_fresh_index_does(own_cache):  # noqa: F811
