@@ -30,6 +30,7 @@ POLICY, JUDGE = (
     "distilbert/distilgpt2",
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
 )
+BASE_STEPS = 230  # which leaves the model right about half of the time
 OPENING_WORDS, REVIEW_TOKENS, SAMPLES = 3, 16, 300
 GROUP, BATCH, STEPS = 8, 32, 6
 
@@ -67,14 +68,14 @@ def sums(given: argparse.Namespace) -> None:
     tuning = {"optimizer": "muon", "learning_rate": 0.003, "dropout": 0, "batch_size": 32}
     tuning |= {"held_out": 0}
     base = once(
-        mlxgpt.finetune, tiny, files["train"], out=folder / "base", steps=given.base_steps, **tuning
+        mlxgpt.finetune, tiny, files["train"], out=folder / "base", steps=BASE_STEPS, **tuning
     )
 
     def accuracy(run: Path) -> float:
         return mlxgpt.evaluate(run, files["choosing" if given.choosing else "test"])["exact_match"]
 
     print(f"before: {accuracy(base):.1%}")
-    for seed in range(given.seeds):
+    for seed in given.seeds:
         how = {"minutes": given.minutes, "seed": seed, "held_out": 0}
         out = folder / f"reinforced-{given.name}{seed}"
         run = once(
@@ -198,7 +199,7 @@ def trl(given: argparse.Namespace) -> None:
         times = json.loads(done.stdout.splitlines()[-1])
         return 60 / statistics.median(later - earlier for earlier, later in pairwise(times))
 
-    for _ in range(given.seeds):
+    for _ in range(given.rounds):
         ours, theirs = map(steps_a_minute, ("our_steps", "their_steps"))
         print(f"mlxgpt {ours:.1f}, TRL {theirs:.1f} steps a minute: {ours / theirs:.2f}×")
 
@@ -209,8 +210,8 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("files", type=Path, nargs="*")
     parser.add_argument("--minutes", type=float, help="5 for sums, and 20 for sentiment")
-    parser.add_argument("--seeds", type=int, default=3, help="or the rounds against TRL")
-    parser.add_argument("--base-steps", type=int, default=400)
+    parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
+    parser.add_argument("--rounds", type=int, default=3, help="against TRL")
     parser.add_argument("--choosing", action="store_true")
     parser.add_argument("--options", type=json.loads, default={}, help='such as {"kl": 0}')
     given = parser.parse_args()
