@@ -23,3 +23,8 @@ def turns(*texts, system=None):
 def write_rows(name, rows):
     Path(name).write_text("".join(json.dumps(row) + "\n" for row in rows))
     return name
+
+
+def longer(prompt, reply):
+    """A reward."""
+    return len(reply) / 4

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import chatting
 import mlx.core as mx
 import needs
 import numpy as np
@@ -66,6 +67,20 @@ def test_a_stopped_run_of_dpo_with_an_adapter_goes_on_with_the_same_losses(tmp_p
     run = shutil.copytree(FIXTURES / "open", tmp_path / "open") / "dpo-run"
     finetune(out=run, resume=True, on_event=(heard := Listener()))
     assert list(heard.losses.values()) == pytest.approx(OPEN["dpo-run"]["losses"], abs=2e-3)
+
+
+def test_a_stopped_run_of_grpo_goes_on_with_the_same_losses(tmp_path):
+    needs.module("tokenizers")
+    run = shutil.copytree(FIXTURES / "open", tmp_path / "open") / "grpo-run"
+    mlxgpt.reinforce(out=run, resume=True, reward=chatting.longer, on_event=(heard := Listener()))
+    assert list(heard.losses.values()) == pytest.approx(OPEN["grpo-run"]["losses"], abs=2e-3)
+
+
+def test_a_reward_model_gives_the_same_reward():
+    needs.module("tokenizers")
+    expected, model = OPEN["reward-lora"], FIXTURES / "open/reward-lora"
+    found = mlxgpt.rewards(model, expected["reply"], prompts=expected["prompt"])
+    assert found == [pytest.approx(expected["reward"], abs=1e-3)]
 
 
 def test_a_classifier_gives_the_same_label():
