@@ -39,8 +39,15 @@ import mlxgpt
 HERE = Path(__file__).resolve().parents[1]
 HOST = "127.0.0.1"
 OURS = ["-m", "mlxgpt", "serve"]
-# mlxgpt is imported first, so that mlx-lm gets its BLAS.
-THEIRS = ["-c", "import mlxgpt; from mlx_lm.server import main; main()", "--log-level", "ERROR"]
+# mlxgpt is imported first, so that mlx-lm gets its BLAS. With Python's backlog of five, some of
+# the clients that connect at once would be turned away.
+THEIR_PROGRAM = """
+import mlxgpt, socketserver
+from mlx_lm.server import main
+socketserver.TCPServer.request_queue_size = 128
+main()
+"""
+THEIRS = ["-c", THEIR_PROGRAM, "--log-level", "ERROR"]
 PEOPLE = ["baker", "pilot", "young queen", "retired teacher", "sailor", "painter", "doctor", "spy"]
 PLACES = ["Kyoto", "the desert", "a lighthouse", "Lisbon", "an old library", "the far north"]
 EVENTS = ["finds a map", "loses a bet", "meets a fox", "builds a boat", "hears a secret"]
