@@ -21,7 +21,7 @@ from mlxgpt.model.gpt import GPT
 from mlxgpt.model.loss import cross_entropy
 
 MOST_TRACES = 96  # There is one for each function and shape, and its graph takes memory.
-LARGE_PASS = 512  # tokens. From here on, compiling pays for itself the first time.
+LARGE_PASS = 128  # tokens. From here on, compiling pays for itself the first time.
 
 
 class CompiledModel:
