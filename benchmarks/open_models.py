@@ -6,12 +6,14 @@
     python benchmarks/open_models.py merged RUN
     python benchmarks/open_models.py large FOLDER
 
+`sample` and `lora` also take --model FOLDER, --batch, --context, --steps and --rounds.
 In the first two, both programs get the same folder, in float32 or quantised, and the same BLAS.
 They take turns, each in a process of its own, and the medians are printed. `llama` does
 likewise for decoding from an empty context, against `llama-bench` on our GGUF export. `merged`
 scores a run's export in transformers. `large` writes random 4-bit weights in Qwen3-1.7B's shape.
 """
 
+import argparse
 import json
 import statistics
 import subprocess
@@ -35,9 +37,15 @@ from mlxgpt.loading import load_tokenizer, training_tokens
 from mlxgpt.model.build import assemble, new_model, weights_of
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
-ROUNDS = 3
 PROMPT, NEW = 512, 64  # tokens
-RANK, BATCH, CONTEXT, STEPS = 8, 4, 256, 4
+RANK = 8
+parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+parser.add_argument("words", nargs="*", default=["sample"])
+parser.add_argument("--model", type=Path)
+for option, default in {"batch": 4, "context": 256, "steps": 4, "rounds": 3}.items():
+    parser.add_argument(f"--{option}", type=int, default=default)
+GIVEN = parser.parse_args()
+BATCH, CONTEXT, STEPS, ROUNDS = GIVEN.batch, GIVEN.context, GIVEN.steps, GIVEN.rounds
 
 
 def speeds_of(tokens) -> dict[str, float]:
@@ -110,13 +118,14 @@ def their_lora(folder: str) -> dict[str, float]:
 
 def measured(function: str, folder: Path) -> dict[str, float]:
     command = [sys.executable, __file__, function, str(folder)]
+    command += [f"--batch={BATCH}", f"--context={CONTEXT}", f"--steps={STEPS}"]
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True)
     return json.loads(done.stdout.splitlines()[-1])
 
 
 def compare(task: str, bits: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        folder = mlxgpt.export(MODEL, Path(scratch) / "model", bits=bits)
+        folder = GIVEN.model or mlxgpt.export(MODEL, Path(scratch) / "model", bits=bits)
         rounds = [
             [measured(f"{who}_{task}", folder) for who in ("our", "their")] for _ in range(ROUNDS)
         ]
@@ -182,7 +191,7 @@ def large(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    task, *rest = sys.argv[1:] or ["sample"]
+    task, *rest = GIVEN.words
     if task in ("sample", "lora"):
         compare(task, int(rest[0]) if rest else 32)
     elif task == "llama":

@@ -28,7 +28,7 @@ from mlxgpt.backend.forms import FORMS, use_form
 from mlxgpt.backend.fused import VECTOR_KERNEL_QUERIES
 from mlxgpt.config import ModelConfig, TrainConfig
 from mlxgpt.model.build import new_model
-from mlxgpt.model.loss import next_token_loss
+from mlxgpt.model.pieces import text_loss
 from mlxgpt.presets import PRESETS
 from mlxgpt.tokens.windows import window_batches
 
@@ -43,7 +43,7 @@ def one_step(
 ) -> tuple[CompiledStep, dict[str, mx.array]]:
     """A step in one lane, as on a GPU, and a batch for it."""
     rows = training.batch_size
-    step = CompiledStep(new_model(config), next_token_loss, training, rows, World())
+    step = CompiledStep(new_model(config), text_loss, training, rows, World())
     step.lanes = step.optimizer.lanes = 1
     mx.eval(step.state)
     batch = window_batches(np.zeros(4 * config.context, np.uint16), config.context, rows, 0)(0)

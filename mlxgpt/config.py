@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any, cast
 
 from mlxgpt.errors import MlxgptError
-from mlxgpt.families import FAMILIES, GPT_FAMILIES, NORM_EPSILON, Parts
+from mlxgpt.families import DECODERS, FAMILIES, NORM_EPSILON, Parts
+from mlxgpt.mixing import MIXER_KINDS, Mixing
 from mlxgpt.traits import Trait
 
 QUANTIZED_BITS = (2, 3, 4, 5, 6, 8)  # what MLX can multiply by
@@ -81,13 +82,16 @@ class ModelConfig:
     attention_bias: Annotated[bool | None, Trait.DERIVED] = None
     mlp_bias: Annotated[bool | None, Trait.DERIVED] = None
     tied_head: Annotated[bool | None, Trait.DERIVED] = None
+    mixing: Annotated[Mixing | None, Trait.DERIVED] = None  # if its layers differ
     # How the weights are held and trained.
     bits: Annotated[int | None, Trait.DERIVED] = None  # of each quantised weight
+    # The layers that have other bits than those.
+    layer_bits: Annotated[tuple[tuple[str, int], ...] | None, Trait.DERIVED] = None
     # The rank of the adapters; all other weights are frozen.
     lora: Annotated[int | None, Trait.DERIVED] = None
     # Ids whose embeddings train with the adapters.
     lora_tokens: Annotated[tuple[int, ...] | None, Trait.DERIVED] = None
-    # The adapters' product is scaled by this over their rank..
+    # The adapters' product is scaled by this over their rank.
     lora_alpha: Annotated[float | None, Trait.DERIVED] = None
 
     def __post_init__(self) -> None:
@@ -101,16 +105,18 @@ class ModelConfig:
         elif self.window:
             raise MlxgptError("Only the mlp preset has a window. For this model, set --context.")
         self.check_heads()
+        self.check_mixing()
         for name in ("rope_base", "norm_epsilon", "lora_alpha"):
             if getattr(self, name) is not None:
                 require(name, getattr(self, name), 1e-30, 1e30, kind=float)
         if self.lora is not None:
             require("lora", self.lora, 1, self.width)
-        if self.bits not in (None, *QUANTIZED_BITS):
-            raise MlxgptError(f"MLX cannot quantise to {self.bits!r} bits.")
+        for bits in (self.bits, *dict(self.layer_bits or ()).values()):
+            if bits not in (None, *QUANTIZED_BITS):
+                raise MlxgptError(f"MLX cannot quantise to {bits!r} bits.")
         for token in self.lora_tokens or ():
             require("lora_tokens", token, 0, self.vocab_size - 1)
-        if self.family not in GPT_FAMILIES and (self.kv_heads or self.lora or self.bits):
+        if self.family not in DECODERS and (self.kv_heads or self.lora or self.bits):
             option = "--kv-heads" if self.kv_heads else "--lora" if self.lora else "--bits"
             raise MlxgptError(f"{option} is for GPTs, not the {self.family} family. Leave it out.")
 
@@ -132,6 +138,42 @@ class ModelConfig:
                     f"{self.heads} heads cannot share {self.kv_heads} key-value heads equally. "
                     f"Give --kv-heads a divisor of {self.heads}."
                 )
+
+    def check_mixing(self) -> None:
+        if not self.mixing and self.family not in MIXER_KINDS:
+            return
+        sizes, kinds = self.mixed, MIXER_KINDS.get(self.family, ())
+        if len(sizes.kinds) != self.layers or not {*sizes.kinds} <= {*kinds}:
+            raise MlxgptError(f"Each of the {self.layers} layers needs a mixer from {kinds}.")
+        for name in ("window", "key_heads", "value_heads", "key_dim", "value_dim"):
+            require(name, getattr(sizes, name), 1, LARGEST_SIZE)
+        require("kernel", sizes.kernel, 2 if {"convolution", "delta"} & {*kinds} else 1, 64)
+        require("rotary_dim", sizes.rotary_dim, 0, self.head_width)
+        for name in ("window_rope_base", "rope_factor"):
+            require(name, getattr(sizes, name), 1e-6, 1e9, kind=float)
+        if sizes.rotary_dim % 2 or sizes.value_heads % sizes.key_heads:
+            raise MlxgptError("Its rotations need pairs, and its key heads equal shares of values.")
+
+    @property
+    def mixed(self) -> Mixing:
+        return self.mixing or Mixing(("attention",) * self.layers)
+
+    @property
+    def mixers(self) -> tuple[str, ...]:
+        return self.mixed.kinds
+
+    def rotary(self, kind: str = "attention") -> "ModelConfig":
+        """The settings that give the rotary frequencies of a layer of this kind."""
+        sizes = self.mixed
+        if kind == "window":
+            return replace(self, rope_base=sizes.window_rope_base)
+        if sizes.rope_factor != 1:  # Llama 3's scaling, with every rotation counted as slow.
+            return replace(self, rope_scaling=RopeScaling(sizes.rope_factor, 1e8, 1e9, 1))
+        return replace(self, head_dim=sizes.rotary_dim) if sizes.rotary_dim else self
+
+    def bits_of(self, layer: str) -> int:
+        """Of a quantised layer, such as "blocks.0.mlp.up"."""
+        return dict(self.layer_bits or ()).get(layer.removesuffix(".frozen"), self.bits or 0)
 
     @property
     def parts(self) -> Parts:
@@ -159,7 +201,9 @@ class ModelConfig:
 
     def plain(self) -> "ModelConfig":
         """The same model with float weights and no adapters."""
-        return replace(self, bits=None, lora=None, lora_tokens=None, lora_alpha=None)
+        return replace(
+            self, bits=None, layer_bits=None, lora=None, lora_tokens=None, lora_alpha=None
+        )
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from mlxgpt.errors import MlxgptError
 PACKAGES = {
     "hub": "huggingface_hub>=1.24 tokenizers",
     "gguf": "gguf",
+    "sentencepiece": "sentencepiece protobuf",
     "plot": "matplotlib",
     "tensorboard": "tensorboardX",
     "schema": "llguidance",

@@ -18,6 +18,9 @@ class Parts:
     qk_norm: bool = False
     mlp_bias: bool = True
     tied_head: bool = True  # the token embedding is also the output head
+    # For model/mixed.py.
+    gated_attention: bool = False
+    gemma: bool = False  # scaled embeddings, a GELU gate, and a norm after each sublayer too
 
 
 LLAMA_PARTS = Parts("rotary", "rms", activation="swiglu", attention_bias=False, mlp_bias=False)
@@ -29,7 +32,15 @@ GPT_FAMILIES = {
     "llama": LLAMA_PARTS,
     "qwen2": replace(LLAMA_PARTS, attention_bias=True, output_bias=False),
 }
-FAMILIES = GPT_FAMILIES | {
+# Open models whose layers differ from each other. They are loaded, and have no preset.
+MIXED_FAMILIES = {
+    "gemma3": replace(LLAMA_PARTS, qk_norm=True, gemma=True),
+    "lfm2": replace(LLAMA_PARTS, qk_norm=True),
+    "qwen3_5": replace(LLAMA_PARTS, qk_norm=True, gated_attention=True),
+    "smollm3": LLAMA_PARTS,
+}
+DECODERS = GPT_FAMILIES | MIXED_FAMILIES
+FAMILIES = DECODERS | {
     "transformer": Parts(positions="sinusoidal", residual="post", activation="relu"),
     "mlp": Parts(tied_head=False),
 }

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from mlxgpt import reference_mixed
 from mlxgpt.config import ModelConfig, RopeScaling, TrainConfig
 
 Weights = Mapping[str, np.ndarray]
@@ -36,7 +37,7 @@ def rms_norm(weights: Weights, name: str, x: np.ndarray, epsilon: float = 1e-6) 
 
 
 def norm(weights: Weights, name: str, x: np.ndarray, config: ModelConfig) -> np.ndarray:
-    if config.family in LLAMA_LIKE:
+    if config.family in LLAMA_LIKE or config.mixing:
         return rms_norm(weights, name, x, config.norm_epsilon or 1e-6)
     return layer_norm(weights, name, x, config.norm_epsilon or 1e-5)
 
@@ -116,6 +117,9 @@ def mlp(weights: Weights, name: str, x: np.ndarray, config: ModelConfig) -> np.n
 
 def activations(weights: Weights, config: ModelConfig, ids: Ids) -> dict[str, np.ndarray]:
     """A GPT's forward pass: "embedded", "blocks.N.attention", "blocks.N" and "logits"."""
+    if config.mixing:
+        found = reference_mixed.activations(weights, config, np.asarray(ids))
+        return found | {"logits": lm_head(weights, config, found[f"blocks.{config.layers - 1}"])}
     x = weights["tokens.weight"][np.asarray(ids)]
     if config.family not in LLAMA_LIKE:
         x = x + weights["positions.weight"][: len(ids)]
@@ -206,7 +210,8 @@ def with_lora(weights: Weights, config: ModelConfig) -> dict[str, np.ndarray]:
     for name in [name.removesuffix(".lora_a") for name in weights if name.endswith(".lora_a")]:
         a, b = plain.pop(f"{name}.lora_a"), plain.pop(f"{name}.lora_b")
         # The queries' rows come first, or the gate's. Any other parts are equally long.
-        parts, first = len(a) // rank, config.mlp_width if "mlp" in name else config.qkv_widths[0]
+        queries = len(b) - 2 * config.qkv_widths[1]
+        parts, first = len(a) // rank, config.mlp_width if "mlp" in name else queries
         for row in range(len(b)):
             part = (
                 0

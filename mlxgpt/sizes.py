@@ -1,6 +1,13 @@
 """Count a model's parameters by arithmetic, without building it."""
 
+from collections import Counter
+
 from mlxgpt.config import ModelConfig
+from mlxgpt.mixing import ATTENDING
+
+# A batch with more logits than the first has its loss computed for the second at a time.
+MOST_LOGITS, PIECE_LOGITS = 1 << 26, 1 << 25
+Matrices = dict[str, tuple[int, tuple[int, ...]]]  # by name: the inputs, and each part's outputs
 
 
 def parameters_by_part(config: ModelConfig) -> dict[str, int]:
@@ -10,12 +17,13 @@ def parameters_by_part(config: ModelConfig) -> dict[str, int]:
     parts, width, table = config.parts, config.width, config.vocab_size * config.width
     attentions, mlps = count_sublayers(config)
     norm = width * (2 if parts.norm == "layer" else 1)
+    mixers = sum(n * mixer_parameters(config, kind) for kind, n in Counter(config.mixers).items())
     counts = {
         "token embedding": table,
         "position embedding": config.context * width * (parts.positions == "learned"),
-        "attention": attentions * attention_parameters(config),
+        "attention": attentions // config.layers * mixers,
         "MLP": mlps * mlp_parameters(config),
-        "block norms": (attentions + mlps) * norm,
+        "block norms": (attentions + mlps) * norm * (2 if parts.gemma else 1),
         "final norm": norm * (parts.residual == "pre"),
         "output head": table * (not parts.tied_head),
         "label head": config.classes * (width + 1),
@@ -38,12 +46,44 @@ def window_parameters(config: ModelConfig) -> dict[str, int]:
     }
 
 
-def attention_parameters(config: ModelConfig) -> int:
-    """Of one block: queries, keys, values and perhaps an output projection."""
-    parts, width, widths = config.parts, config.width, config.qkv_widths
-    output = width * (widths[0] + (parts.attention_bias and parts.output_bias))
-    projections = sum(widths) * (width + parts.attention_bias) + output * parts.attention_output
-    return projections + 2 * config.head_width * parts.qk_norm
+def block_matrices(config: ModelConfig, kind: str) -> Matrices:
+    """Those of a block that has this kind of mixer."""
+    width, sizes, fused = config.width, config.mixed, fused_widths(config)
+    mixer: Matrices = {"qkv": (width, fused["attention.qkv"])}
+    if config.parts.attention_output:
+        mixer["output"] = (config.qkv_widths[0], (width,))
+    if kind == "convolution":
+        mixer = {"mix_in": (width, (3 * width,)), "mix_out": (width, (width,))}
+    elif kind == "delta":
+        values, heads = sizes.delta_widths[2], (width, (sizes.value_heads,))
+        mixer = {"mix_in": (width, (sum(sizes.delta_widths),)), "beta": heads, "fading": heads}
+        mixer |= {"gate": (width, (values,)), "mix_out": (values, (width,))}
+    mlp = {"mlp.up": (width, fused["mlp.up"]), "mlp.down": (config.mlp_width, (width,))}
+    return {f"attention.{name}": matrix for name, matrix in mixer.items()} | mlp
+
+
+def matrix_sizes(config: ModelConfig) -> dict[str, int]:
+    """The weights in the token tables and in each matrix of the blocks."""
+    sizes = {
+        f"blocks.{layer}.{name}": inputs * sum(outputs)
+        for layer, kind in enumerate(config.mixers)
+        for name, (inputs, outputs) in block_matrices(config, kind).items()
+    }
+    tables = ["tokens"] if config.parts.tied_head else ["tokens", "head"]
+    return dict.fromkeys(tables, config.vocab_size * config.width) | sizes
+
+
+def mixer_parameters(config: ModelConfig, kind: str) -> int:
+    """Of one block's attention, or of what it has in place of that."""
+    parts, sizes, matrices = config.parts, config.mixed, block_matrices(config, kind).items()
+    count = sum(inputs * sum(outputs) for n, (inputs, outputs) in matrices if "attention" in n)
+    if kind == "convolution":
+        return count + sizes.kernel * config.width
+    if kind == "delta":
+        convolution = sizes.kernel * sum(sizes.delta_widths)
+        return count + convolution + 2 * sizes.value_heads + sizes.value_dim
+    biases = sum(config.qkv_widths) + config.width * (parts.attention_output and parts.output_bias)
+    return count + biases * parts.attention_bias + 2 * config.head_width * parts.qk_norm
 
 
 def mlp_parameters(config: ModelConfig) -> int:
@@ -62,7 +102,9 @@ def fused_widths(config: ModelConfig) -> dict[str, tuple[int, ...]]:
     halves = 2 if config.parts.activation == "swiglu" else 1
     # GPT-2's own files, and adapters for them, have one matrix for queries, keys and values.
     apart = config.parts.positions == "rotary"
-    qkv = config.qkv_widths if apart else (sum(config.qkv_widths),)
+    qkv: tuple[int, ...] = config.qkv_widths if apart else (sum(config.qkv_widths),)
+    if config.parts.gated_attention:
+        qkv = (2 * qkv[0], *qkv[1:])
     return {"attention.qkv": qkv, "mlp.up": (config.mlp_width,) * halves}
 
 
@@ -71,16 +113,25 @@ def count_trainable(config: ModelConfig) -> int:
     if not config.lora:
         return count_parameters(config)
     parts, width = config.parts, config.width
-    sides = sum(width + outputs for widths in fused_widths(config).values() for outputs in widths)
-    sides += config.mlp_width + width + (config.qkv_widths[0] + width) * parts.attention_output
+    matrices = (m for kind in config.mixers for m in block_matrices(config, kind).values())
+    sides = sum(inputs + part for inputs, outputs in matrices for part in outputs)
     rows = len(config.lora_tokens or ()) * (1 if parts.tied_head else 2)
-    return config.lora * sides * config.layers + rows * width + config.classes * (width + 1)
+    return config.lora * sides + rows * width + config.classes * (width + 1)
 
 
 def weight_bytes(config: ModelConfig, float_bytes: int = 4) -> int:
     """Every 64 quantised weights share a scale and an offset, which are floats."""
     each = config.bits / 8 + 2 * float_bytes / 64 if config.bits else float_bytes
-    return int(each * count_parameters(config))
+    sizes = matrix_sizes(config) if config.layer_bits else {}
+    more = sum(size * (config.bits_of(name) - (config.bits or 0)) for name, size in sizes.items())
+    return int(each * count_parameters(config) + more / 8)
+
+
+def positions_at_once(config: ModelConfig, positions: int) -> int:
+    """How many of a batch's positions have their logits computed together, for the loss."""
+    if positions * config.vocab_size <= MOST_LOGITS:
+        return positions
+    return max(PIECE_LOGITS // config.vocab_size, 1)
 
 
 def training_flops_per_token(config: ModelConfig) -> int:
@@ -93,7 +144,8 @@ def training_flops_per_token(config: ModelConfig) -> int:
     looked_up = counts.get("position embedding", 0)
     if not config.parts.tied_head:
         looked_up += counts["token embedding"]
-    attending = 2 * count_sublayers(config)[0] * config.context * config.qkv_widths[0]
+    attentions = count_sublayers(config)[0] - sum(kind not in ATTENDING for kind in config.mixers)
+    attending = 2 * attentions * config.context * config.qkv_widths[0]
     multiplied = sum(counts.values()) - looked_up
     if config.lora:
         return 4 * multiplied + 6 * (count_trainable(config) + attending)

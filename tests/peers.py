@@ -5,6 +5,7 @@ import os
 import subprocess
 from itertools import takewhile
 
+import mlx.core as mx
 import needs
 import numpy as np
 
@@ -61,3 +62,14 @@ def llama_logits(path, text):
     options = [*FLOAT32, "--save-logits", "--logits-output-dir", path.parent]
     llama("llama-debug", "-m", path, "-p", text, *options)
     return np.fromfile(path.with_name(f"llamacpp-{path.stem}.bin"), np.float32)
+
+
+def in_transformers(folder, **options):
+    kind = needs.module("transformers").AutoModelForCausalLM
+    return kind.from_pretrained(folder, dtype=needs.module("torch").float32, **options)
+
+
+def mlx_lm_logits(folder, ids):
+    model = needs.module("mlx_lm").load(str(folder))[0]
+    model.apply(lambda array: array if array.dtype == mx.uint32 else array.astype(mx.float32))
+    return np.array(model(mx.array([ids]))[0])

@@ -27,13 +27,14 @@ LAYERS = [
     "training distributed evaluation planning store convert lens retrieval",
     "generation",
     "model reference",
+    "reference_mixed",
     "tokens cleaning",
     "data",
     "backend",
     "records presets sizes",
     "arguments",
     "config disk paths messages extras",
-    "errors families traits version",
+    "errors families mixing traits version",
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}
 MODULES = {path.relative_to(PACKAGE): path for path in sorted(PACKAGE.rglob("*.py"))}
@@ -83,7 +84,14 @@ def test_only_the_commands_use_the_terminal():
 
 def test_the_reference_and_the_data_do_without_mlx():
     assert "model" in importers_of("mlx")
-    assert not importers_of("mlx") & {"reference", "data", "cleaning", "tokens", "config"}
+    assert not importers_of("mlx") & {
+        "reference",
+        "reference_mixed",
+        "data",
+        "cleaning",
+        "tokens",
+        "config",
+    }
 
 
 def test_help_does_not_import_mlx():
@@ -119,7 +127,7 @@ def test_a_types_name_has_one_meaning():
     names = Counter()
     for module, path in MODULES.items():
         for node in ast.parse(path.read_text(encoding="utf-8")).body:
-            if isinstance(node, ast.ClassDef) and part_of(module) != "reference":
+            if isinstance(node, ast.ClassDef) and not part_of(module).startswith("reference"):
                 names[node.name] += 1
             elif isinstance(node, ast.Assign):
                 names[ast.unparse(node.targets[0])] += 1

@@ -16,7 +16,7 @@ from mlxgpt.distributed.world import World
 from mlxgpt.evaluation.held_out import by_source, loss_scores, text_scores
 from mlxgpt.evaluation.outcomes import Report
 from mlxgpt.generation.language_model import LanguageModel, Score
-from mlxgpt.model.loss import next_token_loss
+from mlxgpt.model.pieces import text_loss
 from mlxgpt.tokens.folder import Tokens, decode_bytes, token_table
 from mlxgpt.tokens.prepare import prepare_tokens
 from mlxgpt.tokens.windows import scoring_batches
@@ -28,7 +28,7 @@ BATCH_TOKENS = 2048
 def score_ids(
     model: LanguageModel, ids: np.ndarray, stride: int | None, sources: Sequence[np.ndarray] = ()
 ) -> dict[str, float]:
-    score, context = scorer(model.gpt, next_token_loss, World()), model.context
+    score, context = scorer(model.gpt, text_loss, World()), model.context
 
     def scores_on(ids: np.ndarray, stride: int | None = None) -> dict[str, float]:
         rows = max(BATCH_TOKENS // context, 1)

@@ -8,7 +8,7 @@ import click
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show, show_json
 
-ROW = "{:8}{:22}{:>9}{:>11}  {}"
+ROW = "{:9}{:28}{:>9}{:>11}  {}"
 
 
 @click.command("check")
@@ -19,13 +19,14 @@ def command(as_json: bool) -> None:
     os.environ.setdefault("MLX_ENABLE_TF32", "0")
     from mlxgpt.backend.device import device_name
     from mlxgpt.backend.edits import edited_code
-    from mlxgpt.tools.check import check_device
+    from mlxgpt.tools.check import bug_report, check_device
 
     note(f"Checking {device_name()} against float64 NumPy.")
     if not as_json:
         show(ROW.format("family", "check", "error", "tolerance", "").rstrip())
-    findings = []
+    findings, results = [], []
     for found in check_device():
+        results.append(found)
         findings.append(asdict(found) | {"passed": found.passed})
         if not as_json:
             error = "none" if found.error is None else f"{found.error:.1e}"
@@ -36,6 +37,8 @@ def command(as_json: bool) -> None:
     if as_json:
         outcomes = {"passed": not failed, "checks": findings, "edited_code": edited}
         show_json({"device": device_name(), **outcomes})
+    else:
+        show(f"\nFor a bug report, paste this:\n\n{bug_report(results)}")
     if failed and edited:
         raise click.ClickException(
             f"{failed} of {len(findings)} checks failed, with edits to {', '.join(edited)}. "
@@ -44,6 +47,6 @@ def command(as_json: bool) -> None:
     if failed:
         raise click.ClickException(
             f"{failed} of {len(findings)} checks failed, so training here cannot be trusted. "
-            "Please report this table, with the output of `mlxgpt bench`."
+            "Please report that, with the output of `mlxgpt bench`."
         )
     note(f"All {len(findings)} checks passed.")

@@ -25,9 +25,20 @@ from mlxgpt.sizes import count_parameters
     type=click.Choice([32, 16, 8, 4]),
     help="float32, float16 or bfloat16 as the model needs, or quantised weights.  [default: 32]",
 )
+@click.option(
+    "--calibrate",
+    metavar="TEXT",
+    multiple=True,
+    help="Round to 4 bits with the least harm to what the model makes of this text. Repeatable.",
+)
 @options.as_json
 def command(
-    model: str | None, format: str | None, out: str, bits: int | None, as_json: bool
+    model: str | None,
+    format: str | None,
+    out: str,
+    bits: int | None,
+    calibrate: tuple[str, ...],
+    as_json: bool,
 ) -> None:
     """Write a model and its tokenizer for transformers, mlx-lm or llama.cpp."""
     from mlxgpt.api.export import destination, export
@@ -35,9 +46,10 @@ def command(
     from mlxgpt.convert.tokenizer_export import chat_template
     from mlxgpt.loading import load
 
-    target, format = destination(out, format, bits)
+    target, format = destination(out, format, bits, bool(calibrate))
+    bits = 4 if calibrate else bits
     loaded = load(model, note=note)
-    export(loaded, target, format, note=note, bits=bits)
+    export(loaded, target, format, note=note, bits=bits, calibrate=calibrate)
     size = sum(path.stat().st_size for path in [target, *target.rglob("*")] if path.is_file())
     config, reasons = loaded.config, obstacles(loaded.config, loaded.tokenizer, format, bits)
     programs = [program for program, reason in reasons.items() if reason is None]

@@ -9,7 +9,7 @@ import click
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show, show_json, show_table
 from mlxgpt.config import ModelConfig, TrainConfig, require
-from mlxgpt.families import GPT_FAMILIES
+from mlxgpt.families import DECODERS
 from mlxgpt.messages import first_few, settings_in_words, size_in_words, time_in_words
 from mlxgpt.planning.forecast import least_memory, shape_in_words
 from mlxgpt.presets import PRESETS, find_preset, scaled_to_width
@@ -70,7 +70,7 @@ def command(
         "memory_to_train": int(least_memory(config, training)),
         "flops_per_token": training_flops_per_token(config),
     }
-    if not preset and config.family in GPT_FAMILIES and config.width % 32 == 0:
+    if not preset and config.family in DECODERS and config.width % 32 == 0:
         report["finetuning"] = finetuning_memory(config)
     report |= {"settings": settings} if settings else {}
     if tokens is not None:

@@ -92,10 +92,10 @@ def next_token(ask: Ask, prompt: str, temperature: tuple[float, ...], top: int) 
 
 @command.command()
 @prompt_option
-@click.option("--layer", default=1, help="Counted from 1.")
+@click.option("--layer", type=int, help="Counted from 1.  [default: the first with attention]")
 @click.option("--head", default=1, help="Counted from 1.")
 @asked_of_model(views.attention)
-def attention(ask: Ask, prompt: str, layer: int, head: int) -> Json:
+def attention(ask: Ask, prompt: str, layer: int | None, head: int) -> Json:
     """Draw one head's attention as a heat map."""
     return ask().attention(prompt, layer, head)
 

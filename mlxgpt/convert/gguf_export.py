@@ -12,9 +12,12 @@ import numpy as np
 
 from mlxgpt.config import ModelConfig, ModelDetails
 from mlxgpt.convert import hf_config
+from mlxgpt.convert.calibration import Calibration, calibrated
+from mlxgpt.convert.gguf_mixed import add_mixing, require_mixing_expressible, with_mixers_arranged
 from mlxgpt.convert.gguf_tokenizer import REMEDY, add_tokenizer, require_few_ends, split_name
+from mlxgpt.convert.gptq import Grid
 from mlxgpt.convert.hf_architectures import ARCHITECTURES
-from mlxgpt.convert.layouts import GGUF_GPT2, GGUF_LLAMA, stand_ins
+from mlxgpt.convert.layouts import GGUF_LAYOUTS, stand_ins
 from mlxgpt.convert.rounding import half_precision, require_adapter_kept, rounded_to
 from mlxgpt.errors import MlxgptError
 from mlxgpt.extras import needing
@@ -28,12 +31,19 @@ from tokenizer import Tokenizer
 if TYPE_CHECKING:
     from gguf import GGUFWriter
 
-TYPES = {32: "F32", 16: "F16", 8: "Q8_0", 4: "Q4_0"}
+TYPES = {32: "F32", 16: "F16", 8: "Q8_0", 5: "Q5_0", 4: "Q4_0"}
+NAMES = {"gemma3": "gemma3", "qwen3_5": "qwen35"}  # where llama.cpp's are not transformers'
 BLOCK = 32  # weights that share a scale
+CONVOLUTIONS = (".conv.weight", ".ssm_conv1d.weight")
 
 
 def file_writer(
-    model: Model, tokenizer: Tokenizer, details: ModelDetails, name: str, bits: int
+    model: Model,
+    tokenizer: Tokenizer,
+    details: ModelDetails,
+    name: str,
+    bits: int,
+    calibration: Calibration | None = None,
 ) -> Callable[[Path], None]:
     """A function that writes the file. What cannot be expressed is refused here and now."""
     config = model.config
@@ -45,15 +55,32 @@ def file_writer(
     types = TYPES | {16: "BF16"} if half == mx.bfloat16 else TYPES
     if bits == 16:  # Q8_0 and Q4_0 have grids of their own, which no base lies on.
         require_adapter_kept(model, bits, partial(rounded_to, half))
-    writer = gguf.GGUFWriter(None, ARCHITECTURES[config.family].model_type)
+    writer = gguf.GGUFWriter(
+        None, NAMES.get(config.family, ARCHITECTURES[config.family].model_type)
+    )
     writer.add_name(name)
     writer.add_file_type(gguf.LlamaFileType[("ALL_" if bits == 32 else "MOSTLY_") + types[bits]])
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     add_sizes(writer, config)
     add_tokenizer(writer, tokenizer, details, config.vocab_size)
-    tensors, kinds = tensors_of(model), {}
+    weights, kinds = float_weights(model) | stand_ins(config), {}
+    grid = Grid(BLOCK, (4, 5, 8), mx.float16, symmetric=True)
+    rounded = calibrated(model, grid, calibration) if calibration else {}
+    # Numbers and scales are moved about just as the weights that they stand for.
+    numbers = {f"{n}.weight": mx.array(found.numbers) for n, found in rounded.items()}
+    scales = {
+        f"{n}.weight": mx.repeat(mx.array(r.scales), BLOCK, axis=1) for n, r in rounded.items()
+    }
+    tensors, numbers, scales = (tensors_of(each, config) for each in (weights, numbers, scales))
+    layout = GGUF_LAYOUTS[config.family]
+    chosen = {t: found.bits for n, found in rounded.items() for t in layout.names(f"{n}.weight")}
+    if config.rope_scaling:
+        unscaled = rope_frequencies(replace(config, rope_scaling=None))
+        tensors["rope_freqs.weight"] = unscaled / rope_frequencies(config)
+    del weights
     for tensor, array in tensors.items():
-        kinds[tensor] = kind = gguf.GGMLQuantizationType[types[bits_for(tensor, array, bits)]]
+        width = chosen.get(tensor) or bits_for(tensor, array, bits)
+        kinds[tensor] = kind = gguf.GGMLQuantizationType[types[width]]
         shape = gguf.quant_shape_to_byte_shape(array.shape, kind)
         writer.add_tensor_info(tensor, shape, np.dtype(np.uint8), int(np.prod(shape)), kind)
 
@@ -63,14 +90,30 @@ def file_writer(
             writer.write_kv_data_to_file()
             writer.write_ti_data_to_file()
             for tensor, kind in kinds.items():  # One at a time, so that no second model is held.
-                array = np.asarray(tensors.pop(tensor).astype(mx.float32))
-                writer.write_tensor_data(gguf.quantize(array, kind))
+                array = tensors.pop(tensor).astype(mx.float32)
+                if tensor in chosen:
+                    data = blocks_of(numbers.pop(tensor), scales.pop(tensor), chosen[tensor])
+                else:
+                    data = gguf.quantize(np.asarray(array), kind)
+                writer.write_tensor_data(data)
 
     return write
 
 
+def blocks_of(numbers: mx.array, scales: mx.array, bits: int) -> np.ndarray:
+    """Q4_0, Q5_0 or Q8_0 with these very scales. The `gguf` package would choose its own."""
+    blocks = np.array(numbers).reshape(len(numbers), -1, BLOCK)
+    first = np.ascontiguousarray(np.array(scales[:, ::BLOCK]), "<f2")[..., None].view(np.uint8)
+    if bits == 8:
+        parts = [blocks ^ 128]  # as signed bytes
+    else:
+        fifth_bits = [np.packbits(blocks >> 4, axis=-1, bitorder="little")] if bits == 5 else []
+        parts = [*fifth_bits, blocks[..., :16] & 15 | blocks[..., 16:] << 4]
+    return np.concatenate([first, *parts], axis=-1).reshape(len(numbers), -1)
+
+
 def bits_for(tensor: str, array: mx.array, bits: int) -> int:
-    if array.ndim == 1 or tensor == "position_embd.weight":
+    if array.ndim == 1 or tensor == "position_embd.weight" or tensor.endswith(CONVOLUTIONS):
         return 32
     if array.shape[1] % BLOCK:
         return max(bits, 16)
@@ -78,24 +121,21 @@ def bits_for(tensor: str, array: mx.array, bits: int) -> int:
     return max(bits, 8) if tensor in ("token_embd.weight", "output.weight") else bits
 
 
-def tensors_of(model: Model) -> Arrays:
-    config = model.config
-    layout = GGUF_LLAMA if config.parts.positions == "rotary" else GGUF_GPT2
-    tensors = layout.theirs(float_weights(model) | stand_ins(config), config)
-    if config.family == "llama":
+def tensors_of(weights: Arrays, config: ModelConfig) -> Arrays:
+    tensors = GGUF_LAYOUTS[config.family].theirs(weights, config)
+    if config.family in ("llama", "smollm3"):
         # Its Llama rotates neighbouring numbers together, where we pair a head's two halves.
         for name, array in tensors.items():
             if name.split(".")[-2] in ("attn_q", "attn_k"):
                 halves = mx.unflatten(array, 0, (-1, 2, config.head_width // 2))
                 tensors[name] = halves.swapaxes(1, 2).reshape(array.shape)
-        if config.rope_scaling:
-            unscaled = rope_frequencies(replace(config, rope_scaling=None))
-            tensors["rope_freqs.weight"] = unscaled / rope_frequencies(config)
-    return tensors
+    return with_mixers_arranged(tensors, config.mixing) if config.mixing else tensors
 
 
 def require_expressible(config: ModelConfig, bits: int) -> None:
     hf_config.require_expressible(config)
+    if config.mixing:
+        require_mixing_expressible(config)
     if config.classes:
         raise MlxgptError(
             "llama.cpp has no place for this classifier's label head. "
@@ -105,16 +145,19 @@ def require_expressible(config: ModelConfig, bits: int) -> None:
         raise MlxgptError(
             f"llama.cpp has no GPT that normalises after each sum, as this one does. {REMEDY}"
         )
-    if config.family != "llama" and (config.rope_scaling or config.attention_bias):
+    if config.family != "llama" and (
+        config.rope_scaling or config.attention_bias or (config.mixing and config.mlp_bias)
+    ):
         raise MlxgptError(
             "llama.cpp has this model's rotary scaling or biases for Llama alone. Use --format hf."
         )
-    if config.family == "qwen2" and config.head_dim:
+    if config.family in ("qwen2", "lfm2") and config.head_dim:
         raise MlxgptError(
-            "llama.cpp takes the heads of a Qwen2 to be width / heads wide, and this model's are "
+            "llama.cpp takes this family's heads to be width / heads wide, and this model's are "
             "not. Use --format hf."
         )
-    if bits < 16 and config.width % BLOCK:
+    values = config.mixed.value_dim if config.family == "qwen3_5" else BLOCK
+    if bits < 16 and (config.width % BLOCK or values % BLOCK):
         raise MlxgptError(
             f"GGUF quantises in blocks of {BLOCK}, and this model's width is no multiple of that. "
             "Give --bits 16."
@@ -128,7 +171,10 @@ def add_sizes(writer: "GGUFWriter", config: ModelConfig) -> None:
     writer.add_block_count(config.layers)
     writer.add_head_count(config.heads)
     if config.parts.positions == "rotary":
-        writer.add_head_count_kv(config.kv_heads or config.heads)
+        shared = config.kv_heads or config.heads
+        by_layer = [0 if kind == "convolution" else shared for kind in config.mixers]
+        writer.add_head_count_kv(by_layer if config.family == "lfm2" else shared)
+        add_mixing(writer, config)
         writer.add_key_length(config.head_width)
         writer.add_value_length(config.head_width)
         writer.add_layer_norm_rms_eps(config.epsilon)

@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING
 
 from mlxgpt.config import ModelDetails
-from mlxgpt.convert.hf_tokenizer import QWEN_WORDS, WORDS
+from mlxgpt.convert.hf_tokenizer import QWEN3_5_WORDS, QWEN_WORDS, WORDS
 from mlxgpt.convert.tokenizer_export import chat_template
 from mlxgpt.errors import MlxgptError
 from mlxgpt.records import Json
@@ -21,6 +21,7 @@ SPLITS = {
     ("digits", "gpt2"): "smollm",
     (WORDS % "{1,3}", "bytes"): "llama-bpe",
     (QWEN_WORDS, "bytes"): "qwen2",
+    (QWEN3_5_WORDS, "bytes"): "qwen35",
 }
 SENTENCEPIECE = "default"
 
@@ -32,6 +33,8 @@ def split_name(tokenizer: Tokenizer) -> str:
             "llama.cpp splits text into words before it merges, and this model's tokenizer merges "
             f"across spaces, so the ids would differ. {REMEDY}"
         )
+    if isinstance(tokenizer, ForeignTokenizer) and tokenizer.is_unigram:
+        raise MlxgptError("mlxgpt cannot write a Unigram tokenizer for llama.cpp. Use --format hf.")
     if not tokenizer.merges:
         raise MlxgptError(
             "llama.cpp needs a tokenizer with at least one merge, and this one has bytes alone. "
@@ -91,7 +94,8 @@ def add_tokenizer(
             return TokenType.UNUSED
         if names[id] in tokenizer.special_tokens:
             return TokenType.CONTROL
-        if foreign and id in foreign.added:
+        # Gemma lists its runs of spaces as added, but a text reaches them by merges.
+        if foreign and id in foreign.added and not (split == SENTENCEPIECE and "▁" in names[id]):
             return TokenType.USER_DEFINED
         is_byte = split == SENTENCEPIECE and BYTE_TOKEN.fullmatch(names[id])
         return TokenType.BYTE if is_byte else TokenType.NORMAL

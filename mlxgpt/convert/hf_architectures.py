@@ -1,6 +1,6 @@
 """Which class of transformers computes each family, and what its config.json calls our settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mlxgpt.convert.hf_json import Accepted
@@ -68,6 +68,41 @@ def llama_like(name: str, kv_heads: int | None, head_dim: int | None, *biases: s
     )
 
 
+def variant(like: Architecture, options: dict[str, tuple[str, Any]], **fixed: Any) -> Architecture:
+    accepted = {name: (value, None) for name, value in fixed.items()}
+    return replace(like, options=like.options | options, fixed={**like.fixed, **accepted})
+
+
+TIED: dict[str, tuple[str, Any]] = {"tied_head": ("tie_word_embeddings", True)}
+GEMMA3 = replace(
+    variant(llama_like("Gemma3", 4, 256), TIED),
+    model_type="gemma3_text",
+    classes=("Gemma3ForCausalLM", "Gemma3TextModel"),
+    fixed={
+        "hidden_activation": ("gelu_pytorch_tanh",),
+        "attention_bias": (False,),
+        "attn_logit_softcapping": (None,),
+        "final_logit_softcapping": (None,),
+        "use_bidirectional_attention": (False, None),
+    },
+)
+LFM2 = variant(
+    llama_like("Lfm2", 8, None),
+    TIED | {"norm_epsilon": ("norm_eps", 1e-5)},
+    conv_bias=False,
+    block_use_swiglu=True,
+)
+QWEN3_5 = replace(
+    variant(
+        llama_like("Qwen3_5", 4, 256),
+        {},
+        attention_bias=False,
+        attn_output_gate=True,
+        mlp_only_layers=[],
+    ),
+    model_type="qwen3_5_text",
+    classes=("Qwen3_5ForCausalLM", "Qwen3_5TextModel"),
+)
 ARCHITECTURES = {
     "gpt2": GPT2,
     "gpt1": GPT1,
@@ -75,6 +110,10 @@ ARCHITECTURES = {
     "modern": llama_like("Qwen3", 32, 128, "attention_bias"),
     "llama": llama_like("Llama", None, None, "attention_bias", "mlp_bias"),
     "qwen2": llama_like("Qwen2", 32, None),
+    "gemma3": GEMMA3,
+    "lfm2": LFM2,
+    "qwen3_5": QWEN3_5,
+    "smollm3": variant(llama_like("SmolLM3", 4, None, "attention_bias", "mlp_bias"), TIED),
 }
 
 # Settings that change any architecture, and that exports leave out.

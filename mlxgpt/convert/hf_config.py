@@ -3,9 +3,8 @@
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
-from mlxgpt.config import QUANTIZED_BITS, ModelConfig, ModelDetails, RopeScaling, is_sampling
+from mlxgpt.config import ModelConfig, ModelDetails, RopeScaling, is_sampling
 from mlxgpt.convert.hf_architectures import ARCHITECTURES, GPT1, GPT2, LLAMA_SIZES, UNUSED
 from mlxgpt.convert.hf_json import (
     REMEDY,
@@ -17,10 +16,11 @@ from mlxgpt.convert.hf_json import (
     refuse_others,
     section,
 )
+from mlxgpt.convert.hf_mixed import read_mixing, text_settings, with_mixing
+from mlxgpt.convert.hf_quantization import Quantization
 from mlxgpt.convert.hf_tokenizer import OURS, read_chat_template
 from mlxgpt.errors import MlxgptError
 from mlxgpt.families import FAMILIES, NORM_EPSILON, ROTARY_BASE
-from mlxgpt.model.quantized import GROUP_SIZES
 from mlxgpt.records import Json, field_types, from_json, to_json
 from tokenizer import Tokenizer
 
@@ -63,7 +63,7 @@ def settings_for(config: ModelConfig, details: ModelDetails, end_of_text: int | 
             f"model's is {config.mlp_width:,}. Train with --preset gpt1 or --preset gpt2."
         )
     require_expressible(config)
-    return {
+    settings = {
         "model_type": architecture.model_type,
         **first_of(required_settings(config)),
         **{theirs: getattr(config, ours) for ours, theirs in architecture.sizes.items()},
@@ -80,6 +80,7 @@ def settings_for(config: ModelConfig, details: ModelDetails, end_of_text: int | 
             "details": to_json(replace(details, chat_template=None, stop=None, sampling=None)),
         },
     }
+    return with_mixing(config, settings)
 
 
 def token_settings(details: ModelDetails, end_of_text: int | None) -> Json:
@@ -119,32 +120,34 @@ def rotary_settings(config: ModelConfig) -> Json:
 
 def read_config(folder: Path) -> ModelConfig:
     path = folder / CONFIG
-    settings = read_json(path)
+    settings = text_settings(read_json(path), path)
     ours, kind = our_entry(settings, path), settings.get("model_type")
     families = [name for name, other in ARCHITECTURES.items() if other.model_type == kind]
     if not families:
         raise MlxgptError(
             f"{path} has model_type {brief(kind)}, which mlxgpt does not implement. It opens "
-            "Llama, Qwen2, Qwen3 and GPT-2 models, such as HuggingFaceTB/SmolLM2-135M."
+            "Gemma 3, GPT-2, LFM2, Llama, Qwen2, Qwen3, Qwen3.5 and SmolLM3 models, such as "
+            "HuggingFaceTB/SmolLM2-135M."
         )
     family = ours["family"] if ours.get("family") in families else families[0]
     architecture, rotary = ARCHITECTURES[family], FAMILIES[family].positions == "rotary"
+    mixing, settings = read_mixing(family, settings, path)
     names = {"vocab_size": "vocab_size", **architecture.sizes}
     sizes: Json = {name: settings.get(theirs) for name, theirs in names.items()}
     if not rotary and sizes.get("mlp_width") is None:
         sizes["mlp_width"] = 4 * sizes["width"] if type(sizes["width"]) is int else 0
     if faulty := [names[name] for name, size in sizes.items() if type(size) is not int]:
         raise MlxgptError(f"{path} needs a whole number for {', '.join(faulty)}.")
-    bits, rope = read_bits(settings, path), read_rotary(settings, path) if rotary else {}
+    quantization, rope = Quantization(settings, path), read_rotary(settings, path) if rotary else {}
     try:
-        options = read_options(settings, family, sizes) | rope
-        config = ModelConfig(family, classes=ours.get("classes", 0), bits=bits, **sizes, **options)
+        options = read_options(settings, family, sizes) | rope | {"mixing": mixing}
+        config = ModelConfig(family, classes=ours.get("classes", 0), **sizes, **options)
     except TypeError as error:
         raise MlxgptError(f"{path} has a damaged entry, {error}. {REMEDY}") from None
     except MlxgptError as error:
         raise MlxgptError(f"{path} describes no possible model: {error}") from error
     refuse_others(settings, accepted_settings(config), path)
-    return config
+    return quantization.applied_to(config)
 
 
 def read_options(settings: Json, family: str, sizes: Json) -> Json:
@@ -177,28 +180,11 @@ def read_rotary(settings: Json, path: Path) -> Json:
     raise MlxgptError(f"{path} has a damaged entry, rope_theta or {name}. {REMEDY}")
 
 
-def read_bits(settings: Json, path: Path) -> int | None:
-    """Of MLX's own quantisation, with one setting for all layers."""
-    if not (stated := section(settings, "quantization", path)):
-        refuse_others(settings, {"quantization_config": (None,)}, path)  # GPTQ, AWQ and the like
-        return None
-    accepted: Accepted = {"bits": QUANTIZED_BITS, "group_size": GROUP_SIZES, "mode": ("affine",)}
-    alike = ({key: stated.get(key) for key in ("group_size", "bits")}, True, False)
-    by_layer = {name: alike for name in [*stated][:1000] if name not in accepted}
-    stated = {"bits": None} | {name: without_mode(value) for name, value in stated.items()}
-    refuse_others(stated, {**accepted, **by_layer}, path, "quantization.")
-    return int(stated["bits"] or 0)
-
-
-def without_mode(setting: Any) -> Any:
-    plain = isinstance(setting, dict) and setting.get("mode") == "affine"
-    return {key: value for key, value in setting.items() if key != "mode"} if plain else setting
-
-
 def read_details(folder: Path, config: ModelConfig, tokenizer: Tokenizer) -> ModelDetails:
     """How to use the model: what its export recorded, and how a text starts and ends."""
     path = folder / CONFIG
-    settings = read_json(path)
+    outer = read_json(path)
+    settings = text_settings(outer, path)
 
     def ids_in(entry: object) -> list[int]:
         """A small model often keeps GPT-2's default, an id that it can never write."""
@@ -206,7 +192,7 @@ def read_details(folder: Path, config: ModelConfig, tokenizer: Tokenizer) -> Mod
         return [id for id in listed if type(id) is int and 0 <= id < tokenizer.vocab_size]
 
     generation = read_optional(folder / GENERATION_CONFIG)
-    ends = (file.get("eos_token_id") for file in (settings, generation))
+    ends = (file.get("eos_token_id") for file in (outer, settings, generation))
     stops = {id for entry in ends for id in ids_in(entry)} - {tokenizer.end_of_text}
     stated = {"start": next(iter(ids_in(settings.get("bos_token_id"))), None)}
     stated |= {"stop": sorted(stops) or None} | section(our_entry(settings, path), "details", path)

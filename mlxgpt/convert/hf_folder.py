@@ -1,12 +1,15 @@
 """Open a Hugging Face folder as a model of ours, or write one that needs no code of ours."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import mlx.core as mx
 
 from mlxgpt.config import ModelConfig, ModelDetails
+from mlxgpt.convert.calibration import Calibration, calibrated
+from mlxgpt.convert.gptq import Grid
 from mlxgpt.convert.hf_config import (
     CONFIG,
     GENERATION_CONFIG,
@@ -16,6 +19,7 @@ from mlxgpt.convert.hf_config import (
     token_settings,
 )
 from mlxgpt.convert.hf_json import write_json
+from mlxgpt.convert.hf_quantization import pack, quantization_settings
 from mlxgpt.convert.hf_tokenizer import read_tokenizer
 from mlxgpt.convert.hf_weights import write_weights
 from mlxgpt.convert.rounding import half_precision, require_adapter_kept, rounded_to
@@ -23,7 +27,8 @@ from mlxgpt.convert.tokenizer_export import tokenizer_files
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.build import float_weights, weights_of
 from mlxgpt.model.gpt import Model
-from mlxgpt.model.quantized import dequantize, group_size_of, quantize
+from mlxgpt.model.loss import Arrays
+from mlxgpt.model.quantized import PACKED, dequantize, group_size_of, quantize
 from mlxgpt.records import Json
 from tokenizer import Tokenizer
 
@@ -41,7 +46,11 @@ def read_all_but_weights(folder: Path) -> tuple[ModelConfig, Tokenizer]:
 
 
 def folder_writer(
-    model: Model, tokenizer: Tokenizer, details: ModelDetails, bits: int
+    model: Model,
+    tokenizer: Tokenizer,
+    details: ModelDetails,
+    bits: int,
+    calibration: Calibration | None = None,
 ) -> Callable[[Path], None]:
     """A function that fills an empty folder. What cannot be expressed is refused here and now."""
     config = model.config
@@ -53,18 +62,20 @@ def folder_writer(
             "leaves the bias out."
         )
     dtype = mx.float32 if bits == 32 else half_precision(model, tokenizer)
-    if config.bits == bits and not config.lora:
-        weights = weights_of(model)  # To quantise again would round twice.
+    packed = replace(config.plain(), bits=bits if bits < 16 else None)
+    if calibration:
+        packed, weights = calibrated_weights(model, dtype, calibration)
+    elif config.bits == bits and not config.lora:
+        packed, weights = config, weights_of(model)  # To quantise again would round twice.
     elif bits < 16:
         weights = quantize(float_weights(model), bits)
-        require_adapter_kept(model, bits, lambda floats: dequantize(quantize(floats, bits), bits))
+        require_adapter_kept(model, bits, lambda floats: dequantize(quantize(floats, bits), packed))
     else:
         weights = float_weights(model)
         require_adapter_kept(model, bits, partial(rounded_to, dtype))
     settings["dtype"] = str(dtype).removeprefix("mlx.core.")
     if bits < 16:
-        size = group_size_of(weights["tokens.weight"], weights["tokens.scales"], bits)
-        settings["quantization"] = {"group_size": size, "bits": bits, "mode": "affine"}
+        settings["quantization"] = quantization_settings(packed, weights)
         settings["quantization_config"] = settings["quantization"]
     files = {CONFIG: settings, **tokenizer_files(tokenizer, config.context, details)}
     files |= generation_files(tokenizer, details)
@@ -75,6 +86,19 @@ def folder_writer(
         write_weights(folder, config, weights, dtype)
 
     return write
+
+
+def calibrated_weights(
+    model: Model, dtype: mx.Dtype, calibration: Calibration
+) -> tuple[ModelConfig, Arrays]:
+    plainly = quantize(weights := float_weights(model), 4)  # which is never computed
+    group = group_size_of(plainly["tokens.weight"], plainly["tokens.scales"], 4)
+    rounded = calibrated(model, Grid(group, (4, 5, 6, 8), dtype, symmetric=False), calibration)
+    for layer, found in rounded.items():
+        arrays = pack(found.numbers, found.bits), mx.array(found.scales), mx.array(found.biases)
+        weights |= zip((f"{layer}.{kind}" for kind in PACKED), arrays, strict=True)
+    others = tuple((layer, found.bits) for layer, found in rounded.items() if found.bits != 4)
+    return replace(model.config.plain(), bits=4, layer_bits=others or None), weights
 
 
 def generation_files(tokenizer: Tokenizer, details: ModelDetails) -> dict[str, Json]:

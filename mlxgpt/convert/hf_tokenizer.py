@@ -13,6 +13,7 @@ from mlxgpt.convert.hf_json import (
     refuse_others,
     section,
 )
+from mlxgpt.convert.sentencepiece_model import read_sentencepiece
 from mlxgpt.errors import MlxgptError
 from mlxgpt.records import Json
 from mlxgpt.tokens.foreign import ForeignTokenizer, added_token
@@ -21,7 +22,17 @@ from tokenizer import END_OF_TEXT, Tokenizer, TokenizerError
 TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
 VOCAB, MERGES = "vocab.json", "merges.txt"  # the older way to store the same
 ADDED, SPECIALS, TEMPLATE = "added_tokens.json", "special_tokens_map.json", "chat_template.jinja"
-TOKENIZER_FILES = [TOKENIZER, TOKENIZER_CONFIG, VOCAB, MERGES, ADDED, SPECIALS, TEMPLATE]
+SENTENCEPIECE_MODEL = "tokenizer.model"
+TOKENIZER_FILES = [
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    VOCAB,
+    MERGES,
+    SENTENCEPIECE_MODEL,
+    ADDED,
+    SPECIALS,
+    TEMPLATE,
+]
 ROLES = ("bos_token", "eos_token", "pad_token", "unk_token")
 OURS = "mlxgpt"  # the entry for what only we need; transformers carries it along unread
 # How Llama 3 and Qwen split a text. They differ in how many digits go together.
@@ -30,6 +41,11 @@ WORDS = (
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 QWEN_WORDS = WORDS % ""
+# Qwen3.5 keeps combining marks with their letters.
+QWEN3_5_WORDS = QWEN_WORDS.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(
+    r"\s\p{L}", r"\s\p{L}\p{M}"
+)
+IMAGE_TOKEN = "<image_soft_token>"  # Gemma 3's models for text alone have no row for it.
 
 # With these settings a tokenizer is one that our own BPE can run.
 BYTE_LEVEL: Accepted = {"type": ("ByteLevel",), "add_prefix_space": (False,)}
@@ -49,26 +65,31 @@ ADDED_TOKEN: Accepted = {
 
 
 def has_tokenizer(folder: Path) -> bool:
-    return (folder / TOKENIZER).is_file() or all((folder / n).is_file() for n in (VOCAB, MERGES))
+    ways = ([TOKENIZER], [VOCAB, MERGES], [SENTENCEPIECE_MODEL])
+    return any(all((folder / name).is_file() for name in names) for names in ways)
 
 
 def read_tokenizer(folder: Path) -> Tokenizer:
     """Our own BPE if that gives the same ids, so that GPT-2 needs no other package."""
     if not has_tokenizer(folder):
         raise MlxgptError(
-            f"{folder} has no {TOKENIZER}, nor {VOCAB} and {MERGES}. For a SentencePiece model, "
-            f"load its tokenizer in transformers and call save_pretrained, which writes one."
+            f"{folder} has no {TOKENIZER}, nor {VOCAB} and {MERGES}, nor {SENTENCEPIECE_MODEL}. "
+            f"Load its tokenizer in transformers and call save_pretrained, which writes one."
         )
     path = folder / TOKENIZER
     settings = read_optional(folder / SPECIALS) | read_optional(folder / TOKENIZER_CONFIG)
     roles = {role: name for role in ROLES if (name := name_of(settings.get(role)))}
     if path.is_file():
         definition = read_json(path) | section(settings, OURS, folder / TOKENIZER_CONFIG)
+    elif not (folder / MERGES).is_file():
+        definition, own_roles = read_sentencepiece(folder / SENTENCEPIECE_MODEL)
+        settings, roles = {"add_bos_token": True} | settings, own_roles | roles
     else:
         definition = from_two_files(folder, settings)
         roles = dict.fromkeys(ROLES[:2], END_OF_TEXT) | roles  # as GPT-2's class assumes
     model = section(definition, "model", path)
-    refuse_others({"type": "BPE"} | model, {key: BPE[key] for key in list(BPE)[:4]}, path, "model.")
+    accepted = {key: BPE[key] for key in list(BPE)[:4]} | {"type": ("BPE", "Unigram")}
+    refuse_others({"type": "BPE"} | model, accepted, path, "model.")
     add_tokens(definition, folder, settings, roles)
     known = {token["content"] for token in definition["added_tokens"]}
     roles = {role: name for role, name in roles.items() if name in known}
@@ -108,6 +129,10 @@ def is_qwen(folder: Path, settings: Json) -> bool:
     """The two files do not say how to split a text. The class that transformers would take does."""
     config = read_optional(folder / "config.json")
     named = str(settings.get("tokenizer_class") or config.get("tokenizer_class"))
+    if str(config.get("model_type")).startswith("qwen3_5"):
+        raise MlxgptError(
+            f"{folder} lacks {TOKENIZER}, which says how Qwen3.5 splits a text. {REMEDY}"
+        )
     if config.get("model_type") == "qwen3" and not named.startswith("GPT2"):
         return True
     return config.get("model_type") == "qwen2" or named.startswith("Qwen2")
@@ -116,16 +141,23 @@ def is_qwen(folder: Path, settings: Json) -> bool:
 def add_tokens(definition: Json, folder: Path, settings: Json, roles: dict[str, str]) -> None:
     """Gather the added tokens of all the files in `definition`, as transformers does."""
     path = folder / TOKENIZER
-    vocab = section(definition["model"], "vocab", path)
+    is_unigram = definition["model"].get("type") == "Unigram"
+    vocab = section(definition["model"], "vocab", path, list if is_unigram else dict)
+    rows = read_optional(folder / "config.json").get("vocab_size")
     listed = section(settings, "added_tokens_decoder", folder / TOKENIZER_CONFIG).items()
     try:
+        vocab = {name: id for id, (name, _) in enumerate(vocab)} if is_unigram else vocab
         tokens = [
             *({"id": id, "content": name} for name, id in read_optional(folder / ADDED).items()),
             *({"id": vocab[name], "content": name} for name in roles.values() if name in vocab),
             *({"id": int(id), **token} for id, token in listed),
             *section(definition, "added_tokens", path, list),
         ]
-        by_id = {token["id"]: token for token in tokens}
+        by_id = {
+            token["id"]: token
+            for token in tokens
+            if (token["id"], token["content"]) != (rows, IMAGE_TOKEN)
+        }
         extra = settings.get("additional_special_tokens") or settings.get("extra_special_tokens")
         specials = {*roles.values(), *map(name_of, extra or ())}
         definition["added_tokens"] = [

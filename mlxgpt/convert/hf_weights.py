@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 import mlx.core as mx
@@ -9,7 +10,8 @@ import mlx.core as mx
 from mlxgpt.config import ModelConfig
 from mlxgpt.convert.hf_config import CONFIG
 from mlxgpt.convert.hf_json import REMEDY, read_json, section
-from mlxgpt.convert.layouts import HF_LAYOUTS, WeightLayout, stand_ins
+from mlxgpt.convert.hf_quantization import Quantization, layer_of, made_alike
+from mlxgpt.convert.layouts import HF_LAYOUTS, NOT_TEXT, stand_ins, text_name
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.build import new_model, weights_of
 from mlxgpt.model.loss import Arrays
@@ -35,27 +37,40 @@ def read_weights(folder: Path, config: ModelConfig) -> Arrays:
     """The weights by our names. One that is missing, left over or of another shape is refused."""
     layout, neutral = HF_LAYOUTS[config.family], stand_ins(config)
     stored = {
-        name.removeprefix("transformer."): array
+        text_name(name): array
         for path in weight_files(folder)
         for name, array in read_arrays(path).items()
+        if not NOT_TEXT.match(text_name(name)) and not NOT_A_WEIGHT.fullmatch(text_name(name))
     }
-    stored = {name: array for name, array in stored.items() if not NOT_A_WEIGHT.fullmatch(name)}
     if any(name.startswith("model.") for name in stored):
         layout = layout.for_mlx()
-    if config.parts.tied_head and HEAD in stored:  # a tied table may be under either name, or both
-        head = stored.pop(HEAD)
-        if not mx.array_equal(head, stored.setdefault(layout.names("tokens.weight")[0], head)):
+    # mlx-lm turns a convolution to (channels, K, 1). With that, it adds the 1 to Qwen3.5's gains.
+    if turned := {
+        n: a.swapaxes(1, 2) for n, a in stored.items() if a.ndim == 3 and a.shape[2] == 1
+    }:
+        stored, layout = stored | turned, replace(layout, gains_less_one=False)
+    for kind in PACKED if config.parts.tied_head else ():  # It may be under either name, or both.
+        if (head := stored.pop(f"lm_head.{kind}", None)) is None:
+            continue
+        if not mx.array_equal(head, stored.setdefault(layout.names(f"tokens.{kind}")[0], head)):
             raise MlxgptError(
                 f"In {folder}, {HEAD} differs from the token embedding, though config.json ties "
                 "them. If it is a head of its own, set tie_word_embeddings to false."
             )
     wanted, label_head = without_label_head(weights_of(new_model(config)) | neutral)
     score = stored.pop(SCORE, None) if label_head else None
+    shapes = layout.theirs(wanted, config)
     if config.bits:
-        size = read_json(folder / CONFIG)["quantization"].get("group_size", 64)
-        wanted |= packed_like(wanted, stored, layout, int(size), config.bits)
-    require_alike(stored, layout.theirs(wanted, config), folder)
-    weights = {name: layout.ours(name, stored) for name in wanted}
+        quantization = Quantization(read_json(folder / CONFIG), folder / CONFIG)
+        shapes |= packed_like(shapes, stored, quantization)
+    require_alike(stored, shapes, folder)
+    weights = {}
+    for name in wanted:
+        layers, kinds = list(map(layer_of, layout.names(name))), [name]
+        if name.endswith(".weight") and any(f"{layer}.scales" in stored for layer in layers):
+            stored |= made_alike(stored, layers, quantization)
+            kinds = [f"{layer_of(name)}.{kind}" for kind in PACKED]
+        weights |= {kind: layout.ours(kind, stored) for kind in kinds}
     for name, array in neutral.items():
         if not mx.array_equal(weights.pop(name), array):
             raise MlxgptError(
@@ -73,17 +88,14 @@ def read_weights(folder: Path, config: ModelConfig) -> Arrays:
     return weights
 
 
-def packed_like(
-    wanted: Arrays, stored: Arrays, layout: WeightLayout, group_size: int, bits: int
-) -> Arrays:
+def packed_like(wanted: Arrays, stored: Arrays, quantization: Quantization) -> Arrays:
     """Arrays of the right shapes, for those matrices that the files hold quantised."""
     packed: Arrays = {}
     for name, matrix in wanted.items():
-        layer = name.rpartition(".")[0]
-        fits = matrix.ndim == 2 and matrix.shape[1] % group_size == 0
-        if fits and layout.names(f"{layer}.scales")[0] in stored:
+        size, bits = quantization.of(layer := layer_of(name))
+        if matrix.ndim == 2 and matrix.shape[1] % size == 0 and f"{layer}.scales" in stored:
             names = (f"{layer}.{kind}" for kind in PACKED)
-            packed |= zip(names, mx.quantize(matrix, group_size, bits), strict=True)
+            packed |= zip(names, mx.quantize(matrix, size, bits), strict=True)
     return packed
 
 
@@ -94,7 +106,8 @@ def write_weights(folder: Path, config: ModelConfig, weights: Arrays, dtype: mx.
     if label_head:
         body[SCORE] = label_head["weight"]
     for name, array in body.items():
-        body[name] = array if array.dtype == mx.uint32 else array.astype(dtype)
+        is_kept = array.dtype == mx.uint32 or name.endswith("A_log")
+        body[name] = array if is_kept else array.astype(dtype)
         mx.eval(body[name])  # One by one, so that no wider copy of them all is held.
     save_arrays(folder / WEIGHTS, body, "mlx" if packed else "pt")
 

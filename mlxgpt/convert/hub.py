@@ -9,7 +9,13 @@ from pathlib import Path
 
 from mlxgpt.convert.hf_config import CONFIG, GENERATION_CONFIG
 from mlxgpt.convert.hf_folder import read_all_but_weights
-from mlxgpt.convert.hf_tokenizer import MERGES, TOKENIZER_FILES, VOCAB, has_tokenizer
+from mlxgpt.convert.hf_tokenizer import (
+    MERGES,
+    SENTENCEPIECE_MODEL,
+    TOKENIZER_FILES,
+    VOCAB,
+    has_tokenizer,
+)
 from mlxgpt.convert.hf_weights import LABEL_HEAD, weight_files
 from mlxgpt.errors import MlxgptError
 from mlxgpt.extras import install_line
@@ -100,7 +106,7 @@ def lacking(name: str, folder: Path) -> list[str]:
     absent = [
         file
         for file in SMALL_FILES
-        if file not in (VOCAB, MERGES)  # Those are not needed beside tokenizer.json.
+        if file not in (VOCAB, MERGES, SENTENCEPIECE_MODEL)  # not needed beside tokenizer.json
         and try_to_load_from_cache(name, file, revision=folder.name) is None
     ]
     try:

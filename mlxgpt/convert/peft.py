@@ -8,7 +8,7 @@ import mlx.core as mx
 from mlxgpt.config import BaseModel, ModelConfig, ModelDetails
 from mlxgpt.convert.hf_config import CONFIG, read_config
 from mlxgpt.convert.hf_folder import folder_writer, generation_files
-from mlxgpt.convert.hf_json import write_json
+from mlxgpt.convert.hf_json import read_json, write_json
 from mlxgpt.convert.hf_weights import HEAD, SCORE, read_arrays, save_arrays, weight_files
 from mlxgpt.convert.hub import model_folder
 from mlxgpt.convert.layouts import HF_LAYOUTS
@@ -33,7 +33,7 @@ def adapter_writer(
     if opens_in_transformers(base, config):
         settings |= {"base_model_name_or_path": base.name, "revision": base.revision}
     else:
-        frozen = dequantize(without_adapter(weights_of(model))[0], config.bits)
+        frozen = dequantize(without_adapter(weights_of(model))[0], config)
         write_base = folder_writer(model_from(config.plain(), frozen), tokenizer, details, 32)
         settings["base_model_name_or_path"] = str(target.absolute() / BASE)
     files = {"adapter_config.json": settings, **tokenizer_files(tokenizer, config.context, details)}
@@ -59,7 +59,10 @@ def opens_in_transformers(base: BaseModel, config: ModelConfig) -> bool:
     with model_folder(base.name, revision=base.revision) as folder:
         names = read_arrays(weight_files(folder)[0])
         mlx_gpt2 = any(name.startswith(("model.h.", "model.wte.")) for name in names)
-        return read_config(folder) == config.plain() and not mlx_gpt2
+        # mlx-lm turns convolutions, and a model with a vision tower has other names for its layers.
+        turned = any(array.ndim == 3 and array.shape[2] == 1 for array in names.values())
+        wrapped = "vision_config" in read_json(folder / CONFIG) and config.family != "qwen3_5"
+        return read_config(folder) == config.plain() and not (mlx_gpt2 or turned or wrapped)
 
 
 def adapter_of(model: Model) -> tuple[Arrays, Json]:

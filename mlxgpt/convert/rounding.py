@@ -29,7 +29,9 @@ def half_precision(model: Model, tokenizer: Tokenizer) -> mx.Dtype:
         if not name.startswith("label_head.")
     ]
     # A CPU widens weights as it loads them, so only their values show what they were.
-    if all(mx.array_equal(array, array.astype(mx.bfloat16)) for array in floats):
+    # Some families' gains have had 1 added since.
+    stored = [array for array in floats if array.ndim > 1 or not model.config.mixing]
+    if all(mx.array_equal(array, array.astype(mx.bfloat16)) for array in stored):
         return mx.bfloat16
     peaks = [mx.abs(array).max() for array in floats]
 
@@ -53,7 +55,7 @@ def require_adapter_kept(model: Model, bits: int, rounded: Callable[[Arrays], Ar
     """
     if not model.config.lora or bits == 32:
         return
-    base = dequantize(without_adapter(weights_of(model))[0], model.config.bits)
+    base = dequantize(without_adapter(weights_of(model))[0], model.config)
     versions = [base, float_weights(model)]
     versions += [rounded(weights) for weights in versions]
     kept = whole = 0.0

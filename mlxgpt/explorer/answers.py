@@ -26,7 +26,15 @@ from mlxgpt.lens.geometry import Space, analogy, plane_facing, widest_plane
 from mlxgpt.lens.labels import TokenLabels
 from mlxgpt.lens.learning import Gradient, bytes_for_step
 from mlxgpt.lens.tokens import describe_token
-from mlxgpt.lens.trace import Trace, depth, highest, log_probabilities, position_table, unit
+from mlxgpt.lens.trace import (
+    Trace,
+    attending,
+    depth,
+    highest,
+    log_probabilities,
+    position_table,
+    unit,
+)
 from mlxgpt.messages import size_in_words
 from mlxgpt.records import Json
 from mlxgpt.sizes import count_parameters, parameters_by_part
@@ -44,6 +52,7 @@ def about_model(source: Explored, request: Json) -> Json:
     news, subject = source.news(), source.subject(trained=True)
     config = subject.network.config
     shape = asdict(config) | asdict(config.parts) | {"depth": depth(subject.network)}
+    shape["attending"] = [layer - 1 for layer in attending(config)]
     limits = {"longest_text": LONGEST_TEXT, "small": count_parameters(config) <= SMALL_MODEL}
     parts = {"parts": parameters_by_part(config)}
     return news | shape | limits | parts | about_vocabulary(subject.labels)
@@ -104,6 +113,7 @@ def forward_pass(source: Explored, request: Json) -> Json:
     }
     if trace.attention:
         answer["attention"] = packed(np.stack(list(trace.attention.values())))
+    if depth(network):
         answer["cosines"] = trace.movement()[1].tolist()
     return answer
 

@@ -14,7 +14,7 @@ from mlxgpt.model.gpt import GPT
 class Activations:
     ids: list[int]
     hidden_states: np.ndarray  # (layers + 1, T, C): the embeddings, and each block's output
-    attention: np.ndarray  # (layers, H, T, T)
+    attention: np.ndarray  # (layers, H, T, T), with NaN for a layer that has another mixer
 
 
 def activations_of(model: GPT, ids: list[int]) -> Activations:
@@ -30,6 +30,8 @@ def activations_of(model: GPT, ids: list[int]) -> Activations:
     finally:
         model.precision = before
     blocks = [f"blocks.{index}" for index in range(model.config.layers)]
+    none = mx.full((1, model.config.heads, len(ids), len(ids)), mx.nan)
+    seen = {f"{block}.attention": none for block in blocks} | seen
     wanted = (["embedded", *blocks], [f"{block}.attention" for block in blocks])
     states, attention = (mx.concatenate([seen[name] for name in names]) for names in wanted)
     seen.clear()

@@ -45,6 +45,7 @@ def adapted(
         weights, adapter = without_adapter(weights_of(base.gpt))
         ids = [*(base.config.lora_tokens or ()), *(tokenizer.special_tokens[n] for n in specials)]
         config = replace(config, lora=lora, bits=bits, lora_tokens=(*dict.fromkeys(ids),) or None)
+        config = replace(config, layer_bits=base.config.layer_bits)
         config = replace(config, lora_alpha=base.config.lora_alpha if base.config.lora else ALPHA)
     else:
         weights, adapter = float_weights(base.gpt), {}
@@ -82,7 +83,7 @@ def start_as(
     token: int, new: list[int], config: ModelConfig, weights: Arrays, adapter: Arrays
 ) -> None:
     """Have new tokens start out as a known one, in the tables or in an adapter's rows."""
-    floats = dequantize(weights, config.bits)
+    floats = dequantize(weights, config)
     for table in (name for name in TOKEN_TABLES if name in floats):
         change = (floats[table][token] - floats[table][mx.array(new)]).astype(mx.float32)
         if config.lora_tokens:

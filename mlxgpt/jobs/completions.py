@@ -9,7 +9,7 @@ from mlxgpt.data.examples import Row
 from mlxgpt.evaluation.held_out import completion_scores
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.model.completion import completion_loss
-from mlxgpt.tokens.batches import example_batches, padded_length
+from mlxgpt.tokens.batches import padded_length
 from mlxgpt.tokens.completions import PROMPT_END, Completions, nothing_fits
 from mlxgpt.trainer.job import Job, Setup
 from mlxgpt.trainer.parallel import scorer
@@ -35,11 +35,7 @@ def job_for(
     """The first so many `examples` are trained on, and the rest are held out."""
     if not (count := sum(row.origin < examples for row in every.rows)):
         raise nothing_fits(model.context)
-    training, taught, tested = (
-        setup.settings.training,
-        every.part(slice(count)),
-        every.part(slice(count, None)),
-    )
+    taught, tested = every.part(slice(count)), every.part(slice(count, None))
     score = scorer(model.network, completion_loss, setup.world)
 
     def evaluate(rows: int, last: bool, every: int) -> dict[str, float]:
@@ -49,7 +45,7 @@ def job_for(
     return Job(
         model,
         completion_loss,
-        example_batches(taught.lengths, taught.batch_of, training.batch_size, training.seed),
+        setup.batches(taught.lengths, taught.batch_of),
         evaluate,
         evaluation_tokens=sum(tested.lengths),
         longest=min(padded_length(max(every.lengths)), model.context),

@@ -10,7 +10,7 @@ from mlxgpt.data.dataset import Dataset
 from mlxgpt.data.examples import Table
 from mlxgpt.data.files import shown
 from mlxgpt.errors import MlxgptError
-from mlxgpt.families import GPT_FAMILIES
+from mlxgpt.families import DECODERS
 from mlxgpt.jobs.tuning import TuningSettings
 from mlxgpt.loading import with_bits
 from mlxgpt.planning.forecast import GB, least_memory, shortage
@@ -54,7 +54,7 @@ def require_room(
         return
     rank = config.lora or min(USUAL_RANK, config.width)
     choices = [config.bits] if config.bits else [None, 8, 4] if config.width % 32 == 0 else [None]
-    for bits in choices if config.family in GPT_FAMILIES else ():
+    for bits in choices if config.family in DECODERS else ():
         if least_memory(replace(config, lora=rank, bits=bits), training) <= budget:
             more = ["--lora", str(rank)] * (not config.lora)
             more += ["--bits", str(bits)] * (bits != config.bits)

@@ -9,7 +9,7 @@ from mlxgpt.data.examples import Row
 from mlxgpt.evaluation.labels import Labeller, label_scores
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.model.classifier import Classifier, label_loss
-from mlxgpt.tokens.batches import example_batches, padded_length
+from mlxgpt.tokens.batches import padded_length
 from mlxgpt.tokens.labels import EncodedTexts, label_numbers, labels_in_words
 from mlxgpt.tokens.windows import Batch
 from mlxgpt.trainer.job import Job, Setup
@@ -18,7 +18,7 @@ from mlxgpt.trainer.job import Job, Setup
 def label_job(
     setup: Setup[Any], model: LanguageModel, train: list[Row], held_out: list[Row]
 ) -> Job:
-    training, context, names = setup.settings.training, model.context, model.details.labels or ()
+    context, names = model.context, model.details.labels or ()
     rows, cut = train + held_out, len(train)
     setup.note(f"Labels    {labels_in_words(rows, names)}")
     texts = EncodedTexts.encode((row["text"] for row in rows), model.tokenizer, context, setup.note)
@@ -35,7 +35,7 @@ def label_job(
     return Job(
         model,
         partial(label_loss, lm_weight=setup.settings.lm_weight),
-        example_batches(texts.lengths[:cut], batch_of, training.batch_size, training.seed),
+        setup.batches(texts.lengths[:cut], batch_of),
         evaluate,
         evaluation_tokens=sum(tested.lengths),
         longest=min(padded_length(max(texts.lengths)), context),

@@ -18,7 +18,7 @@ from mlxgpt.messages import Notify
 from mlxgpt.model.preference import dpo_loss
 from mlxgpt.paths import writing
 from mlxgpt.records import Damaged, read_record, write_record
-from mlxgpt.tokens.batches import example_batches, padded_length
+from mlxgpt.tokens.batches import padded_length
 from mlxgpt.tokens.completions import Completions, nothing_fits
 from mlxgpt.tokens.conversations import encode_conversations
 from mlxgpt.tokens.preferences import Preferences, reply_rows
@@ -37,7 +37,7 @@ class Reference:
 def preference_job(
     setup: Setup[Any], model: LanguageModel, train: list[Row], held_out: list[Row]
 ) -> Job:
-    settings, training = setup.settings, setup.settings.training
+    settings = setup.settings
     preferences = encode_preferences(
         model, train + held_out, setup.note, settings.source.is_format_1
     )
@@ -70,11 +70,9 @@ def preference_job(
     return Job(
         model,
         partial(dpo_loss, beta=settings.beta, lm_weight=settings.lm_weight),
-        example_batches(
+        setup.batches(
             lengths[:cut],
             lambda chosen: preferences.batch_of(chosen) | {"reference": reference[origins[chosen]]},
-            training.batch_size,
-            training.seed,
         ),
         evaluate,
         evaluation_tokens=2 * sum(lengths[cut:]),

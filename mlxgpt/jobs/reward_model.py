@@ -8,7 +8,7 @@ from mlxgpt.evaluation.preferences import reward_scores
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.model.classifier import Classifier
 from mlxgpt.model.reward import reward_loss
-from mlxgpt.tokens.batches import example_batches, padded_length
+from mlxgpt.tokens.batches import padded_length
 from mlxgpt.tokens.labels import EncodedTexts
 from mlxgpt.tokens.rewards import encode_turns, turns_of
 from mlxgpt.tokens.windows import Batch
@@ -18,7 +18,7 @@ from mlxgpt.trainer.job import Job, Setup
 def reward_job(
     setup: Setup[Any], model: LanguageModel, train: list[Row], held_out: list[Row]
 ) -> Job:
-    training, context, cut = setup.settings.training, model.context, len(train)
+    context, cut = model.context, len(train)
     texts = encode_turns(turns_of(train + held_out), model.tokenizer, context, setup.note)
     lengths = list(map(max, texts.lengths[::2], texts.lengths[1::2]))
     labeller = Labeller(cast(Classifier, model.gpt))
@@ -38,7 +38,7 @@ def reward_job(
     return Job(
         model,
         reward_loss,
-        example_batches(lengths[:cut], batch_of, training.batch_size, training.seed),
+        setup.batches(lengths[:cut], batch_of),
         evaluate,
         evaluation_tokens=2 * sum(lengths[cut:]),
         longest=2 * min(padded_length(max(lengths)), context),

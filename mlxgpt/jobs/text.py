@@ -11,7 +11,7 @@ from mlxgpt.data.files import shown
 from mlxgpt.evaluation.baseline import xz_bits_per_byte
 from mlxgpt.evaluation.held_out import by_source, text_scores
 from mlxgpt.generation.language_model import LanguageModel
-from mlxgpt.model.loss import next_token_loss
+from mlxgpt.model.pieces import text_loss
 from mlxgpt.tokens.bpe_dropout import with_bpe_dropout
 from mlxgpt.tokens.folder import Tokens
 from mlxgpt.tokens.foreign import ForeignTokenizer, prefix_of
@@ -51,7 +51,7 @@ def text_job(
     limit_each = HELD_OUT_LIMIT // max(len(tokens.sources), 1)
     batch_at = with_renaming(batch_at, tokens, renaming, training.seed)
     batch_at = with_bpe_dropout(batch_at, tokenizer, bpe_dropout, training.seed)
-    score = scorer(model.network, next_token_loss, setup.world)
+    score = scorer(model.network, text_loss, setup.world)
 
     def evaluate(rows: int, last: bool, every: int) -> dict[str, float]:
         def scores_on(ids: np.ndarray, limit: int) -> dict[str, float]:
@@ -83,7 +83,7 @@ def text_job(
 
     return Job(
         model,
-        next_token_loss,
+        text_loss,
         lambda step: opened_by(prefix_of(tokenizer), batch_at(step)),
         evaluate,
         evaluation_tokens=min(len(tokens.held_out), HELD_OUT_LIMIT) * (2 if source.mix else 1),

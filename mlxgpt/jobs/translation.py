@@ -18,7 +18,7 @@ from mlxgpt.model.build import new_model
 from mlxgpt.model.translator import translation_loss
 from mlxgpt.planning.auto import FEWEST_STEPS
 from mlxgpt.presets import PRESETS, scaled_to_width
-from mlxgpt.tokens.batches import example_batches, padded_length, scoring_groups
+from mlxgpt.tokens.batches import padded_length, scoring_groups
 from mlxgpt.tokens.translations import (
     SPECIAL_TOKENS,
     EncodedPair,
@@ -100,7 +100,7 @@ class Translating(Recipe[ScratchSettings]):
 def translation_job(
     setup: Setup[Any], model: LanguageModel, train: list[EncodedPair], held_out: list[EncodedPair]
 ) -> Job:
-    training, lengths = setup.settings.training, [pair.length for pair in train]
+    lengths = [pair.length for pair in train]
     # Without label smoothing, so that the scores mean what they do for a GPT.
     score = scorer(model.network, partial(translation_loss, smoothing=0), setup.world)
 
@@ -123,7 +123,7 @@ def translation_job(
     return Job(
         model,
         translation_loss,
-        example_batches(lengths, batch_of, training.batch_size, training.seed),
+        setup.batches(lengths, batch_of),
         evaluate,
         evaluation_tokens=sum(pair.length for pair in held_out),
         # A row is a source and a target, and each passes through a stack of its own.

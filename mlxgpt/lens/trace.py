@@ -7,10 +7,13 @@ import mlx.core as mx
 import numpy as np
 
 from mlxgpt.backend.forms import as_written
+from mlxgpt.config import ModelConfig
 from mlxgpt.errors import MlxgptError
+from mlxgpt.mixing import ATTENDING
 from mlxgpt.model.attention import rope_frequencies
 from mlxgpt.model.build import checked_ids
 from mlxgpt.model.gpt import GPT, Model
+from mlxgpt.model.mixed import embedding_scale
 
 ROWS_AT_ONCE = 256  # of logits; with GPT-2's vocabulary, 51 MB
 
@@ -34,7 +37,11 @@ class Trace:
         `vocab_size` is the tokenizer's. A published head may have spare rows, which are left out.
         """
         blocks = [f"blocks.{index}" for index in range(depth(network))]
-        weights = {n: f"{b}.attention" for n, b in enumerate(blocks, 1) if n in attention_of}
+        weights = {
+            n: f"{b}.attention"
+            for n, b in enumerate(blocks, 1)
+            if n in attention_of and n in attending(network.config)
+        }
         wanted, seen = {"embedded", *blocks, *weights.values()}, {}
 
         def record(name: str, activation: mx.array) -> mx.array:
@@ -48,7 +55,9 @@ class Trace:
         self.network, self.vocab_size = network, vocab_size
         states = [seen[name] for name in ["embedded", *blocks]] if blocks else [last]
         self.states = mx.stack(states)  # (layers + 1, T, C)
-        self.embeddings = to_numpy(network.tokens(mx.array(list(ids))))  # (T, C)
+        self.embeddings = to_numpy(network.tokens(mx.array(list(ids)))) * embedding_scale(
+            network.config
+        )  # (T, C)
         self.attention = {layer: to_numpy(seen[name]) for layer, name in weights.items()}
 
     def vectors(self) -> np.ndarray:  # (layers + 1, T, C)
@@ -94,12 +103,17 @@ def position_table(network: GPT, count: int) -> np.ndarray:  # (count, C), or (c
     """A vector for each position: its embedding, or the cosines and sines that rotate by it."""
     if "positions" in network:
         return to_numpy(network.positions(mx.arange(count)))
-    angles = np.outer(np.arange(count), rope_frequencies(network.config))
+    angles = np.outer(np.arange(count), rope_frequencies(network.config.rotary()))
     return np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
 
 
+def attending(config: ModelConfig) -> list[int]:
+    """The layers that have attention, counted from 1."""
+    return [layer for layer, kind in enumerate(config.mixers, 1) if kind in ATTENDING]
+
+
 def depth(network: GPT) -> int:
-    """The layers with attention. A fixed-window model has none."""
+    """Its blocks. A fixed-window model has none."""
     return len(network.get("blocks", ()))
 
 

@@ -14,11 +14,13 @@ from mlxgpt.model.classifier import Classifier
 from mlxgpt.model.gpt import GPT, Model
 from mlxgpt.model.lora import add_adapters, merge, with_adapter, without_adapter
 from mlxgpt.model.loss import Arrays
+from mlxgpt.model.mixed import MixedClassifier, MixedGPT
 from mlxgpt.model.quantized import Quantized, dequantize, quantize, use_quantized_layers
 from mlxgpt.model.translator import Translator
 from mlxgpt.model.window import WindowModel
 
 TOKEN_TABLES = ("tokens.weight", "head.weight", "head.bias")  # with a row for each token
+FADING = ("fading_bias", "fading_log_rate")  # A DeltaNet's, whose rounding errors would add up.
 ANCESTORS: dict[str, type[Model]] = {"mlp": WindowModel, "transformer": Translator}
 
 
@@ -29,7 +31,8 @@ def new_model(config: ModelConfig, seed: int = 0) -> Model:
     high, low = mx.random.state[0].tolist()  # type: ignore[index]
     mx.random.seed(seed)
     try:
-        model = ANCESTORS.get(config.family, Classifier if config.classes else GPT)(config)
+        plain, labelling = (MixedGPT, MixedClassifier) if config.mixing else (GPT, Classifier)
+        model = ANCESTORS.get(config.family, labelling if config.classes else plain)(config)
         return add_adapters(model) if config.lora else model
     finally:
         mx.random.seed(high << 32 | low)  # The caller's random numbers go on as they would have.
@@ -52,7 +55,10 @@ def assemble(
     """
     model = new_model(config)
     model.precision = dtype or held_as(precision_of(weights))
+    if config.parts.gemma and model.precision == mx.float16:  # Its activations would overflow.
+        model.precision = mx.float32
     always_float32 = set(trainable_weights(model) if config.lora else ())
+    always_float32 |= {name for name in weights if name.endswith(FADING)}
     weights = {
         name: array.astype(mx.float32 if name in always_float32 else model.precision)
         if array.dtype != mx.uint32 or not config.bits
@@ -105,7 +111,7 @@ def trainable_weights(model: Model) -> dict[str, mx.array]:
 def float_weights(model: Model) -> dict[str, mx.array]:
     """Those of `config.plain()`: unpacked, and with the adapters merged in."""
     frozen, adapter = without_adapter(weights_of(model))
-    return merge(model.config, dequantize(frozen, model.config.bits), adapter)
+    return merge(model.config, dequantize(frozen, model.config), adapter)
 
 
 def checked_ids(ids: ArrayLike, config: ModelConfig) -> mx.array:

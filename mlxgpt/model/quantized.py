@@ -13,6 +13,7 @@ from mlx.utils import tree_unflatten
 from mlxgpt.backend import cpu, decoding, fused
 from mlxgpt.backend.forms import faster_forms
 from mlxgpt.backend.joined import Joined, join
+from mlxgpt.config import ModelConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.gpt import Model
 from mlxgpt.model.layers import Embedding, Linear
@@ -74,7 +75,7 @@ def use_quantized_layers(model: Model, weights: Mapping[str, mx.array]) -> None:
     for name, layer in model.named_modules() if model.config.bits else ():
         if f"{name}.scales" in weights and type(layer) in kinds:
             group_size = layer.weight.shape[-1] // weights[f"{name}.scales"].shape[-1]
-            new = kinds[type(layer)](layer, group_size, model.config.bits or 0)
+            new = kinds[type(layer)](layer, group_size, model.config.bits_of(name))
             model.update_modules(tree_unflatten([(name, new)]))
 
 
@@ -99,12 +100,12 @@ def quantize(weights: Mapping[str, mx.array], bits: int) -> Arrays:
     }
 
 
-def dequantize(weights: Mapping[str, mx.array], bits: int | None) -> Arrays:
+def dequantize(weights: Mapping[str, mx.array], config: ModelConfig) -> Arrays:
     """The same weights with every packed matrix as the floats that it stands for."""
     floats = dict(weights)
     for layer in [name.removesuffix(".scales") for name in weights if name.endswith(".scales")]:
         packed, scales, biases = (floats.pop(f"{layer}.{name}") for name in PACKED)
-        size = group_size_of(packed, scales, bits or 0)
+        size = group_size_of(packed, scales, bits := config.bits_of(layer))
         scales, biases = scales.astype(mx.float32), biases.astype(mx.float32)
         floats[f"{layer}.weight"] = mx.dequantize(packed, scales, biases, size, bits)
     return floats

@@ -3,6 +3,7 @@
 The constants were fitted on the CPU. benchmarks/memory.py holds them against real runs.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,6 +16,7 @@ from mlxgpt.sizes import (
     count_sublayers,
     count_trainable,
     parameters_by_part,
+    positions_at_once,
     training_flops_per_token,
     weight_bytes,
 )
@@ -22,6 +24,8 @@ from mlxgpt.sizes import (
 GB = 1e9
 FLOAT = 4
 PROGRAM = 100e6  # Python, MLX, the tokenizer and the compiled step
+TOKEN_BYTES, BLOCK_BYTES = 1500, 2e6  # of an open model's tokenizer, and of a compiled step
+LARGE_MODEL, PASS_TOKENS = 50e6, 512
 SLACK = 1.1  # what the allocator holds, for each byte of live arrays
 # A step is faster when freed memory is kept for the next, which takes up to this many times the
 # peak. That is worth more than a larger micro-batch, but less than a second forward pass.
@@ -44,6 +48,8 @@ class MemoryPlan:
     micro_batch: int  # rows taken at once
     recompute: bool  # activation checkpointing
     peak: float  # bytes, for the whole process
+    longest: int = 0  # If it is set, a batch of shorter rows than these takes more at once.
+    arrays: float = math.inf  # the bytes to which MLX is held, if that is less than the budget
 
 
 def shape_in_words(config: ModelConfig) -> str:
@@ -98,8 +104,12 @@ def activation_bytes(config: ModelConfig, training: TrainConfig, recompute: bool
     blocks: float = attentions * attention + mlps * mlp
     if recompute:  # each block's input, and the inside of one block at a time
         blocks = blocks / config.layers + mlps * size * config.width
-    logits = 3 * FLOAT * config.vocab_size  # with their exponentials and their gradient
-    return config.context * (blocks + logits)
+    return config.context * blocks
+
+
+def logit_bytes(config: ModelConfig, positions: int) -> float:
+    """With their exponentials and their gradient."""
+    return 3 * FLOAT * config.vocab_size * positions_at_once(config, positions)
 
 
 def process_bytes(
@@ -107,17 +117,63 @@ def process_bytes(
 ) -> float:
     """For `rows` rows in micro-batches of `size`, with `copies` of the weights in the update."""
     weights = FLOAT * count_trainable(config)
-    frozen = weight_bytes(config, float_bytes(training)) * bool(config.lora)
     earlier_gradients = weights * (size < rows)
     narrowed_weights = weights / 2 * (training.precision == "bfloat16" and not recompute)
     kept = size * activation_bytes(config, training, recompute)
+    kept += logit_bytes(config, size * config.context)
     # Activations are freed as gradients appear, so they and the update take turns.
     working = max(kept + earlier_gradients + narrowed_weights, copies * weights)
-    return PROGRAM + SLACK * (frozen + checkpoint_bytes(config, training) + working)
+    return PROGRAM + SLACK * (checkpoint_bytes(config, training) + working)
+
+
+def program_bytes(config: ModelConfig) -> float:
+    return PROGRAM + TOKEN_BYTES * config.vocab_size + BLOCK_BYTES * config.layers
+
+
+def kept_by_block(config: ModelConfig, kind: str) -> float:
+    """The numbers that one position keeps in such a block, under LoRA."""
+    sizes, parts = config.mixed, config.parts
+    if kind == "delta":
+        mixer = 3 * sum(sizes.delta_widths) + 14 * sizes.delta_widths[2] + 400 * sizes.value_heads
+    elif kind == "convolution":
+        mixer = 6 * config.width
+    else:
+        mixer = (2 + parts.qk_norm + 2 * parts.gated_attention) * sum(config.qkv_widths)
+        mixer += config.heads * config.context  # which a GPU's fused attention does not keep
+    return mixer + (4 + 2 * parts.gemma) * config.width + (4 + parts.gemma) * config.mlp_width
+
+
+def adapter_arrays(config: ModelConfig, training: TrainConfig, rows: int, recompute: bool) -> float:
+    blocks = [kept_by_block(config, kind) for kind in config.mixers]
+    kept = config.layers * config.width + max(blocks) if recompute else sum(blocks)
+    positions, frozen = rows * config.context, weight_bytes(config, float_bytes(training))
+    working = max(logit_bytes(config, positions), FLOAT * positions * max(blocks))
+    trained = checkpoint_bytes(config, training) + HELD_BACK_COPIES * FLOAT * count_trainable(
+        config
+    )
+    return frozen + trained + FLOAT * positions * kept + working
+
+
+def adapter_plan(
+    config: ModelConfig, training: TrainConfig, rows: int, budget: float
+) -> MemoryPlan:
+    """With frozen weights, a pass over more than a few hundred tokens only takes more memory."""
+    most = rows if count_parameters(config) < LARGE_MODEL else max(PASS_TOKENS // config.context, 1)
+    sizes = {-(-rows // pieces) for pieces in range(1, rows + 1)}
+    for recompute in (False, True):
+        for size in sorted((size for size in sizes if size <= most), reverse=True):
+            arrays = adapter_arrays(config, training, size, recompute)
+            peak = program_bytes(config) + SLACK * arrays
+            plan = MemoryPlan(size, recompute, peak, config.context, arrays)
+            if peak <= budget:
+                return plan
+    return plan
 
 
 def best_plan(config: ModelConfig, training: TrainConfig, rows: int, budget: float) -> MemoryPlan:
     """The fastest way to take `rows` rows within the budget, or else the smallest."""
+    if config.lora:
+        return adapter_plan(config, training, rows, budget)
     needs = partial(process_bytes, config, training, rows)
     sizes = {-(-rows // pieces) for pieces in range(1, rows + 1)}
     for recompute in (False, True):

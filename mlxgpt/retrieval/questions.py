@@ -20,7 +20,7 @@ from mlxgpt.retrieval.prompt import (
     with_notes,
 )
 from mlxgpt.retrieval.search import Hit
-from mlxgpt.tokens.batches import padded_length
+from mlxgpt.tokens.batches import coarse_length
 
 WITHHELD_EVERY = 10  # questions. Of those, half lose their passage, and half its whole file.
 DISTRACTOR_TOKENS = 24  # at least. More fill the row up to a length that needs no padding.
@@ -94,7 +94,7 @@ def reader_turns(
     def turns(sentences: list[Sentence]) -> list[Message]:
         return [with_notes(question, sentences, prompt), {"role": "assistant", "content": answer}]
 
-    room = min(padded_length(length_of(turns(required)) + DISTRACTOR_TOKENS), context)
+    room = min(coarse_length(length_of(turns(required)) + DISTRACTOR_TOKENS), context)
     return turns(as_many_as_fit(ranked, lambda some: length_of(turns(some)) <= room, required))
 
 

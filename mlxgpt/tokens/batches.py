@@ -15,12 +15,19 @@ from mlxgpt.tokens.windows import Batch
 BatchOf = Callable[[list[int]], Batch]  # from the numbers of some examples to their arrays
 
 SHORTEST = 12  # Metal's attention kernel for 8 positions or fewer has no gradient.
+LONG_ROW = 64  # Beyond this, padding costs more than another shape does.
 
 
-def padded_length(length: int) -> int:
+def coarse_length(length: int) -> int:
     """The first of 12, 16, 24, 32, 48, 64, 96, ... that holds this many tokens."""
     power = 1 << (max(length, SHORTEST) - 1).bit_length()
     return power * 3 // 4 if length <= power * 3 // 4 else power
+
+
+def padded_length(length: int) -> int:
+    """Likewise, but with four steps to each doubling for long rows: 64, 80, 96, 112, 128, 160."""
+    step = (1 << (length - 1).bit_length()) // 8
+    return coarse_length(length) if length <= LONG_ROW else -(-length // step) * step
 
 
 def padded(rows: Sequence[Sequence[int]], limit: int, fill: int = 0) -> np.ndarray:
@@ -32,7 +39,11 @@ def padded(rows: Sequence[Sequence[int]], limit: int, fill: int = 0) -> np.ndarr
 
 
 def example_batches(
-    lengths: Sequence[int], batch_of: BatchOf, batch_size: int, seed: int
+    lengths: Sequence[int],
+    batch_of: BatchOf,
+    batch_size: int,
+    seed: int,
+    length_class: Callable[[int], int] = padded_length,
 ) -> Callable[[int], Batch]:
     """Return `batch_at(step)`, which depends on nothing but these arguments and the step.
 
@@ -45,7 +56,7 @@ def example_batches(
     def batches_in(epoch: int) -> list[list[int]]:
         order = in_random_order(count, f"{seed} {epoch} rows")
         rows = [order[draw % count] for draw in range(batches * batch_size)]
-        rows.sort(key=lambda row: padded_length(lengths[row]))
+        rows.sort(key=lambda row: length_class(lengths[row]))
         turns = in_random_order(batches, f"{seed} {epoch} batches")
         return [rows[turn * batch_size : (turn + 1) * batch_size] for turn in turns]
 

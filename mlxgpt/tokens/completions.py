@@ -10,7 +10,7 @@ import numpy as np
 from mlxgpt.data.examples import Row
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import Caution, Notify, counted, first_few
-from mlxgpt.tokens.batches import padded
+from mlxgpt.tokens.batches import LONG_ROW, padded
 from mlxgpt.tokens.foreign import continuing, opening_ids, prefix_of
 from mlxgpt.tokens.windows import Batch
 from tokenizer import Tokenizer
@@ -98,8 +98,11 @@ class Completions:
     def batch_of(self, rows: list[int]) -> Batch:
         chosen = [self.rows[row] for row in rows]
         inputs = padded([row.ids[:-1] for row in chosen], self.context)
-        # It depends on the inputs' length alone, so that there are no more shapes than lengths.
-        shape = (len(rows), min(self.longest_completion, inputs.shape[1]))
+        # A quarter, a half or all of a long row, so that there are few shapes for each length.
+        length, most = inputs.shape[1], max(self.width, *(len(row.scored) for row in chosen))
+        shares = (length // 4, length // 2) if length > LONG_ROW else ()
+        room = next((share for share in shares if share >= most), length)
+        shape = (len(rows), min(self.longest_completion, room))
         places, targets = np.zeros((2, *shape), np.int32)
         weights = np.zeros(shape, np.float32)
         for line, (ids, scored, _) in enumerate(chosen):

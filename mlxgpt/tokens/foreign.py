@@ -85,7 +85,7 @@ class ForeignTokenizer(Tokenizer):
 
     def bytes_of(self, id: int) -> bytes:
         name: str = self.backend.tokenizer.id_to_token(id) or ""
-        if id in self.added:
+        if id in self.added and (self.byte_level or self.added[id].special):
             return utf8(name)
         if self.byte_level and all(ord(letter) in BYTES_OF_LETTERS for letter in name):
             return name.translate(BYTES_OF_LETTERS).encode("latin-1")
@@ -98,13 +98,18 @@ class ForeignTokenizer(Tokenizer):
         bare, framed = self.backend.encode("a"), self.backend.encode("a", framed=True)
         return list(takewhile(lambda id: id not in bare, framed))
 
+    @property
+    def is_unigram(self) -> bool:
+        """It then has no merges, and takes the likeliest way to cut a text into its tokens."""
+        return bool(self.definition["model"].get("type") == "Unigram")
+
     @cached_property
     def merges(self) -> tuple[Pair, ...]:
         ids = self.definition["model"]["vocab"]
         return tuple((ids[left], ids[right]) for left, right in self.named_merges())
 
     def named_merges(self) -> list[tuple[str, str]]:
-        merges = self.definition["model"]["merges"]
+        merges = self.definition["model"].get("merges", ())
         pairs = (pair.split(" ") if isinstance(pair, str) else pair for pair in merges)
         return [(left, right) for left, right in pairs]
 

@@ -15,7 +15,7 @@ from mlxgpt.config import ModelConfig, SampleConfig, TrainConfig
 from mlxgpt.generation.engine import generate
 from mlxgpt.model.build import new_model
 from mlxgpt.model.gpt import GPT
-from mlxgpt.model.loss import next_token_loss
+from mlxgpt.model.pieces import text_loss
 from mlxgpt.planning.speed import matmul_peak
 from mlxgpt.sizes import count_parameters, training_flops_per_token
 from mlxgpt.tokens.windows import window_batches
@@ -31,7 +31,7 @@ def trainer(config: ModelConfig, training: TrainConfig) -> Iterator[Callable[[fl
     """A function that trains on random ids for some seconds, and gives the tokens a second."""
     machine = Machine()
     plan = machine.plan(config, training)
-    update = machine.step_for(new_model(config), next_token_loss, training, plan)
+    update = machine.step_for(new_model(config), text_loss, training, plan)
     ids = np.random.default_rng(0).integers(config.vocab_size, size=1 << 18)
     batch_at = window_batches(ids, config.context, training.batch_size, seed=0)
 

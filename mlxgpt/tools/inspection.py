@@ -11,7 +11,15 @@ from mlxgpt.generation.sampler import probabilities
 from mlxgpt.lens.geometry import Space, analogy
 from mlxgpt.lens.labels import TokenLabels
 from mlxgpt.lens.tokens import position_of
-from mlxgpt.lens.trace import Trace, cosine, depth, embedding_table, highest, log_probabilities
+from mlxgpt.lens.trace import (
+    Trace,
+    attending,
+    cosine,
+    depth,
+    embedding_table,
+    highest,
+    log_probabilities,
+)
 from mlxgpt.loading import Name, load
 from mlxgpt.messages import Notify
 from mlxgpt.records import Json
@@ -57,9 +65,16 @@ class Inspection:
             "others": np.delete(probs, best, axis=0).sum(axis=0, dtype=float).tolist(),
         }
 
-    def attention(self, prompt: str, layer: int, head: int) -> Json:
+    def attention(self, prompt: str, layer: int | None, head: int) -> Json:
         self.require_layers()
+        layer = min(attending(self.model.config), default=1) if layer is None else layer
         require("layer", layer, 1, self.model.config.layers)
+        if layer not in (layers := attending(self.model.config)):
+            kind = {"delta": "a DeltaNet"}.get(self.model.config.mixers[layer - 1], "a convolution")
+            raise MlxgptError(
+                f"Layer {layer} is {kind}, which has no attention weights. "
+                f"Give --layer one of {', '.join(map(str, layers))}."
+            )
         require("head", head, 1, self.model.config.heads)
         report = self.read(prompt)
         weights = self.trace(report["ids"], [layer]).attention[layer][head - 1]

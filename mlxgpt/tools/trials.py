@@ -3,7 +3,7 @@
 import math
 import random
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import mlx.core as mx
 import numpy as np
@@ -68,14 +68,16 @@ def worst_error(found: Float64Arrays, expected: Float64Arrays) -> float:
 class Trial:
     """A small model with random weights. Fresh ones would hide mistakes behind zeros and ones."""
 
-    def __init__(self, family: str) -> None:
+    def __init__(self, family: str, **settings: Any) -> None:
         # Heads 64 wide take Metal's fused attention. mini's narrow ones take its other path.
         heads = 8 if family == "mini" else 2
-        self.config = ModelConfig(family, 53, 21, width=128, layers=2, heads=heads, mlp_width=40)
-        self.config = replace(self.config, **OPEN_MODELS.get(family, {}))
+        settings = {"heads": heads} | OPEN_MODELS.get(family, {}) | settings
+        self.config = ModelConfig(family, 53, 21, width=128, layers=2, mlp_width=40, **settings)
         self.random = np.random.default_rng(0)
         self.weights = {
-            name: self.random.normal(name.endswith("norm.weight"), 0.1, weight.shape)
+            name: self.random.normal(
+                name.endswith(("norm.weight", "after.weight")), 0.1, weight.shape
+            )
             for name, weight in weights_of(new_model(self.config)).items()
         }
         self.rows = self.random.integers(self.config.vocab_size, size=(ROWS, LONG), dtype=np.int32)

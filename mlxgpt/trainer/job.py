@@ -21,6 +21,7 @@ from mlxgpt.model.loss import Loss
 from mlxgpt.planning.forecast import MemoryPlan
 from mlxgpt.store.checkpoint import Checkpoint
 from mlxgpt.store.run import RUNS, Run, first_whole
+from mlxgpt.tokens.batches import BatchOf, coarse_length, example_batches, padded_length
 from mlxgpt.tokens.folder import Tokens
 from mlxgpt.tokens.prepare import TokenizerPlan, clear, prepare_tokens
 from mlxgpt.tokens.windows import Batch
@@ -66,7 +67,9 @@ class Job:
     def plan(self, machine: Machine, training: TrainConfig) -> MemoryPlan:
         rest = replace(machine, budget=machine.budget - self.other_bytes)
         plan = rest.plan(replace(self.model.config, context=self.longest), training)
-        return replace(plan, peak=plan.peak + self.other_bytes)
+        return replace(
+            plan, peak=plan.peak + self.other_bytes, arrays=plan.arrays + self.other_bytes
+        )
 
 
 def with_steps(settings: S, job: Job) -> S:
@@ -104,6 +107,12 @@ class Setup(Generic[S]):
         self.train_tokens = len(tokens.train)
         self.note(f"Tokens    {len(tokens.train):,} to train on, {len(tokens.held_out):,} held out")
         return tokens
+
+    def batches(self, lengths: Sequence[int], batch_of: BatchOf) -> Callable[[int], Batch]:
+        """A run of format 1 keeps the order of examples that it began with."""
+        training = self.settings.training
+        length_class = coarse_length if self.settings.source.is_format_1 else padded_length
+        return example_batches(lengths, batch_of, training.batch_size, training.seed, length_class)
 
     def own_tokenizer(self) -> Tokenizer | None:
         """That of the run's checkpoints, if it has any."""

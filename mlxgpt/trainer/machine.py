@@ -25,7 +25,8 @@ from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import counted, size_in_words, time_in_words
 from mlxgpt.model.build import new_model
 from mlxgpt.model.gpt import Model
-from mlxgpt.model.loss import Loss, next_token_loss
+from mlxgpt.model.loss import Loss
+from mlxgpt.model.pieces import text_loss
 from mlxgpt.planning.forecast import (
     GB,
     PROGRAM,
@@ -77,19 +78,23 @@ class Machine:
         self, model: Model, loss_fn: Loss, training: TrainConfig, plan: MemoryPlan
     ) -> CompiledStep:
         model.recompute = plan.recompute
-        return CompiledStep(model, loss_fn, training, plan.micro_batch, self.world)
+        return CompiledStep(model, loss_fn, training, plan.micro_batch, self.world, plan.longest)
 
     @contextmanager
     def reserved(self, plan: MemoryPlan) -> Iterator[None]:
         """Set the machine up for training, and put it back as it was afterwards."""
         arrays, roomy = (self.budget - PROGRAM) / SLACK, ROOM * plan.peak <= self.budget
-        with memory_limits(arrays, plan.peak, roomy), kept_awake(), sharing_cores(1):
+        with (
+            memory_limits(min(arrays, plan.arrays), plan.peak, roomy),
+            kept_awake(),
+            sharing_cores(1),
+        ):
             yield
 
     def measure_flops(self, model: ModelConfig, training: TrainConfig, seconds: float) -> float:
         """What all ranks together keep up in training this model, timed on random ids."""
         plan = self.plan(model, training)
-        update = self.step_for(new_model(model), next_token_loss, training, plan)
+        update = self.step_for(new_model(model), text_loss, training, plan)
         ids = np.random.default_rng(0).integers(model.vocab_size, size=1 << 16)
         batch = window_batches(ids, model.context, training.batch_size, seed=0)(0)
         batch["seeds"] = np.arange(training.batch_size, dtype=np.uint32)

@@ -75,10 +75,17 @@ class CompiledStep:
     """`train_step` for a whole batch of NumPy arrays. It returns before the device has finished."""
 
     def __init__(
-        self, model: Model, loss_fn: Loss, config: TrainConfig, micro_batch: int, world: World
+        self,
+        model: Model,
+        loss_fn: Loss,
+        config: TrainConfig,
+        micro_batch: int,
+        world: World,
+        longest: int = 0,
     ) -> None:
+        """With `longest`, a micro-batch has as many tokens as `micro_batch` rows of that length."""
         self.model, self.loss_fn = model, with_dropout(loss_fn, config.dropout)
-        self.micro_batch, self.world = micro_batch, world
+        self.micro_batch, self.world, self.longest = micro_batch, world, longest
         model.precision = getattr(mx, config.precision)
         self.optimizer = LanedOptimizer(trainable_weights(model), config)
         self.lanes = self.optimizer.lanes = count_lanes(model.config, micro_batch)
@@ -91,7 +98,8 @@ class CompiledStep:
     def __call__(self, batch: Batch, lr: float) -> tuple[mx.array, mx.array]:
         share_cores(self.lanes)
         mine = split_rows(batch, self.world.size)[self.world.rank]
-        pieces = split_rows(mine, math.ceil(len(mine["inputs"]) / self.micro_batch))
+        rows = max(self.micro_batch, self.micro_batch * self.longest // batch["inputs"].shape[1])
+        pieces = split_rows(mine, math.ceil(len(mine["inputs"]) / rows))
         pieces = tree_map(mx.array, pieces)
         # The last piece is compiled with the update, unless ranks have to average between the two.
         last = pieces.pop() if self.world.size == 1 else None

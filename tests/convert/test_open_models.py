@@ -9,13 +9,21 @@ from types import SimpleNamespace
 
 import chatting
 import exported
-import mlx.core as mx
 import needs
 import numpy as np
 import published
 import pytest
 import tiny
-from peers import llama_greedy, llama_ids, llama_logits, our_greedy, their_greedy, their_logits
+from peers import (
+    in_transformers,
+    llama_greedy,
+    llama_ids,
+    llama_logits,
+    mlx_lm_logits,
+    our_greedy,
+    their_greedy,
+    their_logits,
+)
 from small_runs import command, refusal, report
 
 import mlxgpt
@@ -39,17 +47,6 @@ def saved(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     theirs, tokenizer = published.save(request.param, folder, max_shard_size="200kB")
     return SimpleNamespace(name=request.param, folder=folder, theirs=theirs, tokenizer=tokenizer)
-
-
-def in_transformers(folder):
-    kind = needs.module("transformers").AutoModelForCausalLM
-    return kind.from_pretrained(folder, dtype=needs.module("torch").float32)
-
-
-def mlx_lm_logits(folder):
-    model = needs.module("mlx_lm").load(str(folder))[0]
-    model.apply(lambda array: array if array.dtype == mx.uint32 else array.astype(mx.float32))
-    return np.array(model(mx.array([IDS]))[0])
 
 
 def test_ids_logits_and_greedy_text_are_those_of_transformers(saved):
@@ -76,10 +73,10 @@ def test_an_export_is_the_same_model_everywhere(saved):
     tokenizer = needs.module("transformers").AutoTokenizer.from_pretrained(folder)
     assert tokenizer(TEXT).input_ids == ours.prompt_ids(TEXT)
     if "mlx-lm" in report("export", "--model", folder, "--out=again")["programs"]:
-        np.testing.assert_allclose(mlx_lm_logits(folder), expected, atol=1e-4)
+        np.testing.assert_allclose(mlx_lm_logits(folder, IDS), expected, atol=1e-4)
     else:
         with pytest.raises(ValueError, match="shape"):
-            mlx_lm_logits(folder)
+            mlx_lm_logits(folder, IDS)
 
 
 def test_transformers_is_not_named_where_it_would_split_text_otherwise():
@@ -136,7 +133,7 @@ def test_qwen2_goes_to_llama_cpp_and_mlx_lm(tmp_path):
     path = mlxgpt.export(ours, tmp_path / "out.gguf")
     np.testing.assert_allclose(llama_logits(path, TEXT[:20]), expected, atol=1e-4)
     np.testing.assert_allclose(
-        mlx_lm_logits(mlxgpt.export(ours, "hf")), ours.logits(IDS), atol=1e-4
+        mlx_lm_logits(mlxgpt.export(ours, "hf"), IDS), ours.logits(IDS), atol=1e-4
     )
 
 
@@ -147,7 +144,7 @@ def test_what_mlx_lm_converts_opens(family, bits):
     needs.module("mlx_lm").convert("hf", "mlx", quantize=bool(bits), q_bits=bits)
     ours = mlxgpt.load("mlx")
     assert ours.config.bits == bits
-    np.testing.assert_allclose(ours.logits(IDS), mlx_lm_logits("mlx"), atol=2e-4)
+    np.testing.assert_allclose(ours.logits(IDS), mlx_lm_logits("mlx", IDS), atol=2e-4)
     if bits in (4, 8):
         np.testing.assert_allclose(
             mlxgpt.load("hf", bits=bits).logits(IDS), ours.logits(IDS), atol=1e-5
@@ -160,7 +157,7 @@ def test_mlx_lm_opens_what_is_quantised_here(family, mlp_width, bits):
     ours = exported.model(family, width=64, heads=2, mlp_width=mlp_width)
     folder, whole = mlxgpt.export(ours, "small", bits=bits), mlxgpt.export(ours, "whole")
     again = mlxgpt.load(folder).logits(IDS)
-    np.testing.assert_allclose(again, mlx_lm_logits(folder), atol=2e-4)
+    np.testing.assert_allclose(again, mlx_lm_logits(folder, IDS), atol=2e-4)
     assert 0 < np.std(again - ours.logits(IDS)) / np.std(again) < {16: 0.01, 8: 0.1, 4: 0.9}[bits]
     sizes = [(path / "model.safetensors").stat().st_size for path in (folder, whole)]
     assert sizes[0] / sizes[1] < (bits + 3) / 32

@@ -6,24 +6,24 @@ const SHADES = 40;
 /** (tokens × tokens) weights, row by row. */
 function weightsOf(layer, head) {
   const { shape: [, heads, count], values } = state.pass.attention;
-  const start = (layer * heads + head) * count * count;
+  const start = (state.model.attending.indexOf(layer) * heads + head) * count * count;
   return values.subarray(start, start + count * count);
 }
 
 /** The grid stays from prompt to prompt, because canvases are slow to make. */
 function layOutHeads() {
-  const { model: { depth: layers, heads }, say } = state;
-  const layout = [layers, heads, say.head].join();
+  const { model: { attending, heads }, say } = state;
+  const layout = [attending, heads, say.head].join();
   if (byId("heads").dataset.layout === layout) return;
   byId("heads").dataset.layout = layout;
   const thumbnail = (layer, head) => html("label", {},
     radio("head", `${layer}-${head}`, false, say.layerAndHead(layer + 1, head + 1), () => choose({ layer, head })),
     html("canvas"));
-  const size = Math.min(26 / heads, Math.max(22 / layers, 1.7), 4.5);
+  const size = Math.min(26 / heads, Math.max(22 / attending.length, 1.7), 4.5);
   dress(byId("heads"), { css: { "--heads": heads, "--size": `minmax(1.2rem, ${size}rem)` } }, []);
   fill("heads",
     [say.head, ...range(heads).map((head) => head + 1)].map((name) => html("span", { class: "top" }, name)),
-    range(layers).map((layer) => [html("span", {}, say.layer(layer + 1)), range(heads).map((head) => thumbnail(layer, head))]));
+    attending.map((layer) => [html("span", {}, say.layer(layer + 1)), range(heads).map((head) => thumbnail(layer, head))]));
 }
 
 function drawHeads() {
@@ -31,7 +31,7 @@ function drawHeads() {
   const [, heads, count] = state.pass.attention.shape;
   layOutHeads();
   byId("heads").querySelectorAll("canvas").forEach((canvas, index) =>
-    paint(canvas, count, weightsOf(Math.floor(index / heads), index % heads).map(strength)));
+    paint(canvas, count, weightsOf(state.model.attending[Math.floor(index / heads)], index % heads).map(strength)));
 }
 
 function drawAttention() {
@@ -43,7 +43,8 @@ function drawAttention() {
   drawHeat(labelsOf(tokens), weights);
 
   fill("heads-caption", present([
-    overflows("heads-frame") && say.scrollLayers(model.depth),
+    overflows("heads-frame") && say.scrollLayers(model.attending.length),
+    model.attending.length < model.depth && say.otherMixers(model.depth - model.attending.length),
     (model.kv_heads ?? model.heads) < model.heads && say.sharedKeys(model.heads, model.kv_heads),
   ]).join(" "));
   fill("reading-caption", say.reading(say.layerAndHead(layer + 1, head + 1), tokens[position].label));
@@ -119,7 +120,8 @@ function listenToAttention() {
     const move = { ArrowUp: -1, ArrowDown: 1 }[event.key];
     if (!move) return;
     event.preventDefault();
-    const neighbour = byId(`head-${state.layer + move}-${state.head}`);
+    const { attending } = state.model;
+    const neighbour = byId(`head-${attending[attending.indexOf(state.layer) + move]}-${state.head}`);
     neighbour?.focus();
     neighbour?.click();
   });

@@ -88,6 +88,7 @@ const english = {
   pointAtCell: "Point at a cell for its weight, or choose a row to list it below.",
   weight: (query, key, share) => `${query} gives ${share} of its attention to ${key}`,
   scrollLayers: (count) => `Scroll to see all ${count} layers.`,
+  otherMixers: (count) => `The other layers (${count}) have a convolution or a DeltaNet in place of attention, and so no weights to show.`,
   sharedKeys: (heads, shared) => `Each layer's ${heads} heads have their own queries, but share ${shared} sets of keys and values.`,
   reading: (where, label) => `In ${where}, ${label} reads:`,
 

@@ -88,6 +88,7 @@ const japanese = {
   pointAtCell: "マスを指すと重みが出ます。行を選ぶと下に一覧が出ます。",
   weight: (query, key, share) => `「${query}」から「${key}」への注意は ${share} です。`,
   scrollLayers: (count) => `スクロールすると ${count} 層すべてを見られます。`,
+  otherMixers: (count) => `残りの ${count} 層は、アテンションの代わりに畳み込みか DeltaNet を使うので、表示できる重みがありません。`,
   sharedKeys: (heads, shared) => `各層の ${heads} 個のヘッドは、クエリは別々ですが、${shared} 組のキーとバリューを共有します。`,
   reading: (where, label) => `${where} で「${label}」が見ている先：`,
 

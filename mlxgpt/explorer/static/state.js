@@ -97,7 +97,7 @@ function takeUpModel(model) {
     Object.assign(state, { words, draws: 0, vocabulary: model.vocabulary });
     remember(["vocabulary"]);
   }
-  if (state.layer >= model.depth || state.head >= model.heads) Object.assign(state, { layer: 0, head: 0 });
+  if (!model.attending.includes(state.layer) || state.head >= model.heads) Object.assign(state, { layer: model.attending[0], head: 0 });
   if (!model.samples.some(([step]) => step === state.sample)) state.sample = null;
   state.model = model;
 }
