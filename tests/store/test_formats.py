@@ -15,7 +15,7 @@ import mlxgpt
 from mlxgpt.api.classify import classify
 from mlxgpt.api.training import finetune, train_translator
 from mlxgpt.api.translate import translate
-from mlxgpt.families import FAMILIES
+from mlxgpt.families import FAMILIES, MIXED_FAMILIES
 from mlxgpt.store.run import Run
 from tokenizer import Tokenizer
 
@@ -52,7 +52,7 @@ def test_a_checkpoint_gives_the_same_ids_logits_and_text(name):
     assert text == expected["text"]
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen2", "chat-lora"])
+@pytest.mark.parametrize("name", ["llama", "qwen2", "chat-lora", *MIXED_FAMILIES])
 def test_a_tuned_open_model_gives_the_same_ids_and_logits(name):
     needs.module("tokenizers")
     model, expected = mlxgpt.load(FIXTURES / "open" / name), OPEN[name]

@@ -31,7 +31,8 @@ def rows_of(columns, *cells):
 
 def test_padded_lengths_are_few_above_eight_and_waste_under_a_third():
     lengths = {length: padded_length(length) for length in range(1, 1025)}
-    assert len(set(lengths.values())) == 14
+    assert len(set(lengths.values())) == 22
+    assert all(size < 1.25 * n for n, size in lengths.items() if n > 64)
     assert all(max(n, 9) <= size <= max(12, 1.5 * n) for n, size in lengths.items())
     assert padded([[7], [5, 6]], limit=3, fill=-1).tolist() == [[7, -1, -1], [5, 6, -1]]
 

@@ -27,8 +27,11 @@ def test_this_device_passes_the_checks_of_a_gpu(monkeypatch):
     monkeypatch.setattr(check, "on_gpu", lambda: True)
     monkeypatch.setattr(check, "spare_memory", lambda: spare_memory(tokens=20))
     checks = report("check")["checks"]
-    assert all(row["error"] <= row["tolerance"] / 3 for row in checks)
-    assert sum(row["family"] != "form" for row in checks) == 34
+    assert all(row["error"] <= row["tolerance"] / 3 for row in checks if "plan" not in row["check"])
+    assert [row["error"] for row in checks if "plan" in row["check"]] == [
+        pytest.approx(0.8, abs=0.2)
+    ]
+    assert sum(row["family"] != "form" for row in checks) == 59
 
 
 def crash(x):
@@ -91,6 +94,8 @@ def test_each_fault_is_noticed(monkeypatch, fault):
     result = command("check")
     assert result.exit_code == 1 and "cannot be trusted" in result.stderr
     assert result.stdout.count("FAILED") == len(wanted)
+    block = result.stdout.partition("```text")[2]
+    assert "MLX 0." in block and all(f"{family} {name}: " in block for _, name in wanted)
 
 
 @pytest.mark.parametrize(
