@@ -120,8 +120,12 @@ def count_trainable(config: ModelConfig) -> int:
 
 
 def weight_bytes(config: ModelConfig, float_bytes: int = 4) -> int:
-    """Every 64 quantised weights share a scale and an offset, which are floats."""
-    each = config.bits / 8 + 2 * float_bytes / 64 if config.bits else float_bytes
+    """Every 64 quantised weights share a scale and an offset, which are floats.
+
+    Where layers differ in their bits, they may in that too, and the smallest groups are assumed.
+    """
+    group = 32 if config.layer_bits else 64
+    each = config.bits / 8 + 2 * float_bytes / group if config.bits else float_bytes
     sizes = matrix_sizes(config) if config.layer_bits else {}
     more = sum(size * (config.bits_of(name) - (config.bits or 0)) for name, size in sizes.items())
     return int(each * count_parameters(config) + more / 8)

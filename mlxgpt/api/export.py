@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mlxgpt.arguments import checked
+from mlxgpt.arguments import also_warning, checked
 from mlxgpt.backend.edits import edited_code
 from mlxgpt.config import require_choice
 from mlxgpt.convert.calibration import FEWEST_WINDOWS, WINDOW, WINDOWS, Calibration
@@ -24,7 +24,7 @@ from mlxgpt.errors import MlxgptError
 from mlxgpt.families import DECODERS
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.loading import Name, loaded
-from mlxgpt.messages import Notify, first_few
+from mlxgpt.messages import Notify, first_few, ignore
 from mlxgpt.paths import path_of, writing
 from mlxgpt.tokens.foreign import prefix_of
 from mlxgpt.tokens.prepare import prepare_tokens
@@ -102,6 +102,7 @@ def calibration_on(
             f"{model.name} has been rounded to {model.config.bits} bits already. Calibrate the "
             "model that it was made from, or leave out --calibrate."
         )
+    note = also_warning(ignore) if note is warnings.warn else note  # Progress is no warning.
     corpus = read_corpus([files] if isinstance(files, str | Path) else files, note=note)
     opening, length = prefix_of(model.tokenizer), min(WINDOW, model.config.context)
     with tempfile.TemporaryDirectory() as scratch:

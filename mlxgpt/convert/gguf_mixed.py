@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from gguf import GGUFWriter
 
 PERIODS = {"gemma3": 6, "smollm3": 4}  # of their layers, which llama.cpp has built in
-# How an image's three positions share the rotations. For text, any shares that cover them will do.
-ROPE_SECTIONS = [11, 11, 10, 0]
 
 
 def require_mixing_expressible(config: ModelConfig) -> None:
@@ -40,7 +38,9 @@ def add_mixing(writer: "GGUFWriter", config: ModelConfig) -> None:
         writer.add_shortconv_l_cache(sizes.kernel)
     elif config.family == "qwen3_5":
         writer.add_rope_dimension_count(sizes.rotary_dim)
-        writer.add_rope_dimension_sections(ROPE_SECTIONS)
+        # An image's three positions take the rotations in turn. For text they are all one.
+        sections = [len(range(first, sizes.rotary_dim // 2, 3)) for first in range(3)]
+        writer.add_rope_dimension_sections([*sections, 0])
         writer.add_full_attention_interval(period_of(config.family, sizes.kinds) or 0)
         writer.add_ssm_conv_kernel(sizes.kernel)
         writer.add_ssm_state_size(sizes.key_dim)

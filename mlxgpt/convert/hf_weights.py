@@ -102,7 +102,10 @@ def packed_like(wanted: Arrays, stored: Arrays, quantization: Quantization) -> A
 def write_weights(folder: Path, config: ModelConfig, weights: Arrays, dtype: mx.Dtype) -> None:
     layout, packed = HF_LAYOUTS[config.family], "tokens.scales" in weights
     body, label_head = without_label_head(weights | stand_ins(config))
+    turns = packed and any(array.ndim == 3 for array in body.values())  # as mlx-lm does
+    layout = replace(layout, gains_less_one=False) if turns else layout
     body = (layout.for_mlx() if packed else layout).theirs(body, config)
+    body |= {name: a.swapaxes(1, 2) for name, a in body.items() if turns and a.ndim == 3}
     if label_head:
         body[SCORE] = label_head["weight"]
     for name, array in body.items():

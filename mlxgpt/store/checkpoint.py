@@ -11,6 +11,7 @@ import mlx.core as mx
 from mlxgpt.config import BaseModel, ModelConfig, ModelDetails
 from mlxgpt.disk import new_directory
 from mlxgpt.errors import MlxgptError
+from mlxgpt.mixing import Mixing
 from mlxgpt.model.loss import Arrays
 from mlxgpt.records import Damaged, Json, Manifest, describe_file, from_json, read_record
 from mlxgpt.sizes import count_trainable
@@ -86,7 +87,8 @@ class Checkpoint:
         path = folder / CheckpointManifest.FILE
         record = read_record(path, Json)
         try:
-            ModelConfig(**record.get("config"))  # Here an unknown key would mean another model.
+            # Here an unknown key would mean another model.
+            ModelConfig(**(config := record.get("config")) | mixing_in(config))
         except (TypeError, MlxgptError) as error:
             raise Damaged(f"{path} describes a model that this mlxgpt cannot build.") from error
         self.folder = folder
@@ -140,3 +142,7 @@ class Checkpoint:
 def merit(scores: Mapping[str, float | None]) -> float | None:
     """Higher is better: minus the held-out loss, or else the held-out reward, if there is one."""
     return scores.get("reward") if (loss := scores.get("loss")) is None else -loss
+
+
+def mixing_in(config: Json) -> Json:
+    return {"mixing": Mixing(**config["mixing"])} if "mixing" in config else {}

@@ -105,7 +105,7 @@ def test_what_mlx_lm_converts_opens_even_with_unequal_bits(saved, quantised):
         first = ours.config.mixers.index("attention")
         assert ours.config.bits_of(f"blocks.{first}.attention.qkv") == 6
         held = sum(array.nbytes for array in weights_of(ours.network).values())
-        assert 0.8 * held < weight_bytes(ours.config) < 1.1 * held
+        assert 0.9 * held < weight_bytes(ours.config) < 1.1 * held
         whole = mlxgpt.load(mlxgpt.export(ours, "whole"))
         np.testing.assert_allclose(whole.logits(IDS), expected, atol=5e-4)
         tuned = mlxgpt.finetune("mlx", "text.txt", lora=2, steps=1, learning_rate=1e-9, context=16)
