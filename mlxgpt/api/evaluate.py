@@ -26,6 +26,7 @@ from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.loading import Name, loaded, run_of, training_tokens
 from mlxgpt.messages import Notify, ignore
 from mlxgpt.paths import path_of
+from mlxgpt.store.run import Run
 from mlxgpt.tokens.folder import Tokens
 from mlxgpt.trainer.data import kept_examples
 from mlxgpt.trainer.settings import Settings, stored_settings
@@ -208,6 +209,8 @@ def read_each(
 
 def held_out(model: LanguageModel, each: bool) -> Table | Tokens:
     run = run_of(model)
+    if run and run.record().command == "reinforce":
+        return held_out_answers(model, run)
     if not kinds_learned(model) or (run and run.tokens.is_dir()):
         if each:
             raise MlxgptError("--each scores examples, or the lines of files. Name some files.")
@@ -222,3 +225,14 @@ def held_out(model: LanguageModel, each: bool) -> Table | Tokens:
     if not split.valid:
         raise MlxgptError(NOTHING_HELD_OUT)
     return Table(table.rows_in(split.valid))
+
+
+def held_out_answers(model: LanguageModel, run: Run) -> Table:
+    table, split = kept_examples(run, stored_settings(run, Settings))
+    rows = [row.as_answered() for row in table.rows_in(split.valid) if "expected" in row.cells]
+    if not rows or not (kinds := kinds_learned(model)):
+        raise MlxgptError(
+            "This run learned from rewards, and its summary has the held-out reward. To score it "
+            "on a text or on examples, name their file."
+        )
+    return Table(rows if Kind.CONVERSATION in kinds else [row.as_completion() for row in rows])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from mlxgpt.data.dataset import Dataset
-from mlxgpt.data.examples import Row, Table
+from mlxgpt.data.examples import Kind, Row, Table
 from mlxgpt.errors import MlxgptError
 from mlxgpt.evaluation.reading import scored_files
 from mlxgpt.generation.language_model import LanguageModel
@@ -27,10 +27,16 @@ def warn_if_learned(model: LanguageModel, data: Dataset, note: Notify) -> None:
                 note(Caution(f"This model was trained on this text, {ADVICE}"))
         elif run.examples.is_file():
             kept, split = kept_examples(run, settings)
-            learned = {(*row.cells.items(),) for row in kept.rows_in(split.train)}
-            if seen := sum((*row.cells.items(),) in learned for row in data.rows):
+            key = prompt_of if kept.kind is Kind.ROLLOUT else lambda row: (*row.cells.items(),)
+            learned = set(map(key, kept.rows_in(split.train)))
+            if seen := sum(key(row) in learned for row in data.rows):
                 rows = f"{seen:,} of the {counted(len(data), 'row')}"
                 note(Caution(f"This model was trained on {rows}, {ADVICE}"))
+
+
+def prompt_of(row: Row) -> object:
+    said = row.messages[:-1] if row.messages[-1]["role"] == "assistant" else row.messages
+    return tuple(message["content"] for message in said)
 
 
 def warn_if_asked_before(model: LanguageModel, questions: Sequence[Row], note: Notify) -> None:

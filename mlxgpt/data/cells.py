@@ -31,7 +31,7 @@ def cells_of(row: Fields, schema: Schema, verbatim: bool) -> dict[str, str]:
     if kind is Kind.PREFERENCE:
         return preference_cells(row, asking[:-1])
     if kind is Kind.ROLLOUT:
-        return rollout_cells(row, *schema.fields)
+        return rollout_cells(row, verbatim, *schema.fields)
     if kind is Kind.CHOICE:
         return choice_cells(row, asking[0], asking[1:], last)
     if kind in (Kind.COMPLETION, Kind.CONVERSATION):
@@ -171,12 +171,14 @@ def preference_cells(row: Fields, asking: Sequence[str]) -> dict[str, str]:
     return {"prompt": as_json(prompt)} | {side: text_in(replies, side) for side in replies}
 
 
-def rollout_cells(row: Fields, asking: str, answer: str | None = None) -> dict[str, str]:
-    """A conversation that ends in a reply has that as its expected answer."""
-    messages = opened(row, turns_of(row, asking, "user"))
+def rollout_cells(
+    row: Fields, verbatim: bool, asking: str, answer: str | None = None
+) -> dict[str, str]:
+    """Without an answer of its own, a conversation that ends in a reply has that as one."""
+    messages, cells = opened(row, turns_of(row, asking, "user", verbatim)), {}
     if answer and not is_blank(row.get(answer)):
-        messages += turns_of(row, answer, "assistant")
-    cells = {}
+        messages = messages[:-1] if messages[-1]["role"] == "assistant" else messages
+        messages += turns_of(row, answer, "assistant", verbatim)
     if messages and messages[-1]["role"] == "assistant":
         cells["expected"] = messages.pop()["content"]
     if not messages or messages[-1]["role"] not in ("user", "tool"):

@@ -16,7 +16,7 @@ from mlxgpt.data.finding import Found
 from mlxgpt.data.libraries import NotUnderstood, UnusableFile
 from mlxgpt.data.markers import Excerpt
 from mlxgpt.data.options import EVERY_FIELD, Reading
-from mlxgpt.data.rows import Fields, RowSource
+from mlxgpt.data.rows import GIVEN_TWICE, Fields, RowSource
 from mlxgpt.data.schemas import Schema, example_schema, text_schema
 from mlxgpt.data.threads import threaded
 from mlxgpt.errors import MlxgptError
@@ -180,7 +180,8 @@ class Collector:
                 found = cells.cells_of(row, schema, self.reading.verbatim)
                 if schema.kind is Kind.ROLLOUT:  # under the file's own names
                     own = dict(zip(rows.columns, map(str.strip, rows.header), strict=True))
-                    found["fields"] = cells.as_json({own.get(k, k): v for k, v in row.items()})
+                    fields = {own.get(k, k): v for k, v in row.items() if v is not GIVEN_TWICE}
+                    found["fields"] = cells.as_json(fields)
                 yield Row(rows.name, line, found)
             except cells.NotToBeLearned as reason:
                 self.log.skip(str(reason), f"{rows.name}:{line}")

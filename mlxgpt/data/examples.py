@@ -83,6 +83,12 @@ class Row:
         *prompt, reply = (message["content"] for message in self.messages)
         return replace(self, cells={"prompt": "\n".join(prompt), "completion": reply})
 
+    def as_answered(self) -> "Row":
+        """A prompt for reinforcement learning, as a conversation that ends in its answer."""
+        messages = [*self.messages, {"role": "assistant", "content": self["expected"]}]
+        tools = {"tools": self["tools"]} if self.tools else {}
+        return replace(self, cells={"messages": json.dumps(messages, ensure_ascii=False)} | tools)
+
     def as_written(self) -> dict[str, Any]:
         """As a user would write it, with lists that are not held in strings."""
         lists = ("messages", "tools", "prompt" if self.kind is Kind.PREFERENCE else "")

@@ -71,6 +71,7 @@ def schemas_for(columns: Sequence[str]) -> list[Schema]:
     sides = [] if "text" in columns else [("source", "target"), languages]
     pairs = [*PAIRS, *(pair for pair in sides if len(pair) == 2)]
     prompts = [(prompt,) for prompt in ("prompt", "messages", *PROMPTS)]
+    answered = [(*prompt, "answer") for prompt in [*prompts, ("text",)]]
     sources = [pair[:1] for pair in pairs if {*pair} <= {*columns}]
     forms: dict[Kind, Sequence[tuple[str, ...]]] = {
         Kind.PREFERENCE: [(*prompt, "chosen", "rejected") for prompt in [*prompts, ()]],
@@ -82,7 +83,7 @@ def schemas_for(columns: Sequence[str]) -> list[Schema]:
         Kind.QUESTION: PAIRS,
         Kind.LABEL: [(question, "label") for question in QUESTIONS],
         Kind.TEXT: [("text",)],
-        Kind.ROLLOUT: [("messages", "completion"), *PAIRS, *prompts, ("text",)],
+        Kind.ROLLOUT: [*answered, ("messages", "completion"), *PAIRS, *prompts, ("text",)],
     }
     if {"prompt", "completion"} <= {*columns}:  # Any `messages` beside them say the same.
         del forms[Kind.CONVERSATION]

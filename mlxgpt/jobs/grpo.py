@@ -39,6 +39,11 @@ class Rollout:
     reward: float
 
     @property
+    def was_cut_off(self) -> bool:
+        ends = (*self.prompt.ends, self.prompt.tokenizer.end_of_text)
+        return len(self.ids) == self.prompt.config.max_tokens and self.ids[-1] not in ends
+
+    @property
     def scored_ids(self) -> ScoredIds:
         ids = self.prompt.ids + self.ids
         return ScoredIds(ids, range(len(self.prompt.ids), len(ids)), 0)

@@ -45,7 +45,6 @@ LR_TIMES_WIDTH, LORA_LR_RATIO = 0.005, 10
 
 @dataclass(frozen=True)
 class ReinforceSettings(TuningSettings):
-    # One function may take the place of another, so that a fault in it can be mended.
     reward: Annotated[str, Trait.RESUMABLE] = ""
     label: str | None = None  # the classifier's, whose probability is the reward
     group: int = GROUP  # replies to each prompt
@@ -133,9 +132,7 @@ class Reinforcing(TuningRecipe[ReinforceSettings]):
     def job(self, setup: Setup[ReinforceSettings]) -> Job:
         settings, run = setup.settings, setup.run
         before = str(run.record().settings["reward"]) if run.exists() else settings.reward
-        if before != settings.reward and not all(
-            map(FUNCTION.fullmatch, (before, settings.reward))
-        ):
+        if not is_same_reward(before, settings.reward):
             raise MlxgptError(
                 f"{run.folder} was started with the reward {before}, and cannot go on with "
                 "another. Leave out --reward, or go on in a new run with --from."
@@ -150,6 +147,16 @@ class Reinforcing(TuningRecipe[ReinforceSettings]):
             model = to_train(self.base_to_resume(setup), settings)
         job = reinforce_job(setup, dated(model, settings), start, reward)
         return replace(job, start=source)
+
+
+def is_same_reward(before: str, now: str) -> bool:
+    """A function may have been mended, and its file or a reward model may have been moved."""
+    old, new = map(FUNCTION.fullmatch, (before, now))
+    if old and new:
+        return old[2] == new[2]
+    return before == now or (
+        Path(before).parts[-3:] == Path(now).parts[-3:] and not Path(before).exists()
+    )
 
 
 def to_train(base: LanguageModel, settings: ReinforceSettings) -> LanguageModel:

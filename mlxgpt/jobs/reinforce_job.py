@@ -26,16 +26,17 @@ from mlxgpt.trainer.job import Job, RewardFailed, Setup
 
 FIRST_TIES, LATER_TIES = 32, 256  # So many groups in a row, all tied, end a run.
 HELD_OUT_TOKENS = 8192  # the most that the replies of one evaluation may have
+FEWEST_REPLIES = 64  # in an evaluation. A few prompts are each asked several times.
 CACHE_BYTES = 0.5e9  # for the rows that are sampled at once
 
 
 class Steps:
     """Makes each step's batch from the model as it then is."""
 
-    def __init__(self, policy: Policy, prompts: list[Prompt], settings: Any) -> None:
+    def __init__(self, policy: Policy, prompts: list[Prompt], settings: Any, resumed: bool) -> None:
         self.policy, self.prompts, self.settings = policy, prompts, settings
         self.reports: dict[int, StepReport] = {}  # until the driver takes them
-        self.tied, self.has_differed = 0, False  # groups in a row whose rewards were all equal
+        self.tied, self.has_differed = 0, resumed  # groups in a row with equal rewards
         self.order = functools.lru_cache(2)(
             lambda epoch: in_random_order(len(prompts), f"{settings.training.seed} {epoch} prompts")
         )
@@ -63,14 +64,17 @@ class Steps:
 
     def about_ties(self) -> str:
         example = self.last[0]
-        if len({rollout.text for rollout in self.last}) == 1:
-            remedy = "The replies are all alike. Give harder prompts, or a higher --kl."
-        elif self.settings.reward != EXACT:
-            remedy = "Give a reward that tells replies apart, or a larger --group."
-        elif example.reward:
+        exact = self.settings.reward == EXACT
+        if exact and example.reward:
             remedy = "The model gets these right already. Give harder prompts."
-        else:
+        elif all(r.was_cut_off and (exact or not r.text) for r in self.last):
+            remedy = "No reply ended in time. Give more --max-tokens, or fine-tune the model first."
+        elif exact:
             remedy = "The model never finds the answer. Fine-tune it on examples first."
+        elif len({rollout.text for rollout in self.last}) == 1:
+            remedy = "The replies are all alike. Give harder prompts, or a higher --kl."
+        else:
+            remedy = "Give a reward that tells replies apart, or a larger --group."
         return (
             f"In each of the last {counted(self.tied, 'group')}, every reply had the same reward, "
             f"so there is nothing to learn from. One was {in_words(example)}. {remedy}"
@@ -94,15 +98,15 @@ def means_of(rollouts: Sequence[Rollout]) -> dict[str, float]:
 
 
 def held_out_scores(policy: Policy, prompts: Sequence[Prompt], greedy: bool) -> dict[str, float]:
-    """Of one sampled reply to each prompt, with the same seeds each time."""
+    """Of sampled replies, with the same seeds each time. The error is that between prompts."""
     if not prompts:
         return {}
-    seeds = range(len(prompts))
-    rollouts = policy.roll_out(prompts, seeds)
-    rewards = [r.reward for r in (policy.roll_out(prompts, seeds, 0.0) if greedy else rollouts)]
-    error = stdev(rewards) / math.sqrt(len(rewards)) if len(rewards) > 1 else 0.0
-    found = {"reward": fmean(rewards), "standard_error": error, "rows": len(rewards)}
-    return means_of(rollouts) | found
+    asked = [*prompts] * math.ceil(FEWEST_REPLIES / len(prompts))
+    rollouts = policy.roll_out(asked, range(len(asked)))
+    judged = policy.roll_out(prompts, range(len(prompts)), 0.0) if greedy else rollouts
+    rewards = np.reshape([r.reward for r in judged], (-1, len(prompts))).mean(axis=0).tolist()
+    error = {"standard_error": stdev(rewards) / math.sqrt(len(rewards))} if prompts[1:] else {}
+    return means_of(rollouts) | {"reward": fmean(rewards), "rows": len(rewards)} | error
 
 
 def reinforce_job(setup: Setup[Any], model: LanguageModel, start: Arrays, reward: Reward) -> Job:
@@ -118,6 +122,9 @@ def reinforce_job(setup: Setup[Any], model: LanguageModel, start: Arrays, reward
         for rows in setup.examples()
     )
     setup.note(f"Prompts   {len(train):,} to train on, {len(held_out):,} held out")
+    if short := sum(p.config.max_tokens < settings.max_tokens for p in train + held_out):
+        room = f"less room in the context than the {settings.max_tokens:,} of --max-tokens"
+        setup.note(Caution(f"The replies to {counted(short, 'prompt')} have {room}."))
     if len(held_out) > (most := max(HELD_OUT_TOKENS // settings.max_tokens, 64)):
         held_out = [held_out[n] for n in in_random_order(len(held_out), "scored")[:most]]
         setup.note(f"Each evaluation asks the same {most:,} of those.")
@@ -130,7 +137,8 @@ def reinforce_job(setup: Setup[Any], model: LanguageModel, start: Arrays, reward
         engine = Engine(model.gpt, model.tokenizer.vocab_size, cache, repeatable=True)
         return Policy(engine, start, reward, setup.world)
 
-    steps, examiner = Steps(policy(), train, settings), policy()
+    resumed = any(setup.world.all_gather(bool(setup.run.checkpoints())))
+    steps, examiner = Steps(policy(), train, settings, resumed), policy()
 
     def sample() -> str:
         """Not by `roll_out`, since only one rank may be asking."""

@@ -5,6 +5,7 @@ import json
 import math
 import re
 import runpy
+import shlex
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,7 @@ from mlxgpt.loading import find_checkpoints, load
 from mlxgpt.messages import first_few, ignore
 from mlxgpt.model.classifier import Classifier
 from mlxgpt.paths import path_of
-from mlxgpt.tokens.labels import EncodedTexts, plain_label
+from mlxgpt.tokens.labels import plain_label
 from mlxgpt.tokens.rewards import encode_turns
 from mlxgpt.trainer.job import RewardFailed
 
@@ -31,6 +32,7 @@ EXACT = "exact"
 FUNCTION = re.compile(r"(.+\.py):(\w+)", re.DOTALL)
 FROM_PYTHON = "python.py"  # what a run stores in place of a file, for a function that was passed
 LARGEST = 1e6  # A larger reward would overflow the gradient's norm.
+NO_LABEL = "Leave it out or, if it comes from an earlier run, give --label ''"
 CHOICES = "exact, a reward model's run, a classifier's run, or FILE.py:FUNCTION"
 
 
@@ -52,14 +54,15 @@ def reward_name(reward: str | Path | RewardFunction) -> str:
 
 def reward_for(name: str, label: str | None, given: str | RewardFunction | None) -> Reward:
     """`name` may come from a stored run or a config file. Code runs only if it was `given`."""
+    label = label or None
     if label is not None and (name == EXACT or FUNCTION.fullmatch(name)):
-        raise MlxgptError("--label is for a reward that is a classifier. Leave it out.")
+        raise MlxgptError(f"--label is for a reward that is a classifier. {NO_LABEL}")
     if name == EXACT:
         return exact_rewards
     if not (named := FUNCTION.fullmatch(name)):
         return model_reward(load(name, note=ignore), label)
     if given is None or reward_name(given) != name:
-        remedy = f"If you trust that file, add: --reward {name}"
+        remedy = f"If you trust that file, add: --reward {shlex.quote(name)}"
         raise MlxgptError(
             f"The reward is the function {named[2]}, and code runs only if this command names it. "
             + ("Give it as `reward` again." if named[1] == FROM_PYTHON else remedy)
@@ -81,7 +84,7 @@ def model_reward(model: LanguageModel, label: str | None) -> Reward:
             "mlxgpt finetune PREFERENCES --reward-model"
         )
     if model.is_reward_model and label is not None:
-        raise MlxgptError("--label is for a classifier, and this is a reward model. Leave it out.")
+        raise MlxgptError(f"--label is for a classifier, and this is a reward model. {NO_LABEL}")
     known = list(map(plain_label, labels))
     if not model.is_reward_model and plain_label(label or "") not in known:
         names = first_few([*map(repr, labels)], 10)
@@ -95,7 +98,9 @@ def model_reward(model: LanguageModel, label: str | None) -> Reward:
             found = labeller.logits(encode_turns(turns, tokenizer, model.context, ignore))[:, 0]
         else:
             texts = [prompt.text + reply if prompt.continues else reply for prompt, reply in pairs]
-            log_probs = labeller(EncodedTexts.encode(texts, tokenizer, model.context, ignore))
+            log_probs = labeller(
+                encode_turns([((), t) for t in texts], tokenizer, model.context, ignore)
+            )
             found = np.exp(log_probs[:, known.index(plain_label(label))])
         return list(map(float, found))
 

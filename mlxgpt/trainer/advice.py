@@ -37,5 +37,6 @@ def warnings_on(result: TrainResult) -> Iterator[str]:
             "Use more data or fewer --steps."
         )
     best, before = merit(result.best_scores or result.scores), merit(result.initial_scores)
-    if result.finished and best is not None and before is not None and best < before:
+    noise = 2 * result.initial_scores.get("standard_error", 0) if "reward" in result.scores else 0
+    if result.finished and best is not None and before is not None and best < before - noise:
         yield "The model did better before fine-tuning. Try a lower --learning-rate."

@@ -18,6 +18,8 @@ from mlxgpt.training.loop import lr_schedule
 from mlxgpt.training.optimizer import Optimizer
 from mlxgpt.traits import Trait, names_with
 
+REWARD_SCALE = ("reward", "label", "max_tokens")  # what a held-out reward depends on
+
 
 def settings_from(run: Run, recipe: Recipe[S]) -> S:
     if (command := run.record().command) != recipe.command:
@@ -113,6 +115,9 @@ def copy_start(run: Run, settings: Settings, note: Notify) -> None:
         if parent.reference.exists():
             raise MlxgptError("DPO's reference knows only the old pairs. Give --model, not --from.")
         note("The data differs from that of the old run, so their scores cannot be compared.")
+        progress.initial_scores = None
+    elif any(parent.record().settings.get(n) != flatten(settings).get(n) for n in REWARD_SCALE):
+        note("The reward differs from that of the old run, so their scores cannot be compared.")
         progress.initial_scores = None
     elif parent.reference.exists():
         with writing(run.reference):

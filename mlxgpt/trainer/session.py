@@ -58,7 +58,9 @@ def fit(job: Job, run: Run, settings: Settings, machine: Machine, on_event: OnEv
                 raise
             raise MlxgptError(advice + how_to_resume(session.command, run)) from error
     if failure := session.failure:
-        raise MlxgptError(f"{failure}{how_to_resume(session.command, run)}") from failure
+        step = session.clock.step  # A run ends with a step, so it cannot resume at its last.
+        more = f" --steps {step + 1}" if step == session.config.steps else ""
+        raise MlxgptError(f"{failure}{how_to_resume(session.command, run)}{more}") from failure
     if session.listener.failure:
         raise session.listener.failure
     result = session.result()

@@ -23,6 +23,9 @@ from small_runs import (
 
 import mlxgpt
 from mlxgpt import reference
+from mlxgpt.data.dataset import read_table
+from mlxgpt.data.options import Reading
+from mlxgpt.jobs import reinforce
 from mlxgpt.model.build import weights_of
 from mlxgpt.store.run import Run
 from mlxgpt.tools.listing import summary_of
@@ -44,6 +47,11 @@ def inputs(unhurried, on_cpu):  # noqa: F811
     Path("r.py").write_text(VOWELS)
     rows = [dict(prompt=p, chosen="sees my cat", rejected="forgets her dog") for p in PROMPTS]
     chatting.write_rows("preferences.jsonl", rows)
+
+
+@pytest.fixture(autouse=True)
+def one_reply_to_each_held_out_prompt(monkeypatch):
+    monkeypatch.setattr("mlxgpt.jobs.reinforce_job.FEWEST_REPLIES", 1)
 
 
 @pytest.fixture(scope="module")
@@ -241,7 +249,8 @@ def test_a_function_that_fails_is_named_with_its_row_and_can_be_mended(
     assert "prompts.txt, line " in message and words in message and "--resume" in message
     assert steps_saved(tmp_path / "run") == [3 if calls == 30 else 5]
     path.write_text("def f(prompt, reply): return len(reply)")
-    assert report("reinforce", "--resume", reward, "--steps=6", *out)["finished"]
+    advised = message.partition("Go on with: mlxgpt ")[2].split()
+    assert report(*advised, reward)["finished"]
 
 
 @pytest.mark.slow
@@ -293,3 +302,60 @@ def test_a_dry_run_forecasts_it_and_two_workers_share_it(tmp_path, monkeypatch):
     two = ended(*words, "--workers=2", "--json", "--out", tmp_path / "two")
     for name in ("reward", "initial_loss"):
         assert json.loads(two.out)[name] == pytest.approx(one[name], abs=1e-3)
+
+
+def rows_read(tmp_path, text, suffix=".csv", **reading):
+    (path := tmp_path / f"prompts{suffix}").write_text(text)
+    return read_table([path], Reading(**reading), reinforce.PROMPTS).rows
+
+
+def test_unnamed_columns_leave_nothing_that_differs_between_processes(tmp_path):
+    (row,) = rows_read(tmp_path, "prompt,answer,,\n1+1,2,,\n")
+    assert json.loads(row["fields"]) == {"prompt": "1+1", "answer": "2"}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        dict(prompt="1+1", output="So it is 2.", answer=2),
+        dict(messages=chatting.turns("1+1", "So it is 2."), answer="2"),
+        dict(messages=chatting.turns("1+1", "")[:1], answer="2"),
+    ],
+)
+def test_the_column_called_answer_is_the_answer(row, tmp_path):
+    (found,) = rows_read(tmp_path, json.dumps(row), ".jsonl")
+    assert (found["expected"], found.messages) == ("2", [{"role": "user", "content": "1+1"}])
+
+
+def test_a_few_held_out_prompts_are_each_asked_many_times(tmp_path, monkeypatch):
+    monkeypatch.setattr("mlxgpt.jobs.reinforce_job.FEWEST_REPLIES", 9)
+    seen, options = [], dict(steps=1, group=2, batch_size=2, max_tokens=4, out=tmp_path / "run")
+    result = mlxgpt.reinforce(
+        "base", texts=PROMPTS[:10], reward=lambda p, r: seen.append(len(r)) or len(r), **options
+    )
+    assert result.initial_scores["reward"] == pytest.approx(np.mean(seen[:9]))
+    assert result.scores["rows"] == 1 and "standard_error" not in result.scores
+
+
+@pytest.mark.slow
+def test_eval_scores_the_held_out_answers_and_warns_of_the_others(tmp_path):
+    rows = chatting.write_rows(
+        tmp_path / "a.jsonl", [dict(prompt=p, answer="cat") for p in PROMPTS]
+    )
+    tuned, run = mlxgpt.finetune("base", rows, steps=1, out=tmp_path / "tuned").run, tmp_path / "a"
+    words = [*SMALL[1:], "--reward=r.py:vowels", "--steps=1", "--model", tuned]
+    report("reinforce", rows, *words, "--out", run)
+    assert report("eval", "--model", run)["rows"] == 4
+    assert "trained on 36 of the 40 rows" in report("eval", rows, "--model", run)["notes"]
+    report("reinforce", "prompts.txt", *words, "--out", tmp_path / "b")
+    assert "learned from rewards" in refusal("eval", "--model", tmp_path / "b")
+
+
+@pytest.mark.slow
+def test_another_reward_is_not_compared_with_the_old_and_a_moved_one_is_taken(judge, tmp_path):
+    moved, run = shutil.copytree("judge", tmp_path / "old/judge"), tmp_path / "run"
+    report("reinforce", "prompts.txt", *SMALL, "--reward", moved, "--steps=1", "--out", run)
+    moved = moved.parent.rename(tmp_path / "new") / "judge"
+    assert report("reinforce", "--resume", "--reward", moved, "--steps=2", "--out", run)["finished"]
+    other = ["--reward=r.py:vowels", "--steps=3", "--out", tmp_path / "branch"]
+    assert report("reinforce", "--from", run, *other).get("initial_reward") is None
