@@ -122,9 +122,15 @@ def reinforce_job(setup: Setup[Any], model: LanguageModel, start: Arrays, reward
         for rows in setup.examples()
     )
     setup.note(f"Prompts   {len(train):,} to train on, {len(held_out):,} held out")
-    if short := sum(p.config.max_tokens < settings.max_tokens for p in train + held_out):
-        room = f"less room in the context than the {settings.max_tokens:,} of --max-tokens"
-        setup.note(Caution(f"The replies to {counted(short, 'prompt')} have {room}."))
+
+    def tokens_needed(prompt: Prompt) -> int:
+        answer = len(model.tokenizer.encode(prompt.row["expected"])) if exact else math.inf
+        return int(min(answer, settings.max_tokens))
+
+    if short := sum(p.config.max_tokens < tokens_needed(p) for p in train + held_out):
+        setup.note(
+            Caution(f"The context leaves too little room to reply to {counted(short, 'prompt')}.")
+        )
     if len(held_out) > (most := max(HELD_OUT_TOKENS // settings.max_tokens, 64)):
         held_out = [held_out[n] for n in in_random_order(len(held_out), "scored")[:most]]
         setup.note(f"Each evaluation asks the same {most:,} of those.")

@@ -49,8 +49,8 @@ def inputs(unhurried, on_cpu):  # noqa: F811
     chatting.write_rows("preferences.jsonl", rows)
 
 
-@pytest.fixture(autouse=True)
-def one_reply_to_each_held_out_prompt(monkeypatch):
+@pytest.fixture
+def one_reply_each(monkeypatch):
     monkeypatch.setattr("mlxgpt.jobs.reinforce_job.FEWEST_REPLIES", 1)
 
 
@@ -160,7 +160,7 @@ def test_exact_is_the_greedy_replys_first_line_against_the_answer(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_reward_model_and_a_classifier_each_give_their_own_score(judge, tmp_path):
+def test_a_reward_model_and_a_classifier_each_give_their_own_score(judge, tmp_path, one_reply_each):
     rows = [
         dict(text=line, label="cat" * ("cat" in line) or "no")
         for line in tiny.text(30).splitlines()
@@ -237,7 +237,7 @@ def test_a_run_that_has_nothing_left_to_learn_ends_well(tmp_path, monkeypatch):
     ],
 )
 def test_a_function_that_fails_is_named_with_its_row_and_can_be_mended(
-    fault, words, calls, tmp_path
+    fault, words, calls, tmp_path, one_reply_each
 ):
     source = "calls = []\ndef f(prompt, reply):\n  calls.append(1)\n"
     source += f"  return {fault} if len(calls) > {calls} else len(reply)"
@@ -345,7 +345,7 @@ def test_eval_scores_the_held_out_answers_and_warns_of_the_others(tmp_path):
     tuned, run = mlxgpt.finetune("base", rows, steps=1, out=tmp_path / "tuned").run, tmp_path / "a"
     words = [*SMALL[1:], "--reward=r.py:vowels", "--steps=1", "--model", tuned]
     report("reinforce", rows, *words, "--out", run)
-    assert report("eval", "--model", run)["rows"] == 4
+    assert len(report("eval", "--model", run, "--each")["examples"]) == 4
     assert "trained on 36 of the 40 rows" in report("eval", rows, "--model", run)["notes"]
     report("reinforce", "prompts.txt", *words, "--out", tmp_path / "b")
     assert "learned from rewards" in refusal("eval", "--model", tmp_path / "b")
