@@ -117,7 +117,7 @@ def test_a_function_is_given_the_row_under_the_files_own_names(tmp_path):
 @pytest.mark.slow
 def test_a_chat_model_is_asked_in_its_template_and_a_conversation_gives_its_answer(tmp_path):
     model, seen = chatting.model(), []
-    rows = [{"messages": chatting.turns("hi", "yes", f"day {n}", "no")} for n in range(9)]
+    rows = [{"messages": chatting.turns(f"day {n}", "yes", f"day {n}", "no")} for n in range(9)]
     options = dict(steps=1, group=2, batch_size=2, max_tokens=3, held_out=0.3)
     files = mlxgpt.export(model, tmp_path / "chat"), chatting.write_rows(tmp_path / "a.jsonl", rows)
     mlxgpt.reinforce(
@@ -125,7 +125,7 @@ def test_a_chat_model_is_asked_in_its_template_and_a_conversation_gives_its_answ
     )
     prompt, reply = seen[0]  # the first held-out row, with the seed 0
     chat = mlxgpt.chat(model)
-    chat.messages = chatting.turns("hi", "yes")
+    chat.messages = chatting.turns(prompt, "yes")
     assert reply == chat.send(prompt, seed=0, temperature=1, max_tokens=3)
     assert mlxgpt.load(tmp_path / "a").details.chat_template == model.details.chat_template
     assert (
