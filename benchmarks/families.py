@@ -69,7 +69,9 @@ def write(given: argparse.Namespace) -> None:
 def plan(given: argparse.Namespace) -> None:
     for length in given.lengths:
         with tempfile.TemporaryDirectory() as scratch:
-            (text := Path(scratch, "text.txt")).write_text(default_text(print).read_text()[:30_000])
+            (text := Path(scratch, "text.txt")).write_text(
+                default_text(print).read_text()[: 5 * length]
+            )
             options = f"--lora 8 --steps 2 --held-out 0 --json --batch-size {given.batch}".split()
             options += ["--context", str(length), "--model", Path(given.names[0]).absolute()]
             command = [sys.executable, "-m", "mlxgpt", "finetune", text, *options]

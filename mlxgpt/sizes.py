@@ -6,7 +6,8 @@ from mlxgpt.config import ModelConfig
 from mlxgpt.mixing import ATTENDING
 
 # A batch with more logits than the first has its loss computed for the second at a time.
-MOST_LOGITS, PIECE_LOGITS = 1 << 26, 1 << 25
+# Both are doubled without LoRA, where each piece also costs a gradient for the whole head.
+MOST_LOGITS, PIECE_LOGITS = 1 << 25, 1 << 24
 Matrices = dict[str, tuple[int, tuple[int, ...]]]  # by name: the inputs, and each part's outputs
 
 
@@ -133,9 +134,10 @@ def weight_bytes(config: ModelConfig, float_bytes: int = 4) -> int:
 
 def positions_at_once(config: ModelConfig, positions: int) -> int:
     """How many of a batch's positions have their logits computed together, for the loss."""
-    if positions * config.vocab_size <= MOST_LOGITS:
+    times = 1 if config.lora else 2
+    if positions * config.vocab_size <= times * MOST_LOGITS:
         return positions
-    return max(PIECE_LOGITS // config.vocab_size, 1)
+    return max(times * PIECE_LOGITS // config.vocab_size, 1)
 
 
 def training_flops_per_token(config: ModelConfig) -> int:

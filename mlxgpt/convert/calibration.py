@@ -26,8 +26,8 @@ from mlxgpt.model.mixed import embedding_scale
 from mlxgpt.sizes import count_parameters, matrix_sizes
 
 MOST_BITS = 5.0  # for each weight of the model, with the scales and all that is not rounded
-WINDOW, WINDOWS, FEWEST_WINDOWS = 256, 96, 8
-GRADIENT_WINDOWS = 16  # A gradient costs more than a forward pass, and needs less text.
+WINDOW, WINDOWS, FEWEST_WINDOWS = 256, 48, 8
+GRADIENT_WINDOWS = 8  # A gradient costs more than a forward pass, and needs less text.
 DAMPING, TIED_DAMPING = 0.02, 0.3  # A tied head's rows are also looked up, each number alone.
 
 

@@ -24,7 +24,7 @@ from mlxgpt.sizes import (
 GB = 1e9
 FLOAT = 4
 PROGRAM = 100e6  # Python, MLX, the tokenizer and the compiled step
-TOKEN_BYTES, BLOCK_BYTES = 1500, 2e6  # of an open model's tokenizer, and of a compiled step
+TOKEN_BYTES, BLOCK_BYTES = 2200, 2e6  # of an open model's tokenizer, and of a compiled step
 LARGE_MODEL, PASS_TOKENS = 50e6, 512
 SLACK = 1.1  # what the allocator holds, for each byte of live arrays
 # A step is faster when freed memory is kept for the next, which takes up to this many times the
@@ -134,7 +134,7 @@ def kept_by_block(config: ModelConfig, kind: str) -> float:
     """The numbers that one position keeps in such a block, under LoRA."""
     sizes, parts = config.mixed, config.parts
     if kind == "delta":
-        mixer = 3 * sum(sizes.delta_widths) + 14 * sizes.delta_widths[2] + 400 * sizes.value_heads
+        mixer = 3 * sum(sizes.delta_widths) + 12 * sizes.delta_widths[2] + 400 * sizes.value_heads
     elif kind == "convolution":
         mixer = 6 * config.width
     else:
@@ -147,7 +147,7 @@ def adapter_arrays(config: ModelConfig, training: TrainConfig, rows: int, recomp
     blocks = [kept_by_block(config, kind) for kind in config.mixers]
     kept = config.layers * config.width + max(blocks) if recompute else sum(blocks)
     positions, frozen = rows * config.context, weight_bytes(config, float_bytes(training))
-    working = max(logit_bytes(config, positions), FLOAT * positions * max(blocks))
+    working = max(1.5 * logit_bytes(config, positions), FLOAT * positions * max(blocks))
     trained = checkpoint_bytes(config, training) + HELD_BACK_COPIES * FLOAT * count_trainable(
         config
     )

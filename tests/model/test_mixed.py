@@ -152,7 +152,7 @@ def test_the_loss_in_pieces_is_the_plain_loss(family, adapter, small_pieces):
     model = model if adapter is None else with_adapter(model, **adapter)
     batch = batch_on_device(np.stack([IDS, IDS[::-1]]))
     batch["weights"] = mx.random.uniform(shape=(2, 10), key=mx.random.key(0))
-    assert pieces.piece_size(model, 20) == 3
+    assert pieces.piece_size(model, 20) == (6 if adapter is None else 3)
     found, wanted = (
         in_float64(grads | {"loss": loss})
         for loss, grads, _ in (
