@@ -11,7 +11,7 @@ from mlxgpt.presets import REINFORCING
 
 DEFAULTS = vars(REINFORCING) | {
     "batch_size": "4 groups of replies",
-    "learning_rate": "0.005 / width; times 10 with LoRA",
+    "learning_rate": "0.023 / width, and 3.9e-05 at most; times 3 with LoRA",
     "precision": "float32, or bfloat16 for LoRA on a 16-bit model on a GPU",
     "context": "the model's",
     "held_out": 0.1,

@@ -15,6 +15,7 @@ from mlxgpt.data.examples import Kind, Table
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.adapt import adapted
+from mlxgpt.jobs.finetune_settings import LORA_LR_RATIO
 from mlxgpt.jobs.fitting import require_fit
 from mlxgpt.jobs.reinforce_job import reinforce_job
 from mlxgpt.jobs.rewards import (
@@ -40,7 +41,8 @@ from tokenizer import Tokenizer
 PROMPTS = Wanted((Kind.ROLLOUT,), Kind.COMPLETION, lines=True, own_split=True)
 GROUP, PROMPTS_A_STEP, KL, MAX_TOKENS = 8, 4, 0.05, 64
 SPARE_TOKENS = 8  # beyond the longest exact answer, for the reply to end in
-LR_TIMES_WIDTH, LORA_LR_RATIO = 0.005, 10
+# A policy gradient is noisy, so the rate is under a third of that for fine-tuning.
+LR_TIMES_WIDTH, HIGHEST_LR = 0.023, 3.9e-5
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class Reinforcing(TuningRecipe[ReinforceSettings]):
         ratio = LORA_LR_RATIO if settings.lora else 1
         defaults = {
             "context": config.context,
-            "learning_rate": float(f"{ratio * LR_TIMES_WIDTH / max(config.width, 64):.2g}"),
+            "learning_rate": float(f"{ratio * min(LR_TIMES_WIDTH / config.width, HIGHEST_LR):.2g}"),
             "max_tokens": longest_answer(data, tokenizer) if settings.reward == EXACT else None,
         }
         settings = with_options(settings, defaults | options)

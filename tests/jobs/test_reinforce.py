@@ -88,15 +88,15 @@ def test_a_reward_model_needs_preferences():
 
 @pytest.mark.parametrize("lora", [[], ["--lora=4"]])
 @pytest.mark.slow
-def test_default_settings_raise_the_held_out_reward(lora, tmp_path):
+def test_the_default_rate_raises_the_held_out_reward(lora, tmp_path):
     words = ["prompts.txt", "--model=base", "--reward=r.py:vowels", "--max-tokens=4", *lora]
-    found = report("reinforce", *words, "--held-out=0.4", "--out", tmp_path / "run")
+    found = report("reinforce", *words, "--held-out=0.4", "--steps=600", "--out", tmp_path / "run")
     assert found["reward"] > found["initial_reward"] + 2 * found["standard_error"]
     assert abs(found["initial_scores"]["kl"]) < 1e-4 < found["kl"]
     assert "best of a group" in found["notes"] and "held-out reward" in found["notes"]
     summary = summary_of(tmp_path / "run")
     trained, held_out = curves_of(summary, "steps", "reward")
-    assert len(trained) == 21 and summary.reward == max(
+    assert len(trained) == 61 and summary.reward == max(
         y for x, y in held_out if x == summary.best_step
     )
     assert f"{summary.reward:.3f}" in command("compare", tmp_path / "run").stdout
