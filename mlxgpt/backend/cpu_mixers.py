@@ -1,5 +1,7 @@
 """The equations of model/convolution.py and delta_net.py, arranged for a CPU as in cpu.py."""
 
+from typing import cast
+
 import mlx.core as mx
 
 from mlxgpt.backend.cpu import ArrayTuple, column_sum, sigmoid
@@ -9,14 +11,14 @@ def windows(x: mx.array, kernel: int) -> list[mx.array]:
     return [x[:, k : x.shape[1] - kernel + 1 + k] for k in range(kernel)]
 
 
-def weighted_sum(x: mx.array, weights: list[mx.array]) -> mx.array:
-    first, *rest = map(mx.multiply, windows(x, len(weights)), weights)
+def weighted_sum(x: mx.array, weight: mx.array) -> mx.array:
+    first, *rest = map(mx.multiply, windows(x, len(weight)), weight)
     return sum(rest, first)
 
 
 @mx.custom_function
 def _convolve(x: mx.array, weight: mx.array) -> mx.array:
-    return weighted_sum(x, mx.split(weight, len(weight)))
+    return weighted_sum(x, weight)
 
 
 @_convolve.vjp
@@ -26,12 +28,11 @@ def _convolve_gradient(inputs: ArrayTuple, grad: mx.array, output: mx.array) -> 
     kernel = len(weight)
     padded = mx.pad(grad, [(0, 0), (kernel - 1, kernel - 1), (0, 0)])
     of_weight = mx.stack([column_sum(grad * window) for window in windows(x, kernel)])
-    return weighted_sum(padded, mx.split(weight, kernel)[::-1]), of_weight[:, None]
+    return weighted_sum(padded, weight[::-1]), of_weight[:, None]
 
 
 def convolve(x: mx.array, weight: mx.array) -> mx.array:
-    result: mx.array = _convolve(x, weight)
-    return result
+    return cast(mx.array, _convolve(x, weight))
 
 
 @mx.custom_function
@@ -46,5 +47,4 @@ def _silu_gradient(x: mx.array, grad: mx.array, output: mx.array) -> mx.array:
 
 
 def silu(x: mx.array) -> mx.array:
-    result: mx.array = _silu(x)
-    return result
+    return cast(mx.array, _silu(x))

@@ -140,7 +140,7 @@ def read_config(folder: Path) -> ModelConfig:
         raise MlxgptError(f"{path} needs a whole number for {', '.join(faulty)}.")
     quantization, rope = Quantization(settings, path), read_rotary(settings, path) if rotary else {}
     try:
-        options = read_options(settings, family, sizes) | rope | {"mixing": mixing}
+        options: Json = read_options(settings, family, sizes) | rope | {"mixing": mixing}
         config = ModelConfig(family, classes=ours.get("classes", 0), **sizes, **options)
     except TypeError as error:
         raise MlxgptError(f"{path} has a damaged entry, {error}. {REMEDY}") from None

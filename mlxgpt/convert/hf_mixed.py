@@ -44,7 +44,7 @@ def text_settings(settings: Json, path: Path) -> Json:
     """Those of the text model, where a checkpoint has a vision tower too."""
     if (kind := WRAPPERS.get(str(settings.get("model_type")))) is None:
         return settings
-    text = section(settings, "text_config", path)
+    text: Json = section(settings, "text_config", path)
     stated = {name: value for name, value in text.items() if value is not None}
     if str(settings.get("architectures")).endswith("ForConditionalGeneration']"):
         settings = settings | {"architectures": None}

@@ -88,7 +88,7 @@ def made_alike(stored: Arrays, layers: list[str], quantization: Quantization) ->
             "Use the model's float weights, or run it in mlx-lm."
         )
     sizes, widths = zip(*map(quantization.of, layers), strict=True)
-    changed = {}
+    changed: Arrays = {}
     for layer, size, bits in zip(layers, sizes, widths, strict=True):
         words, scales, biases = (stored[f"{layer}.{kind}"] for kind in PACKED)
         if bits < max(widths):

@@ -64,7 +64,7 @@ def read_weights(folder: Path, config: ModelConfig) -> Arrays:
         quantization = Quantization(read_json(folder / CONFIG), folder / CONFIG)
         shapes |= packed_like(shapes, stored, quantization)
     require_alike(stored, shapes, folder)
-    weights = {}
+    weights: Arrays = {}
     for name in wanted:
         layers, kinds = list(map(layer_of, layout.names(name))), [name]
         if name.endswith(".weight") and any(f"{layer}.scales" in stored for layer in layers):

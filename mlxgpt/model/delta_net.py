@@ -12,6 +12,7 @@ K and D are the widths of a key and of a value, and L is the length of a chunk.
 """
 
 from itertools import accumulate
+from typing import cast
 
 import mlx.core as mx
 import numpy as np
@@ -99,7 +100,7 @@ def unit_lower_inverse(matrix: mx.array) -> mx.array:  # (..., L, L)
         turned = inverse.swapaxes(-1, -2)
         return turned @ grad @ turned * -mx.tri(size, size, -1)
 
-    return invert(matrix)  # type: ignore[no-any-return]
+    return cast(mx.array, invert(matrix))
 
 
 @faster_forms(cpu=cpu_mixers.silu)

@@ -6,6 +6,7 @@ computed for a few positions at a time, and once more for the gradient.
 
 import functools
 from collections.abc import Sequence
+from typing import cast
 
 import mlx.core as mx
 from mlx.utils import tree_flatten, tree_unflatten
@@ -48,7 +49,8 @@ def in_pieces(model: GPT, x: mx.array, targets: mx.array, size: int) -> mx.array
     cuts = list(range(size, targets.size, size))
     wanted = mx.split(targets.flatten(), cuts)
     parts = ("norm.", "head." if "head" in model else "tokens.")
-    head = {n: w for n, w in tree_flatten(model.trainable_parameters()) if n.startswith(parts)}
+    trained: Arrays = dict(tree_flatten(model.trainable_parameters()))
+    head = {name: weight for name, weight in trained.items() if name.startswith(parts)}
 
     def losses_of(targets: mx.array, x: mx.array, *weights: mx.array) -> mx.array:
         set_weights(model, list(head), weights)
@@ -73,8 +75,7 @@ def in_pieces(model: GPT, x: mx.array, targets: mx.array, size: int) -> mx.array
             totals = list(map(mx.add, totals, of_weights)) if totals else of_weights
         return [mx.concatenate(of_x[1:]), *totals]
 
-    losses: mx.array = in_turn([x.flatten(0, -2), *head.values()])
-    return losses.reshape(targets.shape)
+    return cast(mx.array, in_turn([x.flatten(0, -2), *head.values()])).reshape(targets.shape)
 
 
 def likeliest_tokens(model: GPT, x: mx.array) -> mx.array:  # (..., C) -> (...)
@@ -91,4 +92,4 @@ def set_weights(model: GPT, names: Sequence[str], weights: Sequence[mx.array]) -
 
 def after(earlier: list[mx.array], x: mx.array) -> mx.array:
     """x, but not before those are computed. MLX would otherwise start on every piece at once."""
-    return mx.depends([x], list(map(mx.stop_gradient, earlier)))[0] if earlier else x  # type: ignore[no-any-return]
+    return mx.depends([x], list(map(mx.stop_gradient, earlier)))[0] if earlier else x
