@@ -5,9 +5,7 @@ from collections import Counter
 from mlxgpt.config import ModelConfig
 from mlxgpt.mixing import ATTENDING
 
-# A batch with more logits than the first has its loss computed for the second at a time.
-# Both are doubled without LoRA, where each piece also costs a gradient for the whole head.
-MOST_LOGITS, PIECE_LOGITS = 1 << 25, 1 << 24
+MOST_LOGITS = 1 << 25
 Matrices = dict[str, tuple[int, tuple[int, ...]]]  # by name: the inputs, and each part's outputs
 
 
@@ -132,12 +130,16 @@ def weight_bytes(config: ModelConfig, float_bytes: int = 4) -> int:
     return int(each * count_parameters(config) + more / 8)
 
 
+def most_logits(config: ModelConfig) -> int:
+    """Those that a loss takes in one piece. Without LoRA, each piece costs a head's gradient."""
+    return MOST_LOGITS if config.lora else 2 * MOST_LOGITS
+
+
 def positions_at_once(config: ModelConfig, positions: int) -> int:
-    """How many of a batch's positions have their logits computed together, for the loss."""
-    times = 1 if config.lora else 2
-    if positions * config.vocab_size <= times * MOST_LOGITS:
+    """How many positions have their logits computed together. One piece overlaps the next."""
+    if positions * config.vocab_size <= most_logits(config):
         return positions
-    return max(times * PIECE_LOGITS // config.vocab_size, 1)
+    return max(most_logits(config) // 2 // config.vocab_size, 1)
 
 
 def training_flops_per_token(config: ModelConfig) -> int:

@@ -30,7 +30,9 @@ def half_precision(model: Model, tokenizer: Tokenizer) -> mx.Dtype:
     ]
     # A CPU widens weights as it loads them, so only their values show what they were.
     # Some families' gains have had 1 added since.
-    stored = [array for array in floats if array.ndim > 1 or not model.config.mixing]
+    stored = (
+        [frozen.get("tokens.scales", frozen["tokens.weight"])] if model.config.mixing else floats
+    )
     if all(mx.array_equal(array, array.astype(mx.bfloat16)) for array in stored):
         return mx.bfloat16
     peaks = [mx.abs(array).max() for array in floats]

@@ -20,7 +20,6 @@ from mlxgpt.model.translator import Translator
 from mlxgpt.model.window import WindowModel
 
 TOKEN_TABLES = ("tokens.weight", "head.weight", "head.bias")  # with a row for each token
-FADING = ("fading_bias", "fading_log_rate")  # A DeltaNet's, whose rounding errors would add up.
 ANCESTORS: dict[str, type[Model]] = {"mlp": WindowModel, "transformer": Translator}
 
 
@@ -58,7 +57,8 @@ def assemble(
     if config.parts.gemma and model.precision == mx.float16:  # Its activations would overflow.
         model.precision = mx.float32
     always_float32 = set(trainable_weights(model) if config.lora else ())
-    always_float32 |= {name for name in weights if name.endswith(FADING)}
+    if config.mixing:  # 16 bits would lose a gain's difference from 1, and a DeltaNet's decay.
+        always_float32 |= {name for name, array in weights.items() if array.ndim == 1}
     weights = {
         name: array.astype(mx.float32 if name in always_float32 else model.precision)
         if array.dtype != mx.uint32 or not config.bits

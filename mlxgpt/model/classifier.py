@@ -6,6 +6,7 @@ from mlxgpt.config import ModelConfig
 from mlxgpt.model.gpt import GPT
 from mlxgpt.model.layers import Linear, project
 from mlxgpt.model.loss import Arrays, cross_entropy
+from mlxgpt.model.pieces import token_losses
 from mlxgpt.model.tap import Tap, no_tap
 
 
@@ -33,7 +34,7 @@ def label_loss(
     x = model.hidden_states(inputs, tap=tap)
     losses = cross_entropy(model.read_label(x, last), batch["labels"])  # (B,)
     if lm_weight:
-        token_losses = cross_entropy(model.lm_head(x[:, :-1]), inputs[:, 1:])  # (B, T - 1)
+        of_tokens = token_losses(model, x[:, :-1], inputs[:, 1:])  # (B, T - 1)
         scored = mx.arange(inputs.shape[1] - 1) < last[:, None]
-        losses += lm_weight * (token_losses * scored).sum(axis=1) / mx.maximum(last, 1)
+        losses += lm_weight * (of_tokens * scored).sum(axis=1) / mx.maximum(last, 1)
     return losses.sum(), mx.array(float(len(losses)))

@@ -15,8 +15,8 @@ from mlxgpt.sizes import (
     count_parameters,
     count_sublayers,
     count_trainable,
+    most_logits,
     parameters_by_part,
-    positions_at_once,
     training_flops_per_token,
     weight_bytes,
 )
@@ -102,6 +102,8 @@ def activation_bytes(config: ModelConfig, training: TrainConfig, recompute: bool
     attention = size * 10 * config.width + FLOAT * config.heads * config.context
     mlp = size * 4 * (config.width + config.mlp_width)
     blocks: float = attentions * attention + mlps * mlp
+    if config.mixing:
+        blocks = FLOAT * sum(kept_by_block(config, kind) for kind in config.mixers)
     if recompute:  # each block's input, and the inside of one block at a time
         blocks = blocks / config.layers + mlps * size * config.width
     return config.context * blocks
@@ -109,7 +111,7 @@ def activation_bytes(config: ModelConfig, training: TrainConfig, recompute: bool
 
 def logit_bytes(config: ModelConfig, positions: int) -> float:
     """With their exponentials and their gradient."""
-    return 3 * FLOAT * config.vocab_size * positions_at_once(config, positions)
+    return 3 * FLOAT * min(positions * config.vocab_size, most_logits(config))
 
 
 def process_bytes(
@@ -123,7 +125,8 @@ def process_bytes(
     kept += logit_bytes(config, size * config.context)
     # Activations are freed as gradients appear, so they and the update take turns.
     working = max(kept + earlier_gradients + narrowed_weights, copies * weights)
-    return PROGRAM + SLACK * (checkpoint_bytes(config, training) + working)
+    program = program_bytes(config) if config.mixing else PROGRAM
+    return program + SLACK * (checkpoint_bytes(config, training) + working)
 
 
 def program_bytes(config: ModelConfig) -> float:
@@ -131,7 +134,7 @@ def program_bytes(config: ModelConfig) -> float:
 
 
 def kept_by_block(config: ModelConfig, kind: str) -> float:
-    """The numbers that one position keeps in such a block, under LoRA."""
+    """The numbers that one position keeps in such a block."""
     sizes, parts = config.mixed, config.parts
     if kind == "delta":
         mixer = 3 * sum(sizes.delta_widths) + 12 * sizes.delta_widths[2] + 400 * sizes.value_heads
@@ -147,7 +150,7 @@ def adapter_arrays(config: ModelConfig, training: TrainConfig, rows: int, recomp
     blocks = [kept_by_block(config, kind) for kind in config.mixers]
     kept = config.layers * config.width + max(blocks) if recompute else sum(blocks)
     positions, frozen = rows * config.context, weight_bytes(config, float_bytes(training))
-    working = max(1.5 * logit_bytes(config, positions), FLOAT * positions * max(blocks))
+    working = max(1.2 * logit_bytes(config, positions), FLOAT * positions * max(blocks))
     trained = checkpoint_bytes(config, training) + HELD_BACK_COPIES * FLOAT * count_trainable(
         config
     )

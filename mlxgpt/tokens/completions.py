@@ -98,10 +98,9 @@ class Completions:
     def batch_of(self, rows: list[int]) -> Batch:
         chosen = [self.rows[row] for row in rows]
         inputs = padded([row.ids[:-1] for row in chosen], self.context)
-        # A quarter, a half or all of a long row, so that there are few shapes for each length.
+        # Half or all of a long row, so that there are few shapes for each length.
         length, most = inputs.shape[1], max(self.width, *(len(row.scored) for row in chosen))
-        shares = (length // 4, length // 2) if length > LONG_ROW else ()
-        room = next((share for share in shares if share >= most), length)
+        room = length // 2 if length > LONG_ROW and most <= length // 2 else length
         shape = (len(rows), min(self.longest_completion, room))
         places, targets = np.zeros((2, *shape), np.int32)
         weights = np.zeros(shape, np.float32)

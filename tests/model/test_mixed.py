@@ -141,8 +141,7 @@ def test_impossible_mixers_are_refused(change):
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(sizes, "MOST_LOGITS", 100)
-    monkeypatch.setattr(sizes, "PIECE_LOGITS", 3 * 31)
+    monkeypatch.setattr(sizes, "MOST_LOGITS", 6 * 31)
 
 
 @pytest.mark.parametrize("family", ["mini", "gpt1", "gemma3"])
