@@ -55,9 +55,14 @@ class ApiServer:
         self.slots = asyncio.Semaphore(MOST_REQUESTS)
 
     def running(self) -> AbstractContextManager[web.HttpServer]:
-        chat = partial(chat_completion, model=self.chat_model, notes=self.notes)
+        def text(raw: bytes) -> PendingCompletion:
+            return text_completion(raw, self.model)
+
+        def chat(raw: bytes) -> PendingCompletion:
+            return chat_completion(raw, model=self.chat_model, notes=self.notes)
+
         handlers: dict[str, RouteHandler] = {
-            "/v1/completions": partial(self.complete, partial(text_completion, model=self.model)),
+            "/v1/completions": partial(self.complete, text),
             "/v1/chat/completions": partial(self.complete, chat),
             "/v1/embeddings": self.embed,
         }

@@ -20,6 +20,7 @@ LABELS = "text\tlabel\n3 dog\t犬\n1 cat\t猫\n"
 CALLS = {
     "train": ["text.txt", *tiny.FLAGS, "--steps=1"],
     "finetune": ["text.txt", "--model", GPT, "--steps=1"],
+    "reinforce": ["labels.tsv", "--columns=prompt,answer", "--model", GPT, "--reward=exact"],
     "translate train": ["labels.tsv", "--steps=1"],
     "translate": ["dog", "--model", TRANSLATOR],
     "sample": ["--model", GPT, "--max-tokens=2"],

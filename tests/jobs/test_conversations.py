@@ -312,9 +312,7 @@ def test_a_completion_model_keeps_its_form_under_dpo():
         and "Next: mlxgpt sample" in result["notes"]
     )
     Path("text.txt").write_text(tiny.text(60))
-    assert "--beta is for preferences" in refusal(
-        "finetune", "text.txt", "--model", base, "--beta=1"
-    )
+    assert "--beta is for DPO" in refusal("finetune", "text.txt", "--model", base, "--beta=1")
 
 
 def test_the_generated_test_questions_are_right_and_unseen():

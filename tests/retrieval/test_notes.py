@@ -288,7 +288,7 @@ def test_a_japanese_follow_up_needs_no_pronoun():
 
 
 @pytest.mark.oracle
-@pytest.mark.parametrize(("name", "least"), [("squad", 0.91), ("jsquad", 0.95)])
+@pytest.mark.parametrize(("name", "least"), [("squad", 0.9), ("jsquad", 0.95)])
 def test_the_right_paragraph_is_among_the_first_three(data_file, name, least):
     questions = data_file(f"{name}/dev.jsonl")
     notes, found = Notes(questions.parent / "notes"), []

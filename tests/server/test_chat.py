@@ -171,7 +171,7 @@ def test_thinking_is_switched_in_the_template(with_tools, monkeypatch, fields, t
 
 def test_thinking_that_cannot_be_turned_off_is_refused_by_name(with_tools, monkeypatch):
     template = TOOL_TEMPLATE.replace("enable_thinking is false", "false")
-    monkeypatch.setattr(with_tools, "model", chatting.model(2000, template))
+    monkeypatch.setattr(with_tools, "chat_model", chatting.model(2000, template))
     status, answer = with_tools.ask(dict(messages=turns("a"), reasoning_effort="none"), CHAT)
     assert (status, answer["error"]["param"]) == (400, "reasoning_effort")
 

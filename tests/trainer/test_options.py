@@ -65,7 +65,7 @@ def inputs(unhurried, on_cpu):  # noqa: F811
         "b/0.txt": tiny.text(40, 1),
         "b/1.txt": story[::-1],
         "labels.csv": "text,label\n" + "".join(f"{text},{label}\n" for text, label in rows),
-        "prompts.csv": "prompt,label\n" + "".join(f"é{n},{n}\n" for n in range(30)),
+        "prompts.csv": "prompt,label\n" + "".join(f"é{n}<|endoftext|>,{n}\n" for n in range(30)),
         "pairs.tsv": "".join(f"é{n}\t{n} of {n % 3}\n" for n in range(60)),
     }
     write_all(Path(), contents)
