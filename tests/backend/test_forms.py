@@ -37,7 +37,13 @@ def calls(monkeypatch):
 def test_training_as_written_runs_every_equation_to_the_same_loss(run, calls, tmp_path):
     flags = [write_text(tmp_path), *FLAGS, "--out", tmp_path / "my run", "--as-written"]
     written = report("train", *flags)
-    assert calls == FORMS["written"].keys() - {"layer_norm", "gelu", "project_quantized"}
+    assert calls == FORMS["written"].keys() - {
+        "layer_norm",
+        "gelu",
+        "project_quantized",
+        "convolve",
+        "silu",
+    }
     assert written["loss"] == pytest.approx(run["loss"], abs=1e-4)
     assert "as written in model/" in written["notes"] and "as written" not in run["notes"]
     assert written["notes"].rstrip().endswith("my run' --as-written")

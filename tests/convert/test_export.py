@@ -72,7 +72,7 @@ def test_a_fine_tuned_model_keeps_its_details():
         ("gpt1", {}, "gguf", "after each sum.*--preset modern"),
         ("modern", dict(classes=2), "gguf", "label head.*--format hf"),
         ("modern", dict(vocabulary=Tokenizer([], "gpt2")), "gguf", "at least one merge"),
-        ("qwen2", dict(head_dim=4), "gguf", "heads of a Qwen2"),
+        ("qwen2", dict(head_dim=4), "gguf", "heads to be width / heads"),
         ("llama", dict(details={"stop": (1, 2, 3)}), "gguf", "three that end one"),
         ("modern", dict(classes=2), "hf", "has a bias.*Fine-tune"),
         ("gpt1", dict(mlp_width=20), "hf", "4 times the width.*--preset gpt1"),

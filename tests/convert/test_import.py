@@ -84,7 +84,7 @@ def test_the_older_tokenizer_files_as_windows_saves_them(header):
         ("gpt2", "add_cross_attention", True),
         ("gpt2", "auto_map", {"AutoModel": "mine.Model"}),
         ("gpt2", "quantization", {"bits": 4, "mode": "mxfp4"}),
-        ("llama", "quantization", {"bits": 4, "model.layers.0.mlp.down_proj": {"bits": 6}}),
+        ("llama", "quantization", {"bits": 4, "model.layers.0.mlp.down_proj": {"bits": 7}}),
         ("llama", "quantization_config", {"quant_method": "gptq"}),
         ("llama", "rope_parameters", {"rope_type": "linear", "factor": 2}),
         ("llama", "rope_scaling", {"rope_type": "llama3", "factor": 2}),
@@ -160,7 +160,7 @@ def test_a_truncated_file_is_named(name, share):
 def test_another_kind_of_tokenizer_is_named():
     saved()
     Path("saved/tokenizer.json").rename("saved/spiece.model")
-    assert "SentencePiece" in refusal()
+    assert "nor tokenizer.model" in refusal()
 
 
 def test_pickled_weights_are_not_opened():

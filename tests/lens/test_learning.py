@@ -7,7 +7,7 @@ import tiny
 from looked_into import descended, gradient_by_differences, norm_of, token_losses
 
 from mlxgpt.backend.device import USABLE_MEMORY
-from mlxgpt.config import GPT_FAMILIES
+from mlxgpt.families import DECODERS
 from mlxgpt.lens.learning import Gradient, bytes_for_step
 from mlxgpt.lens.trace import Trace, log_probabilities
 from mlxgpt.model.build import assemble, new_model, trainable_weights, weights_of
@@ -18,7 +18,7 @@ IDS = [3, 1, 4, 1, 5]
 SIZES = dict(vocab_size=7, context=6, width=8, heads=2, mlp_width=3)
 
 
-@pytest.mark.parametrize("family", [*GPT_FAMILIES, "mlp"])
+@pytest.mark.parametrize("family", [*DECODERS, "mlp"])
 def test_the_losses_the_gradient_and_the_update_match_numpy(family):
     special = {"mlp": dict(window=3), "llama": dict(kv_heads=1)}.get(family, {})
     config = tiny.config(family, **SIZES, **special)
