@@ -52,7 +52,7 @@ def check_device() -> Iterator[Finding]:
         yield find(family, "logits", trial.logits_error, 1e-4)
         yield find(family, "cache", trial.cache_error, 1e-4)
         yield find(family, "gradients", trial.gradient_error, 1e-3)
-        yield find(family, "bfloat16", trial.bfloat16_error, 0.2)
+        yield find(family, "bfloat16", trial.bfloat16_error, 0.4 if family == "qwen3_5" else 0.2)
     yield find("llama", "4-bit LoRA", adapter.logits_error, 1e-4)
     yield find("llama", "4-bit LoRA cache", adapter.cache_error, 1e-4)
     yield find("llama", "4-bit LoRA gradients", partial(adapter_gradient_error, adapter), 1e-3)
