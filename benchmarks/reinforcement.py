@@ -150,6 +150,8 @@ def our_steps() -> list[float]:
             texts=PROMPTS,
             reward=lambda prompt, reply: reply.count("e") / 10,
             steps=STEPS + 1,
+            save_every=1000,  # Neither program saves or evaluates between the timed steps.
+            eval_every=1000,
             out=Path(out) / "run",
             on_event=on_event,
             **sizes,

@@ -101,6 +101,7 @@ def test_a_trained_model_changes_less_on_other_text_in_at_most_five_bits(preset)
 
 
 @pytest.mark.oracle
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["llama3", "qwen3_5", "gemma3"])
 def test_mlx_lm_and_llama_cpp_read_it(name, tmp_path, monkeypatch):
     monkeypatch.setattr(calibration, "MOST_BITS", 6.3)  # A tiny model is largely norms and scales.

@@ -30,7 +30,7 @@ from mlxgpt.convert.hf_config import read_config
 from mlxgpt.model.build import weights_of
 from mlxgpt.sizes import count_parameters, weight_bytes
 
-pytestmark = pytest.mark.oracle
+pytestmark = [pytest.mark.oracle, pytest.mark.slow]
 
 TEXT = "".join(published.TEXTS)
 IDS = list(range(3, 290, 2))  # more than two chunks of a DeltaNet

@@ -37,7 +37,7 @@ def test_the_losses_the_gradient_and_the_update_match_numpy(family):
         "attention": norm_of(grads, "attention"),
         "MLP": norm_of(grads, "hidden" if family == "mlp" else "mlp"),
         "block norms": np.hypot(norm_of(grads, "attention_norm"), norm_of(grads, "mlp_norm")),
-        "final norm": norm_of(grads, "norm"),
+        "final norm": norm_of({n: g for n, g in grads.items() if "blocks" not in n}, "norm"),
         "output head": norm_of(grads, "head"),
     }
     assert list(found.norms()) == list(parameters_by_part(config))
