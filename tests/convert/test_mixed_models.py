@@ -54,7 +54,9 @@ def test_ids_logits_and_greedy_text_are_those_of_transformers(saved):
     assert count_parameters(ours.config) == saved.theirs.num_parameters()
     assert ours.prompt_ids(TEXT) == saved.tokenizer(TEXT).input_ids
     assert ours.tokenizer.decode(ours.tokenizer.encode(TEXT)) == TEXT
-    np.testing.assert_allclose(ours.logits(IDS), their_logits(saved.theirs, IDS), atol=1e-4, rtol=0)
+    # Qwen3.5 in transformers is itself 1.9e-4 from the float64 reference here.
+    near = dict(atol=2e-4 if saved.name == "qwen3_5" else 1e-4, rtol=0)
+    np.testing.assert_allclose(ours.logits(IDS), their_logits(saved.theirs, IDS), **near)
     assert our_greedy(ours, IDS[:20], 12) == their_greedy(saved.theirs, IDS[:20], 12)[:12]
 
 
