@@ -150,7 +150,7 @@ def adapter_arrays(config: ModelConfig, training: TrainConfig, rows: int, recomp
     blocks = [kept_by_block(config, kind) for kind in config.mixers]
     kept = config.layers * config.width + max(blocks) if recompute else sum(blocks)
     positions, frozen = rows * config.context, weight_bytes(config, float_bytes(training))
-    working = max(1.2 * logit_bytes(config, positions), FLOAT * positions * max(blocks))
+    working = max(0.8 * logit_bytes(config, positions), FLOAT * positions * max(blocks))
     trained = checkpoint_bytes(config, training) + HELD_BACK_COPIES * FLOAT * count_trainable(
         config
     )
