@@ -166,8 +166,8 @@ def adapter_plan(
     for recompute in (False, True):
         for size in sorted((size for size in sizes if size <= most), reverse=True):
             arrays = adapter_arrays(config, training, size, recompute)
-            # MLX may pass its limit by one array, such as a piece of the logits.
-            peak = program_bytes(config) + SLACK * arrays + logit_bytes(config, config.context) / 6
+            # MLX may pass its limit by an array or two, such as pieces of the logits.
+            peak = program_bytes(config) + SLACK * arrays + logit_bytes(config, config.context) / 3
             plan = MemoryPlan(size, recompute, peak, config.context, arrays)
             if peak <= budget:
                 return plan
