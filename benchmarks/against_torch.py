@@ -1,7 +1,8 @@
-"""Training and sampling speed against a plain PyTorch GPT of the same shape.
+"""Training and sampling speed against a PyTorch GPT of the same shape.
 
     python benchmarks/against_torch.py [--rounds 5] [--seconds 3] [WORK...]
 
+PyTorch's training is compiled, with its loss, and has the fused AdamW.
 The two take turns in one process, so that a machine that drifts slows both alike.
 """
 
@@ -32,13 +33,13 @@ def torch_model(config: ModelConfig) -> torch_gpt.GPT:
 def training(preset: str, batch_size: int) -> Iterator[tuple[Speed, Speed]]:
     config = PRESETS[preset].model
     model = torch_model(config)
-    optimizer = torch_gpt.adamw(model)
+    optimizer, loss_of = torch_gpt.adamw(model), torch.compile(torch_gpt.loss_of, dynamic=False)
 
     def theirs(seconds: float) -> float:
         started, steps = time.perf_counter(), 0
         while steps == 0 or time.perf_counter() - started < seconds:
             windows = torch.randint(config.vocab_size, (batch_size, config.context + 1))
-            loss = torch_gpt.update(model, optimizer, windows.to(torch_gpt.DEVICE))
+            loss = torch_gpt.update(model, optimizer, windows.to(torch_gpt.DEVICE), loss_of)
             steps += 1
         loss.item()  # waits for the device
         return steps * batch_size * config.context / (time.perf_counter() - started)

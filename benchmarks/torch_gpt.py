@@ -9,6 +9,7 @@ import json
 import math
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -108,7 +109,12 @@ def loss_of(model: GPT, windows: Tensor) -> Tensor:
     return functional.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
 
 
-def update(model: GPT, optimizer: torch.optim.Optimizer, windows: Tensor) -> Tensor:
+def update(
+    model: GPT,
+    optimizer: torch.optim.Optimizer,
+    windows: Tensor,
+    loss_of: Callable[[GPT, Tensor], Tensor] = loss_of,
+) -> Tensor:
     loss = loss_of(model, windows)
     optimizer.zero_grad(set_to_none=True)
     loss.backward()

@@ -18,6 +18,7 @@ from mlxgpt.backend.joined import Joined
 ArrayTuple = tuple[mx.array, ...]
 MASKED = -1e30  # added to a score, it leaves no weight, and it stays finite
 UNPACKED_AT_ONCE = 1 << 22  # quantised weights
+QUERY_BLOCK = 256
 
 
 def row_sum(x: mx.array) -> mx.array:
@@ -80,26 +81,9 @@ def sigmoid(x: mx.array) -> mx.array:
     return 1 / (1 + mx.exp(-x))
 
 
-@mx.custom_function
-def _swiglu(x: mx.array) -> ArrayTuple:
-    gate, value = mx.split(x, 2, axis=-1)
-    return gate * (opening := sigmoid(gate)) * value, opening
-
-
-@_swiglu.vjp
-def _swiglu_gradient(x: mx.array, grads: ArrayTuple, outputs: ArrayTuple) -> mx.array:
-    """One kernel writes both halves, so that no copy has to join them."""
-    gate, value, grad, opening = (
-        a[..., None, :] for a in (*mx.split(x, 2, -1), grads[0], outputs[1])
-    )
-    first = mx.array([[1], [0]], x.dtype)  # Numbers, because g++ does not vectorise a choice.
-    slopes = first * value * (1 + gate * (1 - opening)) + (1 - first) * gate
-    return (grad * opening * slopes).flatten(-2)
-
-
 def swiglu(x: mx.array) -> mx.array:
     # It copies nothing, but without it mx.compile fails on the gradient after a bias.
-    return result_of(_swiglu, mx.contiguous(x))
+    return fused.swiglu(mx.contiguous(x))
 
 
 GELU_SCALE, GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
@@ -148,6 +132,7 @@ def _attend_gradient(inputs: ArrayTuple, grads: ArrayTuple, outputs: ArrayTuple)
 
 def attend(q: mx.array, k: mx.array, v: mx.array, mask: mx.array | None, tap: object) -> mx.array:
     queries, keys = q.shape[-2], k.shape[-2]
+    causal = mask is None
     if mask is None:
         mask = mx.tri(queries, keys, keys - queries, mx.bool_)
     bias = mx.stop_gradient(mx.where(mask, 0.0, MASKED))
@@ -156,7 +141,18 @@ def attend(q: mx.array, k: mx.array, v: mx.array, mask: mx.array | None, tap: ob
     if (group := q.shape[1] // k.shape[1]) > 1:  # Heads that share keys become one, with more rows.
         packed[0] = packed[0].reshape(*k.shape[:2], group * queries, -1)
         bias = mx.tile(bias, (group, 1))
+    elif causal and queries == keys >= 2 * QUERY_BLOCK:
+        return attend_in_blocks(*packed, bias).astype(q.dtype)
     return result_of(_attend, *packed, bias).reshape(q.shape).astype(q.dtype)
+
+
+def attend_in_blocks(q: mx.array, k: mx.array, v: mx.array, bias: mx.array) -> mx.array:
+    """A block of queries reads only the keys up to its end, which saves nearly half the work."""
+    results, cuts = [], list(range(QUERY_BLOCK, q.shape[2], QUERY_BLOCK))
+    for queries, end in zip(mx.split(q, cuts, axis=2), [*cuts, q.shape[2]], strict=True):
+        own_bias = bias[end - queries.shape[2] : end, :end]
+        results.append(result_of(_attend, queries, k[:, :, :end], v[:, :, :end], own_bias))
+    return mx.concatenate(results, axis=2)
 
 
 @mx.custom_function

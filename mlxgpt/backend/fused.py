@@ -1,5 +1,7 @@
 """The model's equations as MLX's fused ops, each of which is one kernel on a GPU."""
 
+from typing import cast
+
 import mlx.core as mx
 
 # Up to this many queries, Metal picks an attention kernel that is made for sampling.
@@ -29,6 +31,28 @@ def attend(q: mx.array, k: mx.array, v: mx.array, mask: mx.array | None, tap: ob
     if mask is None and keys == queries <= VECTOR_KERNEL_QUERIES:
         either = mx.tri(queries, keys, 0, mx.bool_)
     return mx.fast.scaled_dot_product_attention(q, k, v, scale=q.shape[-1] ** -0.5, mask=either)
+
+
+@mx.custom_function
+def _swiglu(x: mx.array) -> mx.array:
+    gate, value = mx.split(x, 2, axis=-1)
+    return gate * mx.sigmoid(gate) * value
+
+
+@_swiglu.vjp
+def _swiglu_gradient(x: mx.array, grad: mx.array, output: mx.array) -> mx.array:
+    """One kernel writes both halves. It computes the sigmoid again, so that none is kept."""
+    gate, value, grad = (a[..., None, :] for a in (*mx.split(x, 2, -1), grad))
+    first = mx.array([[1], [0]], x.dtype)  # Numbers, because g++ does not vectorise a choice.
+    gate, value, grad, first = mx.broadcast_arrays(gate, value, grad, first)
+    opening = mx.sigmoid(gate)
+    slopes = first * value * (1 + gate * (1 - opening)) + (1 - first) * gate
+    return (grad * opening * slopes).flatten(-2)
+
+
+def swiglu(x: mx.array) -> mx.array:
+    """MLX has no such op, but mx.compile makes one kernel of this, and one of its gradient."""
+    return cast(mx.array, _swiglu(x))
 
 
 def cross_entropy(logits: mx.array, targets: mx.array) -> mx.array:

@@ -113,7 +113,7 @@ def fingerprint(compiler: str) -> str:
         chip = next((line for line in lines if line.startswith(("flags", "Features"))), "")
     sources = [
         (HERE / name).read_text()
-        for name in ("runtime.cpp", "products.h", "kernel_compiler.py", "kernel.h")
+        for name in ("runtime.cpp", "products.h", "tiles.h", "kernel_compiler.py", "kernel.h")
     ]
     mlx = importlib.util.find_spec("mlx.core")
     programs = [

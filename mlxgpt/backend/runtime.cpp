@@ -1,7 +1,13 @@
-// Hands MLX's matrix products to products.h or to the OpenBLAS wheel, whose symbols carry a prefix,
-// and holds the one function that kernel.h leaves out.
+// Hands MLX's matrix products to products.h, to tiles.h or to the OpenBLAS wheel, whose symbols
+// carry a prefix, and holds the one function that kernel.h leaves out.
 
 #include "products.h"
+
+// With AVX-512, OpenBLAS has kernels of its own for small matrices.
+#if defined(__AVX2__) && defined(__FMA__) && !defined(__AVX512F__)
+#define TILES
+#include "tiles.h"
+#endif
 
 template <typename T>
 static void gather(const void* first, int64_t stride, int count, void* to) {
@@ -58,6 +64,11 @@ void cblas_sgemm(int order, int a_form, int b_form, int m, int n, int k, float a
   } else if (order == ROW_MAJOR && n == 1 && k > 0) {
     scipy_cblas_sgemv(order, a_form, a_as_is ? m : k, a_as_is ? k : m, alpha, a, lda, b,
                       b_as_is ? ldb : 1, beta, c, ldc);
+#ifdef TILES
+  } else if (order == ROW_MAJOR && threads == 1 && k > 0) {
+    tiled_product(a_as_is ? Matrix{a, lda, 1} : Matrix{a, 1, lda},
+                  b_as_is ? Matrix{b, ldb, 1} : Matrix{b, 1, ldb}, m, n, k, alpha, beta, c, ldc);
+#endif
   } else {
     scipy_cblas_sgemm(order, a_form, b_form, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc);
   }

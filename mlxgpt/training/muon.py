@@ -10,36 +10,35 @@ from mlxgpt.model.loss import Arrays
 
 MUON_LR_RATIO = 2.5  # Muon's learning rate, as a multiple of AdamW's
 A, B, C = 3.4445, -4.775, 2.0315  # as Muon's authors tuned them
-
-
-def newton_schulz(gram: mx.array, eye: mx.array, rounds: int) -> mx.array:  # each (N, R, R)
-    """What so many Newton-Schulz rounds multiply X by, given G = X X^T.
-
-    A round is X = P X, with P = A I + B G + C G G. The next G is then P G P, so X is not needed.
-    """
-    factor = mx.addmm(gram, gram, gram, alpha=C, beta=B) + A * eye
-    if rounds == 1:
-        return factor
-    return newton_schulz(factor @ gram @ factor, eye, rounds - 1) @ factor
+ROUNDS = 5
 
 
 def orthogonalise(stacks: list[mx.array]) -> list[mx.array]:
     """Push every singular value of every matrix towards 1, in five Newton-Schulz rounds.
 
-    The matrices have shorter sides of one length, so their small G go through the rounds as one.
+    A round is X = P X, with G = X X^T and P = A I + B G + C G G. The next G is P G P, so the
+    rounds need only the small G. The matrices have shorter sides of one length, so all their G go
+    through the rounds as one array.
     """
     xs = [x.swapaxes(1, 2) if x.shape[1] > x.shape[2] else x for x in stacks]
-    cuts = list(accumulate(map(len, xs)))[:-1]
     eye = mx.array(np.eye(xs[0].shape[1], dtype=np.float32))  # a constant; MLX's takes 3 kernels
-    for rounds in (2, 3):  # G is made afresh once, or its rounding errors would grow too far.
-        gram = mx.concatenate([x @ x.swapaxes(1, 2) for x in xs])
-        if rounds == 2:  # The first round starts from X / |X|, and |X|^2 is the trace of G.
-            trace = (gram * eye).sum((1, 2), keepdims=True) + 1e-20
-            factors = newton_schulz(gram / trace, eye, rounds) * mx.rsqrt(trace)
-        else:
-            factors = newton_schulz(gram, eye, rounds)
-        xs = [factor @ x for factor, x in zip(mx.split(factors, cuts), xs, strict=True)]
-    return [x if x.shape == s.shape else x.swapaxes(1, 2) for x, s in zip(xs, stacks, strict=True)]
+    gram = mx.concatenate([x @ x.swapaxes(1, 2) for x in xs])
+    # The first round starts from X / |X|, and |X|^2 is the trace of G.
+    trace = (gram.flatten(1) @ eye.flatten())[:, None, None] + 1e-20
+    gram = gram / trace
+    rest = mx.addmm(gram, gram, gram, alpha=C, beta=B)  # P, without its A I
+    product = (rest + A * eye) * mx.rsqrt(trace)  # of every P so far
+    for _ in range(ROUNDS - 1):
+        half = mx.addmm(gram, rest, gram, beta=A)
+        gram = mx.addmm(half, half, rest, beta=A)
+        rest = mx.addmm(gram, gram, gram, alpha=C, beta=B)
+        product = mx.addmm(product, rest, product, beta=A)
+    products = mx.split(product, list(accumulate(map(len, xs)))[:-1])
+    # A tall matrix is multiplied from the right, so that the result lies as the matrix does.
+    return [
+        x @ p.swapaxes(1, 2) if x.shape[1] > x.shape[2] else p @ x
+        for p, x in zip(products, stacks, strict=True)
+    ]
 
 
 class StackedMuon(Muon):
