@@ -1,11 +1,10 @@
 """Settings: what a model is made of, how it is trained, and how it is sampled."""
 
-import math
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, cast
+from typing import Annotated
 
+from mlxgpt.bounds import require, require_choice
 from mlxgpt.errors import MlxgptError
 from mlxgpt.families import DECODERS, FAMILIES, NORM_EPSILON, Parts
 from mlxgpt.mixing import MIXER_KINDS, Mixing
@@ -13,32 +12,10 @@ from mlxgpt.traits import Trait
 
 QUANTIZED_BITS = (2, 3, 4, 5, 6, 8)  # what MLX can multiply by
 SCHEDULES = ("wsd", "cosine", "linear", "constant")
-# What a model may have defaults of its own for. generation_config.json has the same names.
-MODEL_SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 REWARD_LABEL = "reward"  # A reward model is a classifier with this one label.
 REPLY_TOKENS = 512  # the most in a chat's reply, unless more are asked for
-MOST_DIGITS = 30  # in a whole number, so that arithmetic on it cannot overflow a float
 FORMAT_1_ALPHA = 32  # of adapters that were stored without their own
 LARGEST_SIZE = 1_000_000  # of any dimension of a model
-
-
-def require(name: str, value: object, low: float, high: float = math.inf, kind: type = int) -> None:
-    """Refuse a setting that is not a number of this kind from `low` to `high`."""
-    shown, bounds = "", f"of {low:,} or more" if high == math.inf else f"from {low:,} to {high:,}"
-    if type(value) is int and abs(value) >= 10**MOST_DIGITS:
-        shown = f"over {MOST_DIGITS} digits long"
-        bounds += f", with {MOST_DIGITS} digits at most" * (high == math.inf)
-    elif type(value) in (int, kind) and low <= cast(float, value) <= high and value != math.inf:
-        return
-    number = "a whole number" if kind is int else "a number"
-    raise MlxgptError(
-        f"{name.replace('_', '-')} is {shown or repr(value)}. Give {number} {bounds}."
-    )
-
-
-def require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise MlxgptError(f"{name} is {value!r}. Choose from {', '.join(choices)}.")
 
 
 @dataclass(frozen=True)
@@ -207,58 +184,6 @@ class ModelConfig:
 
 
 @dataclass(frozen=True)
-class NotesPrompt:
-    """How a question is put to a model together with passages from notes."""
-
-    system: str
-    form: str  # the user's message, with {notes} and {question}
-    size: int  # the most bytes of notes
-    # Sentences go from the worst to the best. Otherwise they keep their order in each passage, and
-    # the best two are repeated at the end.
-    by_rank: bool
-    examples: tuple[tuple[str, str, str], ...] = ()  # notes, a question and its answer, to go first
-
-
-@dataclass(frozen=True)
-class ModelDetails:
-    """How to use a trained model. Every checkpoint and export carries them."""
-
-    start: int | None = None  # the id that stands for an empty prompt
-    context: int | None = None  # the most tokens in a row that it was fine-tuned on
-    prompt_end: str | None = None  # what fine-tuning put between each prompt and its completion
-    labels: tuple[str, ...] | None = None  # a classifier's, in the order of its head's rows
-    stop: tuple[int, ...] | None = None  # ids that end a text, besides the tokenizer's own
-    chat_template: str | None = None  # in Jinja, as transformers has it
-    sampling: dict[str, int | float] | None = None  # what its publisher recommends
-    notes_prompt: NotesPrompt | None = None  # if it was trained to read notes
-
-    def stops(self, end_of_text: int | None) -> list[int]:
-        """Every id that ends a text, given the tokenizer's."""
-        return [id for id in dict.fromkeys([*(self.stop or ()), end_of_text]) if id is not None]
-
-    def misfits(self, config: ModelConfig) -> list[str]:
-        """The fields that cannot be true of this model."""
-        fits = {
-            "start": 0 <= (self.start or 0) < config.vocab_size,
-            "context": self.context is None or 1 <= self.context <= config.context,
-            "stop": all(0 <= token < config.vocab_size for token in self.stop or ()),
-            "labels": len(self.labels or ()) == config.classes,
-            "sampling": is_sampling(self.sampling or {}),
-        }
-        return [name for name in fits if not fits[name]]
-
-
-@dataclass(frozen=True)
-class BaseModel:
-    """The frozen model that an adapter belongs to."""
-
-    name: str  # a hub name or, once it is loaded, the folder
-    digest: str  # of its weights' files
-    revision: str | None = None  # the hub's commit
-    relative: str | None = None  # the folder's path from a checkpoint
-
-
-@dataclass(frozen=True)
 class TrainConfig:
     """How to train. With the data, these decide every batch, rate and dropout mask."""
 
@@ -348,11 +273,3 @@ class SampleConfig:
     @property
     def penalises(self) -> bool:
         return bool(self.repetition_penalty != 1 or self.frequency_penalty or self.presence_penalty)
-
-
-def is_sampling(settings: Mapping[str, Any]) -> bool:
-    """Whether these can be a model's defaults."""
-    try:
-        return settings.keys() <= set(MODEL_SAMPLING) and bool(SampleConfig(**settings))
-    except MlxgptError:
-        return False

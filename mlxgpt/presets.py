@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from mlxgpt.config import LARGEST_SIZE, ModelConfig, TrainConfig, require, require_choice
+from mlxgpt.bounds import require, require_choice
+from mlxgpt.config import LARGEST_SIZE, ModelConfig, TrainConfig
 
 FUSED_HEAD_WIDTH = 64  # the narrowest that Metal has a fused attention kernel for
 

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Self, get_type_hints
 
 import msgspec
 
-from mlxgpt.config import MOST_DIGITS
+from mlxgpt.bounds import MOST_DIGITS
 from mlxgpt.disk import new_file
 from mlxgpt.errors import MlxgptError
 

@@ -28,7 +28,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from mlxgpt.config import require
+from mlxgpt.bounds import require
 from mlxgpt.errors import MlxgptError
 from mlxgpt.records import Json
 from tokenizer import TokenizerError

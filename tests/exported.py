@@ -5,7 +5,7 @@ import json
 
 import tiny
 
-from mlxgpt.config import ModelDetails
+from mlxgpt.details import ModelDetails
 from mlxgpt.generation.language_model import LanguageModel
 from tokenizer import END_OF_TEXT, Tokenizer
 

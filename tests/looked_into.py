@@ -14,7 +14,8 @@ import tiny
 from small_runs import PATIENCE
 
 from mlxgpt import reference
-from mlxgpt.config import ModelConfig, ModelDetails
+from mlxgpt.config import ModelConfig
+from mlxgpt.details import ModelDetails
 from mlxgpt.explorer.server import ADDRESS, ExplorerServer
 from mlxgpt.explorer.source import Explored
 from mlxgpt.model.build import weights_of

@@ -90,7 +90,9 @@ def test_the_reference_and_the_data_do_without_mlx():
         "data",
         "cleaning",
         "tokens",
+        "bounds",
         "config",
+        "details",
     }
 
 

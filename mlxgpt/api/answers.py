@@ -5,7 +5,8 @@ from pathlib import Path
 from statistics import fmean
 
 from mlxgpt.api.overlap import warn_if_asked_before
-from mlxgpt.config import REPLY_TOKENS, SampleConfig, require
+from mlxgpt.bounds import require
+from mlxgpt.config import REPLY_TOKENS, SampleConfig
 from mlxgpt.data.examples import Row, Table
 from mlxgpt.data.notes import QUESTIONS, for_questions
 from mlxgpt.data.options import Reading

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from mlxgpt.arguments import checked
+from mlxgpt.bounds import require
 from mlxgpt.cleaning import filters, survey
-from mlxgpt.config import require
 from mlxgpt.data.collector import Wanted
 from mlxgpt.data.corpus import Corpus
 from mlxgpt.data.dataset import TO_FINETUNE, read, read_corpus

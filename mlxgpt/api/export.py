@@ -11,7 +11,7 @@ import numpy as np
 
 from mlxgpt.arguments import also_warning, checked
 from mlxgpt.backend.edits import edited_code
-from mlxgpt.config import require_choice
+from mlxgpt.bounds import require_choice
 from mlxgpt.convert.calibration import FEWEST_WINDOWS, WINDOW, WINDOWS, Calibration
 from mlxgpt.convert.gguf_export import file_writer
 from mlxgpt.convert.hf_folder import folder_writer

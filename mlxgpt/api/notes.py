@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mlxgpt.arguments import checked
-from mlxgpt.config import require
+from mlxgpt.bounds import require
 from mlxgpt.data.dataset import USUAL
 from mlxgpt.data.notes import for_notes
 from mlxgpt.data.options import Reading

@@ -11,7 +11,7 @@ import numpy as np
 from mlxgpt.api.overlap import warn_if_learned
 from mlxgpt.api.replies import chats, greedy
 from mlxgpt.arguments import checked
-from mlxgpt.config import require
+from mlxgpt.bounds import require
 from mlxgpt.data.dataset import read_table
 from mlxgpt.data.examples import Kind, Table
 from mlxgpt.data.options import Reading

@@ -6,7 +6,7 @@ from typing import Any
 
 from mlxgpt.api.progress import with_bar
 from mlxgpt.arguments import checked, require_type
-from mlxgpt.config import require_choice
+from mlxgpt.bounds import require_choice
 from mlxgpt.data.in_memory import Texts, with_texts
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.finetune import Finetuning

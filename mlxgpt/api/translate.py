@@ -8,7 +8,7 @@ import numpy as np
 
 from mlxgpt.arguments import checked
 from mlxgpt.backend.forms import as_written
-from mlxgpt.config import require
+from mlxgpt.bounds import require
 from mlxgpt.data import files, rows
 from mlxgpt.data.collector import Wanted
 from mlxgpt.data.dataset import read_table

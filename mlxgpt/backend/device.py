@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import mlx.core as mx
 
 from mlxgpt.backend.linux import tune
-from mlxgpt.config import require_choice
+from mlxgpt.bounds import require_choice
 
 # The fraction of its memory that Metal recommends on an 8 GB Mac, used where nobody recommends one.
 USABLE_MEMORY = 2 / 3

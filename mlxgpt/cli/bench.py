@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
+from mlxgpt.bounds import require, require_choice
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show, show_json
-from mlxgpt.config import require, require_choice
 from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.messages import size_in_words
 from mlxgpt.presets import PRESETS

@@ -6,9 +6,10 @@ from typing import Any
 
 import click
 
+from mlxgpt.bounds import require
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import note, show, show_json, show_table
-from mlxgpt.config import ModelConfig, TrainConfig, require
+from mlxgpt.config import ModelConfig, TrainConfig
 from mlxgpt.families import DECODERS
 from mlxgpt.messages import first_few, settings_in_words, size_in_words, time_in_words
 from mlxgpt.planning.forecast import least_memory, shape_in_words

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
+from mlxgpt.bounds import require
 from mlxgpt.cli import options
 from mlxgpt.cli.terminal import emit, note, read_text, show, show_json, show_table
-from mlxgpt.config import require
 from mlxgpt.errors import MlxgptError
 from mlxgpt.paths import path_of, writing
 from tokenizer import Tokenizer, TokenizerError

@@ -12,9 +12,9 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from mlxgpt.bounds import require
 from mlxgpt.cli.progress import Display, summary
 from mlxgpt.cli.terminal import note, show, show_json
-from mlxgpt.config import require
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import size_in_words, time_in_words
 from mlxgpt.trainer.events import TrainResult

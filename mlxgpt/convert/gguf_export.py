@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import mlx.core as mx
 import numpy as np
 
-from mlxgpt.config import ModelConfig, ModelDetails
+from mlxgpt.config import ModelConfig
 from mlxgpt.convert import hf_config
 from mlxgpt.convert.calibration import Calibration, calibrated
 from mlxgpt.convert.gguf_mixed import add_mixing, require_mixing_expressible, with_mixers_arranged
@@ -19,6 +19,7 @@ from mlxgpt.convert.gptq import Grid
 from mlxgpt.convert.hf_architectures import ARCHITECTURES
 from mlxgpt.convert.layouts import GGUF_LAYOUTS, stand_ins
 from mlxgpt.convert.rounding import half_precision, require_adapter_kept, rounded_to
+from mlxgpt.details import ModelDetails
 from mlxgpt.errors import MlxgptError
 from mlxgpt.extras import needing
 from mlxgpt.families import ROTARY_BASE

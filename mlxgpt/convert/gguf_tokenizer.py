@@ -3,9 +3,9 @@
 import json
 from typing import TYPE_CHECKING
 
-from mlxgpt.config import ModelDetails
 from mlxgpt.convert.hf_tokenizer import QWEN3_5_WORDS, QWEN_WORDS, WORDS
 from mlxgpt.convert.tokenizer_export import chat_template
+from mlxgpt.details import ModelDetails
 from mlxgpt.errors import MlxgptError
 from mlxgpt.records import Json
 from mlxgpt.tokens.foreign import BYTE_TOKEN, ForeignTokenizer, prefix_of

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from mlxgpt.config import ModelConfig, ModelDetails, RopeScaling, is_sampling
+from mlxgpt.config import ModelConfig, RopeScaling
 from mlxgpt.convert.hf_architectures import ARCHITECTURES, GPT1, GPT2, LLAMA_SIZES, UNUSED
 from mlxgpt.convert.hf_json import (
     REMEDY,
@@ -19,6 +19,7 @@ from mlxgpt.convert.hf_json import (
 from mlxgpt.convert.hf_mixed import read_mixing, text_settings, with_mixing
 from mlxgpt.convert.hf_quantization import Quantization
 from mlxgpt.convert.hf_tokenizer import OURS, read_chat_template
+from mlxgpt.details import ModelDetails, is_sampling
 from mlxgpt.errors import MlxgptError
 from mlxgpt.families import FAMILIES, NORM_EPSILON, ROTARY_BASE
 from mlxgpt.records import Json, field_types, from_json, to_json

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import mlx.core as mx
 
-from mlxgpt.config import ModelConfig, ModelDetails
+from mlxgpt.config import ModelConfig
 from mlxgpt.convert.calibration import Calibration, calibrated
 from mlxgpt.convert.gptq import Grid
 from mlxgpt.convert.hf_config import (
@@ -24,6 +24,7 @@ from mlxgpt.convert.hf_tokenizer import read_tokenizer
 from mlxgpt.convert.hf_weights import write_weights
 from mlxgpt.convert.rounding import half_precision, require_adapter_kept, rounded_to
 from mlxgpt.convert.tokenizer_export import tokenizer_files
+from mlxgpt.details import ModelDetails
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.build import float_weights, weights_of
 from mlxgpt.model.gpt import Model

@@ -44,10 +44,7 @@ def read_weights(folder: Path, config: ModelConfig) -> Arrays:
     }
     if any(name.startswith("model.") for name in stored):
         layout = layout.for_mlx()
-    # mlx-lm turns a convolution to (channels, K, 1). With that, it adds the 1 to Qwen3.5's gains.
-    if turned := {
-        n: a.swapaxes(1, 2) for n, a in stored.items() if a.ndim == 3 and a.shape[2] == 1
-    }:
+    if turned := turned_back(stored):
         stored, layout = stored | turned, replace(layout, gains_less_one=False)
     for kind in PACKED if config.parts.tied_head else ():  # It may be under either name, or both.
         if (head := stored.pop(f"lm_head.{kind}", None)) is None:
@@ -97,6 +94,11 @@ def packed_like(wanted: Arrays, stored: Arrays, quantization: Quantization) -> A
             names = (f"{layer}.{kind}" for kind in PACKED)
             packed |= zip(names, mx.quantize(matrix, size, bits), strict=True)
     return packed
+
+
+def turned_back(stored: Arrays) -> Arrays:
+    """The convolutions that mlx-lm turned to (channels, K, 1). It then adds 1 to the gains."""
+    return {n: a.swapaxes(1, 2) for n, a in stored.items() if a.ndim == 3 and a.shape[2] == 1}
 
 
 def write_weights(folder: Path, config: ModelConfig, weights: Arrays, dtype: mx.Dtype) -> None:

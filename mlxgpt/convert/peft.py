@@ -5,14 +5,22 @@ from pathlib import Path
 
 import mlx.core as mx
 
-from mlxgpt.config import BaseModel, ModelConfig, ModelDetails
+from mlxgpt.config import ModelConfig
 from mlxgpt.convert.hf_config import CONFIG, read_config
 from mlxgpt.convert.hf_folder import folder_writer, generation_files
 from mlxgpt.convert.hf_json import read_json, write_json
-from mlxgpt.convert.hf_weights import HEAD, SCORE, read_arrays, save_arrays, weight_files
+from mlxgpt.convert.hf_weights import (
+    HEAD,
+    SCORE,
+    read_arrays,
+    save_arrays,
+    turned_back,
+    weight_files,
+)
 from mlxgpt.convert.hub import model_folder
 from mlxgpt.convert.layouts import HF_LAYOUTS
 from mlxgpt.convert.tokenizer_export import tokenizer_files
+from mlxgpt.details import BaseModel, ModelDetails
 from mlxgpt.disk import new_directory
 from mlxgpt.model.build import float_weights, model_from, weights_of
 from mlxgpt.model.gpt import Model
@@ -60,7 +68,7 @@ def opens_in_transformers(base: BaseModel, config: ModelConfig) -> bool:
         names = read_arrays(weight_files(folder)[0])
         mlx_gpt2 = any(name.startswith(("model.h.", "model.wte.")) for name in names)
         # mlx-lm turns convolutions, and a model with a vision tower has other names for its layers.
-        turned = any(array.ndim == 3 and array.shape[2] == 1 for array in names.values())
+        turned = turned_back(names)
         wrapped = "vision_config" in read_json(folder / CONFIG) and config.family != "qwen3_5"
         return read_config(folder) == config.plain() and not (mlx_gpt2 or turned or wrapped)
 

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from mlxgpt.config import ModelDetails
 from mlxgpt.convert.hf_tokenizer import OURS, TOKENIZER, TOKENIZER_CONFIG, byte_level_bpe, framing
+from mlxgpt.details import ModelDetails
 from mlxgpt.records import Json
 from mlxgpt.tokens.foreign import ForeignTokenizer, added_token, continuing, prefix_of
 from mlxgpt.tokens.labels import TEXT_END

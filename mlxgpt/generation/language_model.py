@@ -11,7 +11,9 @@ import mlx.core as mx
 import numpy as np
 
 from mlxgpt.arguments import checked, require_type
-from mlxgpt.config import BaseModel, ModelConfig, ModelDetails, SampleConfig, require_choice
+from mlxgpt.bounds import require_choice
+from mlxgpt.config import ModelConfig, SampleConfig
+from mlxgpt.details import BaseModel, ModelDetails
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.activations import Activations, activations_of
 from mlxgpt.generation.engine import Engine

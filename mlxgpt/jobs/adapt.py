@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import mlx.core as mx
 
-from mlxgpt.config import ModelConfig, ModelDetails
+from mlxgpt.config import ModelConfig
+from mlxgpt.details import ModelDetails
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.loading.base import base_of
 from mlxgpt.model.build import (

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import mlx.core as mx
 
-from mlxgpt.config import REWARD_LABEL, require
+from mlxgpt.bounds import require
+from mlxgpt.config import REWARD_LABEL
 from mlxgpt.data.dataset import TO_FINETUNE, Dataset, read
 from mlxgpt.data.examples import Kind, Table
 from mlxgpt.data.notes import QUESTIONS, for_questions

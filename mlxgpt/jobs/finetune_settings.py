@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from mlxgpt.config import ModelConfig, require, require_choice
+from mlxgpt.bounds import require, require_choice
+from mlxgpt.config import ModelConfig
 from mlxgpt.data.dataset import Dataset
 from mlxgpt.data.examples import Table
 from mlxgpt.data.split import has_own_split, size_of

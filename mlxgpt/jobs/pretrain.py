@@ -6,7 +6,7 @@ from typing import Annotated
 
 import mlx.core as mx
 
-from mlxgpt.config import require, require_choice
+from mlxgpt.bounds import require, require_choice
 from mlxgpt.data.corpus import Corpus
 from mlxgpt.data.dataset import TO_TRAIN, read_corpus
 from mlxgpt.data.default import default_text

@@ -8,7 +8,7 @@ from typing import Annotated, cast
 
 import mlx.core as mx
 
-from mlxgpt.config import require
+from mlxgpt.bounds import require
 from mlxgpt.data.collector import Wanted
 from mlxgpt.data.dataset import Dataset, read_table
 from mlxgpt.data.examples import Kind, Table

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from mlxgpt.config import require, require_choice
+from mlxgpt.bounds import require, require_choice
 from mlxgpt.data.collector import Wanted
 from mlxgpt.data.dataset import read_table
 from mlxgpt.data.examples import Kind, Table

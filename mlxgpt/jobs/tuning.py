@@ -5,7 +5,8 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, TypeVar
 
-from mlxgpt.config import ModelConfig, require
+from mlxgpt.bounds import require
+from mlxgpt.config import ModelConfig
 from mlxgpt.data.dataset import Dataset
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel

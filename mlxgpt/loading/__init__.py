@@ -7,12 +7,13 @@ from pathlib import Path
 
 from mlxgpt.arguments import checked
 from mlxgpt.backend.edits import edited_parts
-from mlxgpt.config import ModelConfig, ModelDetails
+from mlxgpt.config import ModelConfig
 from mlxgpt.convert.hf_config import read_config, read_details
 from mlxgpt.convert.hf_folder import read_all_but_weights
 from mlxgpt.convert.hf_tokenizer import read_tokenizer
 from mlxgpt.convert.hf_weights import read_weights
 from mlxgpt.convert.hub import model_folder
+from mlxgpt.details import ModelDetails
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.loading.base import base_weights

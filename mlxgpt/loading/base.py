@@ -3,10 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from mlxgpt.config import BaseModel, ModelConfig
+from mlxgpt.config import ModelConfig
 from mlxgpt.convert.hf_config import read_config
 from mlxgpt.convert.hf_weights import read_weights, weight_files, without_label_head
 from mlxgpt.convert.hub import model_folder
+from mlxgpt.details import BaseModel
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.model.build import with_rows

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from mlxgpt.config import NotesPrompt
 from mlxgpt.data.conversations import Message
+from mlxgpt.details import NotesPrompt
 from mlxgpt.errors import MlxgptError
 from mlxgpt.retrieval.passages import on_one_line
 from mlxgpt.retrieval.search import Hit

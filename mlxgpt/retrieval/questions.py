@@ -5,10 +5,10 @@ import unicodedata
 from collections.abc import Callable
 from functools import partial
 
-from mlxgpt.config import NotesPrompt
 from mlxgpt.data.conversations import Message
 from mlxgpt.data.examples import Row
 from mlxgpt.data.hashing import scramble
+from mlxgpt.details import NotesPrompt
 from mlxgpt.retrieval.notes import SOURCES, IndexedNotes
 from mlxgpt.retrieval.passages import Passage, on_one_line
 from mlxgpt.retrieval.prompt import (

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from mlxgpt.config import ModelDetails
 from mlxgpt.data.conversations import Message
+from mlxgpt.details import ModelDetails
 from mlxgpt.errors import MlxgptError
 from mlxgpt.retrieval.notes import Evidence, IndexedNotes
 from mlxgpt.retrieval.prompt import (

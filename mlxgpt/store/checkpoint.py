@@ -8,7 +8,8 @@ from pathlib import Path
 
 import mlx.core as mx
 
-from mlxgpt.config import BaseModel, ModelConfig, ModelDetails
+from mlxgpt.config import ModelConfig
+from mlxgpt.details import BaseModel, ModelDetails
 from mlxgpt.disk import new_directory
 from mlxgpt.errors import MlxgptError
 from mlxgpt.mixing import Mixing

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
-from mlxgpt.config import BaseModel
 from mlxgpt.data.in_memory import TEXTS_FILE
+from mlxgpt.details import BaseModel
 from mlxgpt.disk import PARTIAL, is_open_as, path_of_open, remove_directory
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import Caution, Notify

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import mlx.core as mx
 import numpy as np
 
-from mlxgpt.config import SampleConfig, require
+from mlxgpt.bounds import require
+from mlxgpt.config import SampleConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.sampler import probabilities
 from mlxgpt.lens.geometry import Space, analogy

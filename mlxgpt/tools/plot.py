@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mlxgpt.config import require_choice
+from mlxgpt.bounds import require_choice
 from mlxgpt.disk import new_file
 from mlxgpt.errors import MlxgptError
 from mlxgpt.extras import needing

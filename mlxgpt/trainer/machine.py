@@ -19,7 +19,8 @@ from mlxgpt.backend.device import (
 )
 from mlxgpt.backend.forms import as_written_flag
 from mlxgpt.backend.lanes import sharing_cores
-from mlxgpt.config import ModelConfig, TrainConfig, require
+from mlxgpt.bounds import require
+from mlxgpt.config import ModelConfig, TrainConfig
 from mlxgpt.distributed.world import World
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import counted, size_in_words, time_in_words

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, is_dataclass
 from typing import Annotated, Any, TypeVar
 
-from mlxgpt.config import ModelConfig, TrainConfig, require, require_choice
+from mlxgpt.bounds import require, require_choice
+from mlxgpt.config import ModelConfig, TrainConfig
 from mlxgpt.data.globs import StoredGlob
 from mlxgpt.data.options import Reading
 from mlxgpt.errors import MlxgptError

@@ -1,4 +1,4 @@
-"""Linux's own products of a few rows, against NumPy."""
+"""Linux's own products of a few rows and of a lane's matrices, against NumPy."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -76,3 +76,18 @@ def test_the_result_does_not_depend_on_the_threads_or_on_other_callers():
         alone = product(0)
     with ThreadPoolExecutor(3) as callers:
         assert all(np.array_equal(found, alone) for found in callers.map(product, range(200)))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_lanes_products_match_numpy_however_their_matrices_lie(seed):
+    """The sizes lie around those of a tile, a band of rows and a block of panels."""
+    rng = np.random.default_rng(seed)
+    m, n, k = rng.choice([2, 5, 6, 7, 15, 16, 17, 47, 48, 55, 255, 256, 259, 530], 3, replace=False)
+    a, b, c = (rng.normal(size=shape).astype(np.float32) for shape in [(m, k), (k, n), (m, n)])
+    left = mx.array(a.T.copy()).T if seed % 2 else mx.array(a)
+    right = mx.array(b.T.copy()).T if seed // 2 % 2 else mx.array(b)
+    expected = np.einsum("ik,kj->ij", a, b, dtype=np.float64)
+    with sharing_cores(2):
+        np.testing.assert_allclose(left @ right, expected, atol=3e-4)
+        added = mx.addmm(mx.array(c), left, right, alpha=0.5, beta=-3)
+        np.testing.assert_allclose(added, 0.5 * expected - 3 * c, atol=3e-4)

@@ -17,7 +17,7 @@ import mlxgpt
 from mlxgpt.api.export import export
 from mlxgpt.backend import edits
 from mlxgpt.cli import main
-from mlxgpt.config import ModelDetails
+from mlxgpt.details import ModelDetails
 from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.model.build import weights_of
 from tokenizer import END_OF_TEXT, Tokenizer

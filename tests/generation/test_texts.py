@@ -9,7 +9,8 @@ from small_runs import write_text
 
 import mlxgpt
 from mlxgpt import reference
-from mlxgpt.config import ModelDetails, SampleConfig
+from mlxgpt.config import SampleConfig
+from mlxgpt.details import ModelDetails
 from mlxgpt.generation import scheduler
 from mlxgpt.generation.language_model import LanguageModel
 from tokenizer import END_OF_TEXT, Tokenizer

@@ -9,8 +9,8 @@ from small_runs import unhurried  # noqa: F401
 
 import mlxgpt
 from mlxgpt import reference
-from mlxgpt.config import ModelDetails
 from mlxgpt.data.examples import Row
+from mlxgpt.details import ModelDetails
 from mlxgpt.distributed.world import World
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.jobs.grpo import Policy, advantages, batch_from, policy_loss

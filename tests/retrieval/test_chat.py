@@ -11,7 +11,7 @@ from small_runs import command, refusal, report
 from written import write
 
 import mlxgpt
-from mlxgpt.config import NotesPrompt
+from mlxgpt.details import NotesPrompt
 from mlxgpt.generation.reply import ChatPrompt
 from mlxgpt.retrieval.chat import FixedReply, PromptWithNotes
 from mlxgpt.retrieval.prompt import NOT_IN_NOTES, NOT_IN_NOTES_JAPANESE

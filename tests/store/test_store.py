@@ -14,7 +14,7 @@ import tiny
 from small_runs import TEXT, contents, forged, refusal, report
 
 import mlxgpt
-from mlxgpt.config import ModelDetails
+from mlxgpt.details import ModelDetails
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.build import weights_of
 from mlxgpt.records import Damaged, Json, describe_file, read_record, write_record
