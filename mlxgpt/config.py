@@ -11,6 +11,7 @@ from mlxgpt.mixing import MIXER_KINDS, Mixing
 from mlxgpt.traits import Trait
 
 QUANTIZED_BITS = (2, 3, 4, 5, 6, 8)  # what MLX can multiply by
+OPTIMIZERS = ("muon", "normuon", "adamw")
 SCHEDULES = ("wsd", "cosine", "linear", "constant")
 REWARD_LABEL = "reward"  # A reward model is a classifier with this one label.
 REPLY_TOKENS = 512  # the most in a chat's reply, unless more are asked for
@@ -193,8 +194,8 @@ class TrainConfig:
     # Passes over the data, from which `steps` is worked out.
     epochs: Annotated[float | None, Trait.LENGTH, Trait.RESUMABLE] = None
     batch_size: Annotated[int, Trait.AUTO] = 16
-    # Muon for the blocks' matrices and AdamW for the rest, or "adamw".
-    optimizer: Annotated[str, Trait.WORD] = "muon"
+    # That of the blocks' matrices. The other weights always have AdamW.
+    optimizer: Annotated[str, Trait.WORD, Trait.AUTO] = "muon"
     # AdamW's peak; Muon's is a fixed multiple of it.
     learning_rate: Annotated[float, Trait.RESUMABLE, Trait.AUTO] = 0.004
     weight_decay: Annotated[float, Trait.AUTO] = 0.1
@@ -204,7 +205,7 @@ class TrainConfig:
     # Steps; by default, ten times a run or every ten minutes.
     save_every: Annotated[int | None, Trait.RESUMABLE, Trait.INCIDENTAL] = None
     warmup: int = 30  # steps
-    schedule: Annotated[str, Trait.WORD] = "wsd"  # warm-up, stable, decay
+    schedule: Annotated[str, Trait.WORD, Trait.AUTO] = "wsd"  # warm-up, stable, decay
     # Steps; by default, as often as costs little.
     eval_every: Annotated[int | None, Trait.RESUMABLE, Trait.INCIDENTAL] = None
     # The newest checkpoints; the best is kept besides.
@@ -230,7 +231,7 @@ class TrainConfig:
         require("weight_decay", self.weight_decay, 0, kind=float)
         require("dropout", self.dropout, 0, 0.9, kind=float)
         require("seed", self.seed, 0, 2**32 - 1)
-        require_choice("optimizer", self.optimizer, ("muon", "adamw"))
+        require_choice("optimizer", self.optimizer, OPTIMIZERS)
         require_choice("precision", self.precision, ("float32", "bfloat16"))
 
 

@@ -17,7 +17,10 @@ class Preset:
     split: str = "gpt2"  # the tokenizer's; with a split, it also has an end-of-text token
     bpe_dropout: float = 0.0
     renaming: float = 0.0
+    token_noise: float = 0.0
     induction_head: bool = False
+    word_vectors: bool = False
+    short_context: int = 0
 
 
 def published(layers: int, width: int, heads: int, context: int = 1024) -> Preset:

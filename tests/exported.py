@@ -18,7 +18,7 @@ TEXTS = [
 
 @functools.cache
 def tokenizer(split):
-    specials = [END_OF_TEXT] * (split == "gpt2")
+    specials = [END_OF_TEXT] * (split != "none")
     return Tokenizer.train(tiny.text(100), 300, split=split, special_tokens=specials)
 
 

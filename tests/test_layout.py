@@ -33,7 +33,9 @@ LAYERS = [
     "backend",
     "records presets sizes",
     "arguments",
+    "details",
     "config disk paths messages extras",
+    "bounds",
     "errors families mixing traits version",
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}

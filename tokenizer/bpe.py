@@ -17,7 +17,7 @@ from .vocabulary import read_vocabulary, write_vocabulary
 from .words import ends_word, inside_run, split_words
 
 END_OF_TEXT = "<|endoftext|>"
-SPLITS = ("none", "gpt2")
+SPLITS = ("none", "gpt2", "qwen2")
 MAX_SPECIAL_TOKENS = 1024
 MAX_SPECIAL_CHARACTERS = 256
 
@@ -30,8 +30,9 @@ MAX_CACHED_CHARACTERS = 24
 class Tokenizer:
     """Byte-level BPE. Ids are the 256 bytes, then one for each merge, then the special tokens.
 
-    `split` is "none", where merges cross spaces and line ends, or "gpt2", where they stay within
-    words. `byte_order` holds the bytes that ids 0 to 255 stand for, which GPT-2 shuffles.
+    `split` is "none", where merges cross spaces and line ends, or "gpt2" or "qwen2", where they
+    stay within words. `byte_order` holds the bytes that ids 0 to 255 stand for, which GPT-2
+    shuffles.
     """
 
     def __init__(
@@ -42,7 +43,9 @@ class Tokenizer:
         byte_order: bytes = PLAIN_BYTE_ORDER,
     ) -> None:
         if split not in SPLITS:
-            raise TokenizerError(f"The split must be 'none' or 'gpt2', not {quote(split)}.")
+            raise TokenizerError(
+                f"The split must be 'none', 'gpt2' or 'qwen2', not {quote(split)}."
+            )
         if bytes(sorted(byte_order)) != PLAIN_BYTE_ORDER:
             raise TokenizerError("The byte order must hold each of the 256 bytes once.")
         specials, pairs = checked_special_tokens(special_tokens), checked_merges(merges)
@@ -75,7 +78,7 @@ class Tokenizer:
             )
         counts: Counter[str] = Counter()
         for text in [texts] if isinstance(texts, str) else texts:
-            for words in split_words(text) if split == "gpt2" else [[text]]:
+            for words in [[text]] if split == "none" else split_words(text, split):
                 counts.update(words)
         encoded = {utf8(word): count for word, count in counts.items()}
         return cls(learn_merges(encoded, vocab_size - smallest), split, special_tokens)
@@ -119,7 +122,7 @@ class Tokenizer:
         if self.split == "none":
             return encode(utf8(text))
         ids, cached = [], self._cached_words
-        for words in split_words(text):
+        for words in split_words(text, self.split):
             for word in words:
                 if (known := cached.get(word)) is None:
                     known = encode(utf8(word))
@@ -136,12 +139,12 @@ class Tokenizer:
         The pieces' ids are those of one pass, whatever is later added to the text, as long as
         special tokens are not allowed. Neither piece is empty. None if no such place is found.
         """
-        seams, by_words = self._encoder.seams, self.split == "gpt2"
+        seams, by_words = self._encoder.seams, self.split != "none"
         for position in range(min(near, len(text) - 1), 0, -1):
-            if by_words and ends_word(text, position):
+            if by_words and ends_word(text, position, self.split):
                 return position
             seam = utf8(text[position - 1])[-1], utf8(text[position])[0]
-            if seam not in seams and (not by_words or inside_run(text, position)):
+            if seam not in seams and (not by_words or inside_run(text, position, self.split)):
                 return position
         return None
 

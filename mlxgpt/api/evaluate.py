@@ -8,9 +8,9 @@ from mlxgpt.api.answers import answer_report, read_questions
 from mlxgpt.api.examples import example_report
 from mlxgpt.api.notes import NotesGiven, opened
 from mlxgpt.api.overlap import warn_if_learned
-from mlxgpt.api.texts import BATCH_TOKENS, line_report, score_corpus, score_held_out
+from mlxgpt.api.texts import BATCH_TOKENS, Extras, line_report, score_corpus, score_held_out
 from mlxgpt.arguments import checked
-from mlxgpt.config import require
+from mlxgpt.bounds import require
 from mlxgpt.data.collector import Wanted
 from mlxgpt.data.corpus import Corpus
 from mlxgpt.data.dataset import USUAL, Dataset
@@ -33,7 +33,9 @@ from mlxgpt.trainer.settings import Settings, stored_settings
 
 LONG_CONTEXT_WINDOW = 1024  # for a model whose whole context would not fit in a batch
 NOTHING_HELD_OUT = "This run held nothing out. Name a file to score it on."
-NOT_WITH_EACH = "--each takes no --stride or --text-field. For a column, give --columns text=NAME."
+NOT_WITH_EACH = (
+    "--each takes no --stride, --adapt or --text-field. For a column, give --columns text=NAME."
+)
 REPLIES = (Kind.COMPLETION, Kind.PREFERENCE)
 
 
@@ -58,6 +60,7 @@ def evaluate(
     notes: NotesGiven = None,
     limit: int | None = None,
     progress: Callable[[float], None] = ignore,
+    adapt: bool = False,
 ) -> Report:
     """`loss`, `perplexity`, `bits_per_byte` and `tokens`, with each token scored once.
 
@@ -66,6 +69,8 @@ def evaluate(
     completions, or by the `loss` and `accuracy` of the labels.
 
     A `stride` adds the scores of overlapping windows, under names that start with `sliding_`.
+    `adapt` adds those of a copy of the model that learns from each stretch after predicting it,
+    under names that start with `adaptive_`.
     `each` adds a list of `examples`, or of `texts` for the lines of plain text. A `baseline` adds
     that model's scores on the same data, and how many examples are `fixed` and `broken`.
 
@@ -83,9 +88,9 @@ def evaluate(
         label_folders=label_folders,
     )
     if notes not in (None, (), []):
-        if context or stride or texts is not None:
+        if context or stride or adapt or texts is not None:
             raise MlxgptError(
-                "--notes asks the questions in files. Leave out --context and --stride."
+                "--notes asks the questions in files. Leave out --context, --stride and --adapt."
             )
         questions = read_questions(files, reading, limit, note)
         index = opened(notes, note, reading, progress)
@@ -96,7 +101,7 @@ def evaluate(
         raise MlxgptError("limit is for questions about notes. Give notes, or leave it out.")
     if not files and texts is None and replace(reading, encoding="utf-8", text_field="") != USUAL:
         raise MlxgptError("Options that say how files are read need files. Name some.")
-    if each and (stride or reading.text_field):
+    if each and (stride or adapt or reading.text_field):
         raise MlxgptError(NOT_WITH_EACH)
     model = loaded(model, note)
     require("context", model.context if context is None else context, 1, model.gpt.config.context)
@@ -104,7 +109,8 @@ def evaluate(
         data = read_files(model, names, reading, each, note) if names else held_out(model, each)
     if names and not model.config.classes:  # Short rows in fine-tuning do not shorten the model.
         model = with_context(model, model.config.context)
-    return report_on(model, baseline_for(baseline, note), data, context, stride, each, note)
+    extras = Extras(stride, adapt, progress)
+    return report_on(model, baseline_for(baseline, note), data, context, extras, each, note)
 
 
 def baseline_for(name: LanguageModel | Name, note: Notify) -> LanguageModel | None:
@@ -120,13 +126,15 @@ def report_on(
     baseline: LanguageModel | None,
     data: Dataset | Tokens,
     context: int | None,
-    stride: int | None,
+    extras: Extras,
     each: bool,
     note: Notify,
 ) -> Report:
+    stride = extras.stride
+    if isinstance(data, Table) and (stride or extras.adapt):
+        option = "--stride" if stride else "--adapt"
+        raise MlxgptError(f"{option} is for plain text, and these are examples. Leave it out.")
     if isinstance(data, Table) and holds_examples(data, model):
-        if stride:
-            raise MlxgptError("--stride is for plain text, and these are examples. Leave it out.")
         context = context or model.context
         baseline = baseline and with_context(baseline, min(context, baseline.config.context))
         return example_report(with_context(model, context), baseline, data, each, note)
@@ -144,8 +152,8 @@ def report_on(
 
     def score(scored: LanguageModel) -> Report:
         if isinstance(data, Corpus):
-            return score_corpus(scored, data, scored_spans(data), stride)
-        return score_held_out(scored, data, stride)
+            return score_corpus(scored, data, scored_spans(data), extras)
+        return score_held_out(scored, data, extras)
 
     return score(model) | ({"baseline": score(baseline)} if baseline else {})
 

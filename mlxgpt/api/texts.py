@@ -2,12 +2,14 @@
 
 import math
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from mlxgpt.api.adaptive import adaptive_scores
 from mlxgpt.data.corpus import Corpus, Span
 from mlxgpt.data.examples import Row
 from mlxgpt.data.markers import Excerpt
@@ -16,6 +18,7 @@ from mlxgpt.distributed.world import World
 from mlxgpt.evaluation.held_out import by_source, loss_scores, text_scores
 from mlxgpt.evaluation.outcomes import Report
 from mlxgpt.generation.language_model import LanguageModel, Score
+from mlxgpt.messages import ignore
 from mlxgpt.model.pieces import text_loss
 from mlxgpt.tokens.folder import Tokens, decode_bytes, token_table
 from mlxgpt.tokens.prepare import prepare_tokens
@@ -25,10 +28,19 @@ from mlxgpt.trainer.parallel import scorer
 BATCH_TOKENS = 2048
 
 
+@dataclass(frozen=True)
+class Extras:
+    """The scores that are wanted besides the frozen one, whose windows do not overlap."""
+
+    stride: int | None = None
+    adapt: bool = False
+    progress: Callable[[float], None] = ignore  # of adapting
+
+
 def score_ids(
-    model: LanguageModel, ids: np.ndarray, stride: int | None, sources: Sequence[np.ndarray] = ()
+    model: LanguageModel, ids: np.ndarray, extras: Extras, sources: Sequence[np.ndarray] = ()
 ) -> dict[str, float]:
-    score, context = scorer(model.gpt, text_loss, World()), model.context
+    score, context, stride = scorer(model.gpt, text_loss, World()), model.context, extras.stride
 
     def scores_on(ids: np.ndarray, stride: int | None = None) -> dict[str, float]:
         rows = max(BATCH_TOKENS // context, 1)
@@ -40,26 +52,28 @@ def score_ids(
         sliding = scores_on(ids, stride)
         scores |= {f"sliding_{name}": sliding[name] for name in sliding if name != "tokens"}
         scores["stride"] = stride
+    if extras.adapt:
+        scores |= adaptive_scores(model, ids, stride, extras.progress)
     return scores
 
 
 def score_corpus(
-    model: LanguageModel, corpus: Corpus, spans: Sequence[Span], stride: int | None
+    model: LanguageModel, corpus: Corpus, spans: Sequence[Span], extras: Extras
 ) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         split = [Split(merged(spans), [])]
         tokens = prepare_tokens(corpus, Path(folder), model.tokenizer, split=split)
-        return score_ids(model, tokens.train, stride)
+        return score_ids(model, tokens.train, extras)
 
 
-def score_held_out(model: LanguageModel, tokens: Tokens, stride: int | None) -> dict[str, float]:
+def score_held_out(model: LanguageModel, tokens: Tokens, extras: Extras) -> dict[str, float]:
     """A model with another tokenizer is given the same text in tokens of its own."""
     if model.tokenizer == tokens.tokenizer:
-        return score_ids(model, tokens.held_out, stride, [ids for _, ids in tokens.sources])
+        return score_ids(model, tokens.held_out, extras, [ids for _, ids in tokens.sources])
     corpus = Corpus()
     for document in decode_bytes(tokens.held_out, token_table(tokens.tokenizer)).split(b"\xff"):
         corpus.add([Excerpt(document.decode(errors="replace"))], seen=set())
-    return score_corpus(model, corpus, [(0, corpus.byte_count)], stride)
+    return score_corpus(model, corpus, [(0, corpus.byte_count)], extras)
 
 
 def line_report(

@@ -1,5 +1,6 @@
 """Start compiled graphs. On Linux, MLX is set up for speed during the launch, and only then."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,8 @@ def launch(*arrays: Any) -> None:
         return
     # MLX queues a graph breadth first, up to this width. At its own 20 it may queue all of one
     # lane's work before the next lane's, which leaves a core idle.
-    width = mx.config.get("MLX_BFS_MAX_WIDTH", 1000)
+    # mx.config would not do here: after any earlier evaluation, it answers with that 20.
+    width = int(os.environ.get("MLX_BFS_MAX_WIDTH", 1000))
     with tune().building_kernels(), mx.config.scoped_update(MLX_BFS_MAX_WIDTH=width):
         mx.async_eval(*arrays)
 

@@ -10,7 +10,7 @@ from mlxgpt.cli.progress import Display, label_lines, sources_in_words
 from mlxgpt.cli.terminal import note, show, show_json, spreadsheet_cell
 
 FINDING = ("include", "exclude", "encoding_of", "verbatim", "label_folders")
-FOR_TEXT = ("text", "context", "stride", "text_field", "notes", *FINDING)
+FOR_TEXT = ("text", "context", "stride", "adapt", "text_field", "notes", *FINDING)
 FOR_TASK: tuple[str, ...] = (
     "shots",
     "shots_from",
@@ -39,6 +39,9 @@ def by_label(
 @options.bits
 @click.option("--context", type=int, help="Tokens in each window.  [default: as in training]")
 @click.option("--stride", type=int, help="Also score in windows that start this many tokens apart.")
+@click.option(
+    "--adapt", is_flag=True, help="Also score as a compressor does, learning while it reads."
+)
 @click.option("--each", is_flag=True, help="Show each example, or score each line by itself.")
 @click.option("--baseline", metavar="MODEL", help="Another model to score on the same data.")
 @options.notes
@@ -101,12 +104,12 @@ def command(
     from mlxgpt.api.tasks import evaluate_task
     from mlxgpt.loading import load
 
-    if given["each"] and (given.get("stride") or given.get("text_field")):
+    if given["each"] and any(map(given.get, ("stride", "adapt", "text_field"))):
         raise click.UsageError(NOT_WITH_EACH)
     given["columns"] = given["columns"] or ""
     loaded = load(model, note=note, bits=bits)
     note(f"Scoring {loaded.name}.")
-    if task is None and not given["notes"]:
+    if task is None and not (given["notes"] or given["adapt"]):
         report = evaluate(loaded, *given.pop("text"), note=note, **given)
     else:
         with Display() as display:
@@ -210,5 +213,11 @@ def loss_lines(scores: dict[str, float]) -> list[str]:
         lines.append(
             f"Sliding, {scores['stride']:,} tokens apart: {scores['sliding_bits_per_byte']:.4f} "
             f"bits per byte; loss {scores['sliding_loss']:.4f}"
+        )
+    if "adaptive_stride" in scores:
+        lines.append(
+            f"Adapting after every {scores['adaptive_stride']:,} tokens: "
+            f"{scores['adaptive_bits_per_byte']:.4f} bits per byte; "
+            f"loss {scores['adaptive_loss']:.4f}"
         )
     return lines

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from mlxgpt.config import SCHEDULES, SampleConfig
+from mlxgpt.config import OPTIMIZERS, SCHEDULES, SampleConfig
 from mlxgpt.paths import path_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -93,8 +93,8 @@ lora = click.option(
 )
 optimizer = click.option(
     "--optimizer",
-    type=click.Choice(["muon", "adamw"], case_sensitive=False),
-    help="muon uses AdamW for all but the blocks' matrices.",
+    type=click.Choice(OPTIMIZERS, case_sensitive=False),
+    help="muon and normuon use AdamW for all but the blocks' matrices.",
 )
 precision = click.option(
     "--precision",

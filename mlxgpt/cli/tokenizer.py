@@ -43,9 +43,9 @@ def command() -> None:
 @click.option("--vocab-size", default=2048, help="How many tokens, the 256 bytes included.")
 @click.option(
     "--split",
-    type=click.Choice(["none", "gpt2"], case_sensitive=False),
+    type=click.Choice(["none", "gpt2", "qwen2"], case_sensitive=False),
     default="none",
-    help="Let merges cross spaces, or keep them within words as GPT-2 does.",
+    help="Let merges cross spaces, or keep them within words as GPT-2 or Qwen2 does.",
 )
 @click.option("--special", metavar="TOKEN", multiple=True, help="Add a special token; repeatable.")
 @options.encoding

@@ -13,7 +13,7 @@ MINI = PRESETS["mini"]
 DEFAULTS = vars(MINI) | vars(MINI.model) | vars(MINI.training) | {"held_out": 0.1, "window": None}
 
 
-@options.stating(DEFAULTS | {"induction_head": None})
+@options.stating(DEFAULTS | dict.fromkeys(["induction_head", "word_vectors"]))
 @click.command("train")
 @click.argument("text", nargs=-1)
 @click.option("--preset", metavar="NAME", help=f"auto, {', '.join(TEXT_PRESETS)}.  [default: mini]")
@@ -25,10 +25,22 @@ DEFAULTS = vars(MINI) | vars(MINI.model) | vars(MINI.training) | {"held_out": 0.
 @click.option("--tokenizer", metavar="FILE", help="Use this one from `mlxgpt tokenizer train`.")
 @click.option("--bpe-dropout", type=float, help="The fraction of merges to undo, for many passes.")
 @click.option("--renaming", type=float, help="The fraction of a row's names to respell, likewise.")
+@click.option("--token-noise", type=float, help="The fraction of inputs to replace, likewise.")
 @click.option(
     "--induction-head/--no-induction-head",
     default=None,
     help="Start a modern model with heads that copy from the context.",
+)
+@click.option(
+    "--word-vectors/--no-word-vectors",
+    default=None,
+    help="Start the embedding from counts of which tokens stand next to which.",
+)
+@click.option(
+    "--short-context",
+    type=int,
+    metavar="TOKENS",
+    help="Save time with rows this short in seven steps of eight. 0 turns it off.",
 )
 def command(text: tuple[str, ...], **settings: Any) -> None:
     """Train a GPT from scratch.

@@ -41,7 +41,7 @@ def split_name(tokenizer: Tokenizer) -> str:
             "Use --format hf, or train with --preset modern and a larger --vocab-size."
         )
     if not isinstance(tokenizer, ForeignTokenizer):
-        return "gpt-2"
+        return "gpt-2" if tokenizer.split == "gpt2" else "qwen2"
     definition = tokenizer.definition
     if not tokenizer.byte_level and definition["model"].get("byte_fallback"):
         return SENTENCEPIECE

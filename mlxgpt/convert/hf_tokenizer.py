@@ -114,15 +114,10 @@ def from_two_files(folder: Path, settings: Json) -> Json:
     refuse_others(settings, {"do_lower_case": (False, None)}, folder / TOKENIZER_CONFIG)
     vocab, lines = read_json(folder / VOCAB), read_text(folder / MERGES).splitlines()
     lines = [line.strip() for line in lines if line.strip() and not line.startswith("#version")]
-    definition = byte_level_bpe(vocab, [line.partition(" ")[::2] for line in lines], True)
-    level = definition["pre_tokenizer"]
-    level["add_prefix_space"] = bool(settings.get("add_prefix_space"))
-    if not is_qwen(folder, settings):
-        return definition
-    words = {"type": "Split", "pattern": {"Regex": QWEN_WORDS}, "behavior": "Isolated"}
-    steps = [words | {"invert": False}, level | {"use_regex": False}]
-    splitter = {"type": "Sequence", "pretokenizers": steps}
-    return definition | {"normalizer": {"type": "NFC"}, "pre_tokenizer": splitter}
+    merges = [line.partition(" ")[::2] for line in lines]
+    split = "qwen2" if is_qwen(folder, settings) else "gpt2"
+    definition = byte_level_bpe(vocab, merges, split, bool(settings.get("add_prefix_space")))
+    return definition | {"normalizer": {"type": "NFC"} if split == "qwen2" else None}
 
 
 def is_qwen(folder: Path, settings: Json) -> bool:
@@ -202,7 +197,11 @@ def own_bpe(content: Json, path: Path) -> Tokenizer:
     model, splitter = content["model"], section(content, "pre_tokenizer", path)
     refuse_others(content, {"normalizer": (None,)}, path)
     refuse_others(model, BPE, path)
-    refuse_others({"type": None} | splitter, BYTE_LEVEL, path)
+    split = "gpt2" if splitter.get("use_regex", True) else "none"
+    if splitter == splitter_for("qwen2"):
+        split = "qwen2"
+    else:
+        refuse_others({"type": None} | splitter, BYTE_LEVEL, path)
     # transformers saves "add nothing" as a template that holds the text alone.
     alone = [{"Sequence": {"id": "A", "type_id": 0}}]
     finishers = {"type": ("ByteLevel", "TemplateProcessing"), "single": (alone,)}
@@ -214,7 +213,7 @@ def own_bpe(content: Json, path: Path) -> Tokenizer:
     return Tokenizer.from_vocabulary(
         section(model, "vocab", path) | specials,
         [merge.split(" ") if isinstance(merge, str) else merge for merge in merges],  # type: ignore[misc]
-        split="gpt2" if splitter.get("use_regex", True) else "none",
+        split=split,
         special_tokens=specials,
     )
 
@@ -229,15 +228,26 @@ def read_chat_template(folder: Path) -> str | None:
     return template if isinstance(template, str) else None
 
 
-def byte_level_bpe(vocab: Json, merges: list[tuple[str, str]], split_words: bool) -> Json:
-    level = first_of(BYTE_LEVEL) | {"trim_offsets": True, "use_regex": split_words}
+def splitter_for(split: str, add_prefix_space: bool = False) -> Json:
+    """The step of tokenizer.json that makes one of our splits."""
+    level = {"type": "ByteLevel", "add_prefix_space": add_prefix_space, "trim_offsets": True}
+    if split != "qwen2":
+        return level | {"use_regex": split == "gpt2"}
+    words = {"type": "Split", "pattern": {"Regex": QWEN_WORDS}, "behavior": "Isolated"}
+    steps = [words | {"invert": False}, level | {"use_regex": False}]
+    return {"type": "Sequence", "pretokenizers": steps}
+
+
+def byte_level_bpe(
+    vocab: Json, merges: list[tuple[str, str]], split: str, add_prefix_space: bool = False
+) -> Json:
     return {
         "version": "1.0",
         "added_tokens": [],
         "normalizer": None,
-        "pre_tokenizer": level,
+        "pre_tokenizer": splitter_for(split, add_prefix_space),
         "post_processor": None,
-        "decoder": dict(level),
+        "decoder": splitter_for("none" if split == "none" else "gpt2"),
         # As pairs, because `tokenizers` skips a merge in one string if it starts with "#version".
         "model": first_of(BPE) | {"vocab": vocab, "merges": merges},
     }

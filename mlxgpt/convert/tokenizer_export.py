@@ -17,7 +17,7 @@ def tokenizer_files(tokenizer: Tokenizer, context: int, details: ModelDetails) -
         definition, roles = tokenizer.definition, tokenizer.roles
     else:
         definition, roles = (
-            byte_level_bpe(*tokenizer.to_vocabulary(), tokenizer.split == "gpt2"),
+            byte_level_bpe(*tokenizer.to_vocabulary(), tokenizer.split),
             {},
         )
         specials = tokenizer.special_tokens.items()

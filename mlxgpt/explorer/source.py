@@ -19,12 +19,12 @@ from mlxgpt.lens.labels import TokenLabels
 from mlxgpt.lens.trace import embedding_table
 from mlxgpt.loading import Name, load, run_of, training_tokens
 from mlxgpt.messages import Notify
-from mlxgpt.model.build import assemble, new_model, weights_of
+from mlxgpt.model.build import assemble, weights_of
 from mlxgpt.model.gpt import GPT
-from mlxgpt.model.induction import with_induction_head
+from mlxgpt.model.start import starting_model
 from mlxgpt.paths import path_of
 from mlxgpt.records import Json
-from mlxgpt.store.run import Run, RunRecord
+from mlxgpt.store.run import Run
 from mlxgpt.tokens.folder import Tokens
 from mlxgpt.trainer.settings import ScratchSettings, Settings, stored_settings
 
@@ -109,7 +109,7 @@ class Opened:
 
     @functools.cached_property
     def untrained(self) -> Subject:
-        network = fresh(self.model.config, self.seed, self.record, self.model.network.precision)
+        network = fresh(self.model.config, self.seed, self.run, self.model.network.precision)
         return replace(self.trained, network=network)
 
     def is_gone(self) -> bool:
@@ -169,18 +169,18 @@ def before_first_checkpoint(run: Run) -> LanguageModel:
         ) from None
     settings = stored_settings(run, ScratchSettings)
     config = replace(settings.model, vocab_size=tokenizer.vocab_size)
-    network = fresh(config, settings.training.seed, run.record())
+    network = fresh(config, settings.training.seed, run)
     return LanguageModel(network, tokenizer, run.checkpoint_folder(0), step=0)
 
 
-def fresh(
-    config: ModelConfig, seed: int, record: RunRecord | None, dtype: mx.Dtype = mx.float32
-) -> GPT:
-    """With a run's seed and record, these are the weights that it began with."""
-    plain = replace(config.plain(), bits=config.bits)
-    weights = weights_of(new_model(plain, seed))
-    if record and record.settings.get("induction_head"):
-        weights = weights_of(with_induction_head(new_model(config.plain(), seed)))
+def fresh(config: ModelConfig, seed: int, run: Run | None, dtype: mx.Dtype = mx.float32) -> GPT:
+    """With a run and its seed, these are the weights that it began with."""
+    plain, settings, counted = replace(config.plain(), bits=config.bits), {}, None
+    with suppress(MlxgptError):  # The run, or its tokens, may have been deleted.
+        settings = run.record().settings if run else {}
+        counted = Tokens.open(run.tokens).train if run and settings.get("word_vectors") else None
+    induction_head = bool(settings.get("induction_head"))
+    weights = weights_of(starting_model(config.plain(), seed, induction_head, counted))
     return cast(GPT, assemble(plain, weights, dtype=dtype))
 
 

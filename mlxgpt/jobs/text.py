@@ -12,11 +12,10 @@ from mlxgpt.evaluation.baseline import xz_bits_per_byte
 from mlxgpt.evaluation.held_out import by_source, text_scores
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.model.pieces import text_loss
-from mlxgpt.tokens.bpe_dropout import with_bpe_dropout
 from mlxgpt.tokens.folder import Tokens
 from mlxgpt.tokens.foreign import ForeignTokenizer, prefix_of
 from mlxgpt.tokens.mixture import mixed_batches
-from mlxgpt.tokens.renaming import with_renaming
+from mlxgpt.tokens.short_rows import Shapes, with_short_rows
 from mlxgpt.tokens.windows import opened_by, scoring_batches, window_batches
 from mlxgpt.trainer.events import TrainResult
 from mlxgpt.trainer.job import Job, Setup
@@ -32,8 +31,7 @@ def text_job(
     model: LanguageModel,
     tokens: Tokens,
     context: int | None = None,
-    bpe_dropout: float = 0,
-    renaming: float = 0,
+    short_context: int = 0,
 ) -> Job:
     """With a `context`, rows are that long instead of as long as the model could take."""
     training, tokenizer = setup.settings.training, tokens.tokenizer
@@ -43,14 +41,17 @@ def text_job(
         documents = np.any(tokens.train[:1_000_000] == tokenizer.end_of_text)
         start = (documents and tokenizer.end_of_text) or tokenizer.encode("\n")[0]
     model = replace(model, details=replace(model.details, start=start, context=context))
-    source, sizes = setup.settings.source, (model.context, training.batch_size, training.seed)
+    source, shapes = (
+        setup.settings.source,
+        Shapes.of(training.batch_size, model.context, short_context),
+    )
     if source.mix:
-        batch_at = mixed_batches([train for train, _ in tokens.sources], source.mix, *sizes)
+        sources = [train for train, _ in tokens.sources]
+        batches = partial(mixed_batches, sources, source.mix, seed=training.seed)
     else:
-        batch_at = window_batches(tokens.train, *sizes)
+        batches = partial(window_batches, tokens.train, seed=training.seed)
+    batch_at = with_short_rows(batches, shapes)
     limit_each = HELD_OUT_LIMIT // max(len(tokens.sources), 1)
-    batch_at = with_renaming(batch_at, tokens, renaming, training.seed)
-    batch_at = with_bpe_dropout(batch_at, tokenizer, bpe_dropout, training.seed)
     score = scorer(model.network, text_loss, setup.world)
 
     def evaluate(rows: int, last: bool, every: int) -> dict[str, float]:
@@ -88,7 +89,8 @@ def text_job(
         evaluate,
         evaluation_tokens=min(len(tokens.held_out), HELD_OUT_LIMIT) * (2 if source.mix else 1),
         longest=model.context,
-        epoch_rows=max(setup.train_tokens // model.context - 1, 1),
+        epoch_rows=max(setup.train_tokens * training.batch_size // shapes.mean_tokens - 1, 1),
+        shapes=shapes,
         sample=lambda: model.generate(max_tokens=40, seed=0),
         finish=finish,
         passes=passes,

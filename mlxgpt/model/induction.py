@@ -33,6 +33,11 @@ def has_room(config: ModelConfig) -> bool:
     return config.family == "modern" and sizes
 
 
+def numbers_used(config: ModelConfig) -> int:
+    """The circuit takes so many numbers at the start of the residual stream."""
+    return 1 + 3 * config.head_width // 2
+
+
 def with_induction_head(model: Model) -> Model:
     """A copy of an untrained model, with three of its heads set by hand."""
     config, weights = model.config, {name: np.array(w) for name, w in weights_of(model).items()}
@@ -58,7 +63,7 @@ def with_induction_head(model: Model) -> Model:
     fast = np.arange(half // 4)
     for number, (distance, target) in enumerate([(1, previous), (0, current)]):
         q, k = head(0, number, code, target)
-        angles = distance * ROTARY_BASE ** (-fast / half)
+        angles = distance * (config.rope_base or ROTARY_BASE) ** (-fast / half)
         q[fast, 0], q[half + fast, 0], k[fast, 0] = (
             READ * np.cos(angles),
             -READ * np.sin(angles),

@@ -7,12 +7,14 @@ from mlxgpt.config import ModelConfig, TrainConfig
 from mlxgpt.planning.forecast import least_memory
 from mlxgpt.presets import PRESETS, Preset
 from mlxgpt.sizes import count_parameters, training_flops_per_token
+from mlxgpt.tokens.short_rows import Shapes
 
 BYTES_PER_TOKEN = 3  # roughly, in English and in Japanese
 MOST_PASSES = 8  # beyond these, a preset's defaults only memorise the text
-AUTO_PASSES = 15  # the same, for the regularisation that `auto` adds
+AUTO_PASSES = 40  # the same, for the regularisation that `auto` adds
 FEWEST_STEPS = 100
 AUTO_MINUTES = 5
+SHORT_CONTEXT, LONG_CONTEXT = 256, 1024
 # From the smallest, as (width, layers). Heads are 64 wide.
 SHAPES = [(128, 2), (128, 3), (192, 3), (256, 3), (256, 4), (320, 4), (384, 5), (512, 8), (768, 14)]
 LARGE = {384: "modern-10m", 512: "modern-30m", 768: "modern-124m"}  # presets of those widths
@@ -24,23 +26,29 @@ def steps_for_text(byte_count: int, tokens_per_step: int) -> int:
 
 
 def model_for(width: int, layers: int, byte_count: int) -> ModelConfig:
-    model = ModelConfig(
-        "modern", 2048, 256 if width == 128 else 512, width, layers, width // 64, 3 * width
-    )
+    model = ModelConfig("modern", 2048, LONG_CONTEXT, width, layers, width // 64, 3 * width)
     if width in LARGE:
-        large = PRESETS[LARGE[width]].model
-        model = replace(large, context=max(large.context, model.context))
-    if byte_count < 300_000:  # Windows would be few.
-        model = replace(model, context=min(max(byte_count // 40, 16), 64))
-    # A token that occurs only a few times cannot be learned.
-    most = (
-        512
-        if byte_count < 50_000
-        else 1024
-        if byte_count < 300_000
-        else max(byte_count // 2000, 2048)
+        model = replace(PRESETS[LARGE[width]].model, context=LONG_CONTEXT)
+    # A longer context would leave too few windows, and a token that is rare cannot be learned.
+    context = min(max(power_of_two(byte_count // 100), 16), LONG_CONTEXT)
+    most = min(
+        max(power_of_two(byte_count // 40), 512), max(power_of_two(byte_count // 2000), 2048)
     )
-    return replace(model, vocab_size=min(model.vocab_size, 1 << most.bit_length() - 1))
+    return replace(model, context=context, vocab_size=min(model.vocab_size, most))
+
+
+def power_of_two(limit: int) -> int:
+    """The largest that is not above the limit."""
+    return 1 << max(limit, 1).bit_length() - 1
+
+
+def usual_context(model: ModelConfig) -> int:
+    """The length of the rows in most steps."""
+    return min(model.context, SHORT_CONTEXT)
+
+
+def flops_per_token(model: ModelConfig) -> int:
+    return training_flops_per_token(replace(model, context=usual_context(model)))
 
 
 def automatic_preset(byte_count: int, minutes: float, flops: float, memory: float) -> Preset:
@@ -51,7 +59,7 @@ def automatic_preset(byte_count: int, minutes: float, flops: float, memory: floa
     text = max(byte_count / BYTES_PER_TOKEN, 1)
 
     def tokens_for(model: ModelConfig) -> float:
-        return min(60 * minutes * flops / training_flops_per_token(model), AUTO_PASSES * text)
+        return min(60 * minutes * flops / flops_per_token(model), AUTO_PASSES * text)
 
     def fed(model: ModelConfig) -> bool:
         # New text is best spent at several tokens a parameter. Repeated text is worth less, so
@@ -62,25 +70,34 @@ def automatic_preset(byte_count: int, minutes: float, flops: float, memory: floa
     models = [model_for(width, layers, byte_count) for width, layers in SHAPES]
     fitting = [model for model in models if least_memory(model, TrainConfig()) <= memory]
     model = next(filter(fed, reversed(fitting)), models[0])
-    tokens = tokens_for(model)
-    # Beyond 2M tokens, the batch and the number of steps grow alike. Lanes want an even batch.
-    batch_tokens = 1024 * math.sqrt(max(tokens / 2e6, 1))
-    rows = min(
-        2 * max(round(batch_tokens / model.context / 2), 1), 8 if model.context <= 64 else 64
-    )
-    steps, passes = max(int(tokens / (rows * model.context)), FEWEST_STEPS), tokens / text
-    peak = PRESETS[LARGE[model.width]].training.learning_rate if model.width in LARGE else 0.004
+    tokens, length = tokens_for(model), usual_context(model)
+    short_context = length if length < model.context else 0
+    # Beyond 2.5M tokens, the batch and the number of steps grow alike. Two lanes want an even
+    # batch, also in the steps that have half as many rows.
+    batch_tokens = 1024 * math.sqrt(max(tokens / 2.5e6, 1))
+    rows = min(4 * max(round(batch_tokens / length / 4), 1), 8 if length <= 64 else 128)
+    step_tokens = Shapes.of(rows, model.context, short_context).mean_tokens
+    steps, passes = max(int(tokens / step_tokens), FEWEST_STEPS), tokens / text
+    peak = PRESETS[LARGE[model.width]].training.learning_rate if model.width in LARGE else 0.0055
+    # From 0 at ten passes to 1 at thirty. Below a tenth, it is not worth the time that it takes.
+    excess = min((passes - 10) / 20, 1) if passes >= 12 else 0.0
     training = TrainConfig(
         steps=steps,
         batch_size=rows,
-        learning_rate=round(peak * min(max(1000 / steps, 1) ** 0.7, 2.5), 4),
-        dropout=0.0 if passes < 12 else 0.1,
+        optimizer="normuon",
+        schedule="linear",
+        learning_rate=round(peak * min(max(3000 / steps, 1) ** 0.3, 2), 4),
+        dropout=round(0.2 * excess, 2),
         weight_decay=0.1 if passes < 2 else 0.3 if passes < 12 else 0.5,
     )
     return Preset(
         model,
         training,
-        bpe_dropout=0.0 if passes < 3 else 0.1 if passes < 10 else 0.3,
-        renaming=0.0 if passes < 1 else 0.3 if passes < 3 else 0.6,
+        split="qwen2",
+        bpe_dropout=0.0 if passes < 3 else 0.1 if passes < 7 else 0.2 if passes < 12 else 0.3,
+        renaming=0.0 if passes < 1 else 0.3 if passes < 3 else 0.6 if passes < 15 else 0.8,
+        token_noise=round(0.12 * excess, 2),
         induction_head=True,
+        word_vectors=True,
+        short_context=short_context,
     )

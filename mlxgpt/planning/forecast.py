@@ -32,7 +32,7 @@ SLACK = 1.1  # what the allocator holds, for each byte of live arrays
 ROOM = 1.3
 # The update's working room, in copies of the weights. MLX allocates many operations ahead of the
 # one that is running, unless a memory limit holds it back.
-UPDATE_COPIES = {"muon": 5.5, "adamw": 4}
+UPDATE_COPIES = {"muon": 5.5, "normuon": 5.5, "adamw": 4}
 HELD_BACK_COPIES = 3
 MORE_CHECKPOINTS = (
     3  # besides the newest: the best, the last that was scored, and one being written
@@ -64,7 +64,7 @@ def shape_in_words(config: ModelConfig) -> str:
 def muon_parameters(config: ModelConfig, training: TrainConfig) -> int:
     parts = parameters_by_part(config)
     matrices = min(parts.get("attention", 0) + parts.get("MLP", 0), count_trainable(config))
-    return matrices * (training.optimizer == "muon")
+    return matrices * (training.optimizer != "adamw")
 
 
 def checkpoint_bytes(config: ModelConfig, training: TrainConfig) -> int:
@@ -83,9 +83,9 @@ def passes_per_step(config: ModelConfig, recompute: bool) -> int:
 
 def step_flops(config: ModelConfig, training: TrainConfig, rows: int, recompute: bool) -> float:
     """Of the matrix products in a step on this many rows."""
-    # Muon multiplies by each matrix four times, at 2 × width for each weight, since the width is
-    # every matrix's shorter side. Its 14 products of the small squares add about as much again.
-    update = 16 * (config.lora or config.width) * muon_parameters(config, training)
+    # Muon multiplies by each matrix twice, at 2 × width for each weight, since the width is
+    # every matrix's shorter side. Its 17 products of the small squares add over twice as much.
+    update = 14 * (config.lora or config.width) * muon_parameters(config, training)
     passes = passes_per_step(config, recompute) / passes_per_step(config, False)
     return rows * config.context * training_flops_per_token(config) * passes + update
 

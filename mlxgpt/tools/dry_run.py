@@ -119,7 +119,7 @@ def forecast_run(
         preparing = time.monotonic() - machine.started + setup.seconds
         config = job.model.config
         plan = job.plan(machine, training)
-        for line in machine.describe(config, job.longest, training, plan):
+        for line in machine.describe(config, job.batch_shapes(training), training, plan):
             setup.note(line)
         batches, making = trial_batches(job)
         tokens, each = average_step(job, batches, training, plan, machine, setup.note)
@@ -171,6 +171,7 @@ def average_step(
     """Its tokens and its seconds. It times a step on a few rows, and adds the other rows."""
     world = machine.world
     length = fmean(batch["inputs"].shape[1] for batch in batches)  # Examples differ in length.
+    length = job.shapes.mean_tokens / training.batch_size if job.shapes else length
     typical = min(batches, key=lambda batch: abs(batch["inputs"].shape[1] - length))
     config = replace(job.model.config, context=typical["inputs"].shape[1])
     tokens, all_rows = round(training.batch_size * length), machine.rows(training)

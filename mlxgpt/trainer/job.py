@@ -24,6 +24,7 @@ from mlxgpt.store.run import RUNS, Run, first_whole
 from mlxgpt.tokens.batches import BatchOf, coarse_length, example_batches, padded_length
 from mlxgpt.tokens.folder import Tokens
 from mlxgpt.tokens.prepare import TokenizerPlan, clear, prepare_tokens
+from mlxgpt.tokens.short_rows import Shapes
 from mlxgpt.tokens.windows import Batch
 from mlxgpt.trainer.events import OnEvent, StepReport, Tokenizing, TrainResult, notes_to
 from mlxgpt.trainer.machine import Machine
@@ -49,6 +50,7 @@ class Job:
     evaluation_tokens: int  # how many tokens `evaluate` reads, which decides how often it runs
     longest: int  # positions in the longest row
     epoch_rows: int  # in one pass over the training data
+    shapes: Shapes | None = None  # of its batches, if they do not depend on their rows
     start: Path | None = None  # the checkpoint that a new run's model came from
     sample: Callable[[], str] | None = None  # a short text for the log, at each evaluation
     finish: Callable[[TrainResult], TrainResult] = lambda result: result  # adds to a finished run's
@@ -63,6 +65,10 @@ class Job:
     report: Callable[[int], StepReport] = lambda step: StepReport()  # on what `batch_at` gave
     reason_to_end: Callable[[], str] = lambda: ""  # before the run's length is reached
     other_bytes: float = 0  # of memory that it holds, besides that for training the model
+
+    def batch_shapes(self, training: TrainConfig) -> Shapes:
+        """Those of its batches, or else the largest that one can have."""
+        return self.shapes or Shapes.of(training.batch_size, self.longest, 0)
 
     def plan(self, machine: Machine, training: TrainConfig) -> MemoryPlan:
         rest = replace(machine, budget=machine.budget - self.other_bytes)

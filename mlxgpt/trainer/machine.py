@@ -39,6 +39,7 @@ from mlxgpt.planning.forecast import (
     shape_in_words,
 )
 from mlxgpt.sizes import count_parameters, count_trainable, training_flops_per_token
+from mlxgpt.tokens.short_rows import Shapes
 from mlxgpt.tokens.windows import window_batches
 from mlxgpt.trainer.parallel import CompiledStep
 
@@ -104,9 +105,9 @@ class Machine:
         return batch["inputs"].size * training_flops_per_token(model) / each
 
     def describe(
-        self, model: ModelConfig, longest: int, training: TrainConfig, plan: MemoryPlan
+        self, model: ModelConfig, shapes: Shapes, training: TrainConfig, plan: MemoryPlan
     ) -> list[str]:
-        """The plan of a run, in words. `longest` is the most tokens in a row of a batch."""
+        """The plan of a run, in words."""
         ranks = f", rank 0 of {self.world.size}" * (self.world.size > 1)
         lengths = [counted(training.steps, "step")] if training.steps else []
         lengths += [time_in_words(60 * training.minutes)] if training.minutes else []
@@ -120,7 +121,7 @@ class Machine:
             f"Model     {model.family}, {count_parameters(model):,} parameters: "
             + shape_in_words(model),
             *[f"LoRA      {adapters_in_words(model, training)}"] * bool(model.lora),
-            f"Training  {' or '.join(lengths)}, batch {training.batch_size} × {longest:,} tokens, "
+            f"Training  {' or '.join(lengths)}, batch {shapes}, "
             f"{training.optimizer}, {training.precision}",
             f"Rate      {training.learning_rate:g} at its peak, {training.schedule} schedule, "
             f"{counted(training.warmup, 'step')} of warm-up; seed {training.seed}",

@@ -101,7 +101,8 @@ class Session:
     def train(self) -> None:
         job, config, clock = self.job, self.config, self.clock
         if not self.progress.finished:
-            for line in self.machine.describe(job.model.config, job.longest, config, self.plan):
+            shapes = job.batch_shapes(config)
+            for line in self.machine.describe(job.model.config, shapes, config, self.plan):
                 self.note(line)
             if config.minutes is None:
                 self.note_passes(math.inf)
@@ -199,7 +200,7 @@ class Session:
 
     def note_passes(self, tokens: float) -> None:
         """For a run of so many tokens, or fewer if its steps end it."""
-        most = (self.config.steps or math.inf) * self.config.batch_size * self.job.longest
+        most = (self.config.steps or math.inf) * self.job.batch_shapes(self.config).mean_tokens
         for line in self.job.passes(min(tokens, most)):
             self.note(line)
 

@@ -14,8 +14,10 @@ from mlxgpt.model.build import trainable_weights
 from mlxgpt.model.gpt import Model
 from mlxgpt.model.loss import Arrays
 from mlxgpt.training.muon import StackedMuon, orthogonalise
+from mlxgpt.training.normuon import NorMuon
 
 TABLES = ("tokens.", "positions.", "head.")  # a row for each id, which does not suit Muon
+MUONS = {"muon": StackedMuon, "normuon": NorMuon}
 
 
 class Optimizer:
@@ -29,7 +31,7 @@ class Optimizer:
         # Largest first, so that work can be divided evenly by taking the groups in turn.
         for name, weight in sorted(weights.items(), key=lambda item: (-item[1].size, item[0])):
             table = any(part in name for part in TABLES)
-            muon = config.optimizer == "muon" and weight.ndim == 2 and not table
+            muon = config.optimizer in MUONS and weight.ndim == 2 and not table
             groups["muon" if muon else "adamw", weight.shape].append(name)
         self.groups: list[tuple[list[str], Any]] = []
         self.muon_groups = defaultdict(list)  # their numbers, by the matrices' shorter side
@@ -38,7 +40,7 @@ class Optimizer:
             decay = config.weight_decay if len(shape) == 2 else 0.0
             optimizer: Any = AdamW(0.0, [0.9, 0.99], weight_decay=decay, bias_correction=True)
             if rule == "muon":
-                optimizer = StackedMuon(0.0, momentum=0.9, weight_decay=decay)
+                optimizer = MUONS[config.optimizer](0.0, momentum=0.9, weight_decay=decay)
                 self.muon_groups[min(shape)].append(len(self.groups))
             optimizer.init({"stack": mx.zeros((len(names), *shape))})
             self.groups.append((names, optimizer))

@@ -174,3 +174,17 @@ def test_quantised_products_are_right_when_another_blas_takes_mlxs_calls():
     environment = os.environ | {"LD_PRELOAD": str(other), "MLX_DISABLE_COMPILE": "1"}
     command, folder = [sys.executable, "-c", QUANTIZED], Path(tiny.__file__).parent
     subprocess.run(command, cwd=folder, env=environment, check=True)
+
+
+@pytest.mark.parametrize(("given", "expected"), [({}, 1000), ({"MLX_BFS_MAX_WIDTH": "7"}, 7)])
+def test_lanes_get_a_wide_queue_after_mlx_has_evaluated_with_its_own(given, expected):
+    script = """
+import mlxgpt, mlx.core as mx
+from mlxgpt.backend.kernels import launch
+mx.set_default_device(mx.cpu)
+mx.eval(mx.ones(3) + 1)
+mx.async_eval = lambda *arrays: print(mx.config.get("MLX_BFS_MAX_WIDTH", -1))
+launch(mx.ones(3))
+"""
+    found = subprocess.check_output([sys.executable, "-c", script], env=os.environ | given)
+    assert int(found) == expected

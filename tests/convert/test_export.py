@@ -44,7 +44,7 @@ def assert_same(one, other):
 @pytest.mark.parametrize("family", GPT_FAMILIES)
 def test_any_gpt_comes_back_unchanged(family, seed):
     rng = random.Random(f"{family}{seed}")
-    heads, split = rng.randint(1, 4), rng.choice(["none", "gpt2"])
+    heads, split = rng.randint(1, 4), rng.choice(["none", "gpt2", "qwen2"])
     width = heads * rng.choice([2, 6, 10])
     specials = rng.sample([END_OF_TEXT, "<pad>", "<猫 🙂>"], rng.randint(0, 3))
     model = exported.model(

@@ -9,8 +9,17 @@ import mlx.core as mx
 import needs
 import numpy as np
 import pytest
+import tiny
 from click.testing import CliRunner
-from peers import llama_greedy, llama_ids, llama_logits, our_greedy, their_greedy, their_logits
+from peers import (
+    llama_greedy,
+    llama_ids,
+    llama_logits,
+    mlx_lm_logits,
+    our_greedy,
+    their_greedy,
+    their_logits,
+)
 
 import mlxgpt
 from mlxgpt.api.export import export
@@ -176,6 +185,25 @@ def test_a_published_model_agrees_with_transformers(name):
     assert (ours.tokenizer.encode(text), ours.start) == (ids, 50256)
     np.testing.assert_allclose(ours.logits(ids), their_logits(theirs, ids), atol=1e-3, rtol=0)
     assert our_greedy(ours, ids, 16) == their_greedy(theirs, ids, 16)
+
+
+def test_all_three_programs_run_what_auto_trains(tmp_path):
+    transformers, _ = needs.module("transformers"), needs.module("gguf")
+    text = "".join(exported.TEXTS) + "\x00\x0b IT'S\xa0(so):\n\n  2024!\r\n \n"
+    (tmp_path / "text.txt").write_text(tiny.text() + text * 30)
+    options = dict(width=128, context=512, short_context=16, vocab_size=350, batch_size=2, steps=3)
+    run = mlxgpt.train(tmp_path / "text.txt", preset="auto", out=tmp_path / "run", **options).run
+    ours, prompt = mlxgpt.load(run), tiny.text(9)
+    assert (ours.tokenizer.split, ours.config.rope_base) == ("qwen2", 100_000)
+    folder, file = export(ours, tmp_path / "out"), export(ours, tmp_path / "out.gguf")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    assert tokenizer(text).input_ids == llama_ids(file, text) == ours.tokenizer.encode(text)
+    assert mlxgpt.load(folder).tokenizer == ours.tokenizer
+    expected = ours.logits(ids := ours.tokenizer.encode(prompt))
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    np.testing.assert_allclose(their_logits(theirs, ids), expected, atol=2e-4)
+    np.testing.assert_allclose(mlx_lm_logits(str(folder), ids), expected, atol=2e-4)
+    np.testing.assert_allclose(llama_logits(file, prompt), expected[-1], atol=1e-3)
 
 
 def test_a_published_model_goes_on_to_llama_cpp(tmp_path, data_file):

@@ -63,8 +63,10 @@ def test_a_new_checkpoint_is_taken_up_and_a_damaged_one_is_not(run, tmp_path):
     assert len(notes) == 1 and notes[0].startswith("Staying at step 20.")
 
 
-def test_the_untrained_model_has_the_induction_head_that_its_run_began_with(tmp_path):
-    sizes = dict(preset="modern", width=32, layers=2, heads=2, induction_head=True)
+def test_the_untrained_model_has_the_head_start_that_its_run_began_with(tmp_path):
+    sizes = dict(
+        preset="modern", width=32, layers=2, heads=2, induction_head=True, word_vectors=True
+    )
     small_runs.train(
         small_runs.write_text(tmp_path), tmp_path / "run", steps=1, learning_rate=1e-12, **sizes
     )

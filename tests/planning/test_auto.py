@@ -5,13 +5,15 @@ import random
 
 import pytest
 
-from mlxgpt.planning.auto import AUTO_PASSES, FEWEST_STEPS, automatic_preset
+from mlxgpt.planning.auto import AUTO_PASSES, FEWEST_STEPS, automatic_preset, flops_per_token
 from mlxgpt.planning.forecast import least_memory
-from mlxgpt.sizes import count_parameters, training_flops_per_token
+from mlxgpt.sizes import count_parameters
+from mlxgpt.tokens.short_rows import Shapes
 
 
 def tokens_of(preset):
-    return preset.training.steps * preset.training.batch_size * preset.model.context
+    shapes = Shapes.of(preset.training.batch_size, preset.model.context, preset.short_context)
+    return preset.training.steps * shapes.mean_tokens
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -22,7 +24,7 @@ def test_more_compute_buys_a_larger_model_or_more_tokens_until_the_text_is_used_
     presets = [automatic_preset(size, 2**power, 5e10, memory) for power in range(16)]
     for power, (less, more) in enumerate(itertools.pairwise(presets), 1):
         assert least_memory(more.model, more.training) <= memory
-        work = tokens_of(more) * training_flops_per_token(more.model)
+        work = tokens_of(more) * flops_per_token(more.model)
         assert work <= 60 * 2**power * 5e10 or more.training.steps == FEWEST_STEPS
         if more.model == less.model:
             used_up = tokens_of(more) > 0.98 * AUTO_PASSES * size / 3
@@ -33,5 +35,5 @@ def test_more_compute_buys_a_larger_model_or_more_tokens_until_the_text_is_used_
 
 def test_only_a_text_that_is_read_many_times_is_regularised():
     short, long = (automatic_preset(size, 60, 5e10, 5e9) for size in (10**6, 10**9))
-    assert min(short.bpe_dropout, short.renaming, short.training.dropout) > 0
-    assert long.bpe_dropout == long.renaming == long.training.dropout == 0
+    assert min(short.bpe_dropout, short.renaming, short.token_noise, short.training.dropout) > 0
+    assert long.bpe_dropout == long.renaming == long.token_noise == long.training.dropout == 0

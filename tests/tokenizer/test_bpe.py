@@ -24,7 +24,7 @@ ALPHABETS = [
     "吾輩は猫である。〇、 \n",
     "a²1_ é\u0301🙂'",
 ]
-SPLITS = ["none", "gpt2"]
+SPLITS = ["none", "gpt2", "qwen2"]
 
 
 def random_text(rng, alphabet, longest):
@@ -33,7 +33,7 @@ def random_text(rng, alphabet, longest):
 
 
 def pieces(text, split):
-    found = words.pattern_for(text).findall(text) if split == "gpt2" else [text]
+    found = [text] if split == "none" else words.pattern_for(text, split).findall(text)
     return [list(piece.encode()) for piece in found]
 
 
@@ -136,14 +136,15 @@ def test_a_cut_is_found_without_spaces_but_not_within_a_run_that_merges(split):
 
 
 @pytest.mark.parametrize("alphabet", ALPHABETS)
-def test_small_blocks_and_full_caches_change_nothing(alphabet, monkeypatch):
+@pytest.mark.parametrize("split", SPLITS[1:])
+def test_small_blocks_and_full_caches_change_nothing(split, alphabet, monkeypatch):
     text = random_text(random.Random(3), alphabet, 900) + alphabet * 260
-    expected = Tokenizer.train(text, 290, split="gpt2")
+    expected = Tokenizer.train(text, 290, split=split)
     ids = expected.encode(text)
     monkeypatch.setattr(words, "BLOCK_CHARACTERS", 3)
     monkeypatch.setattr(bpe, "MAX_CACHED_WORDS", 4)
     monkeypatch.setattr(encoding, "MAX_CACHED_PAIRS", 4)
-    tokenizer = Tokenizer.train(text, 290, split="gpt2")
+    tokenizer = Tokenizer.train(text, 290, split=split)
     assert tokenizer == expected
     assert tokenizer.encode(text) == ids
     assert len(tokenizer._cached_words) <= 4
@@ -152,7 +153,12 @@ def test_small_blocks_and_full_caches_change_nothing(alphabet, monkeypatch):
 
 def test_words_split_as_gpt2_splits_them():
     expected = ["We", "'ll", " pay", " 12²", "_!'", "s", " ", " é", "\n", "\n", "猫", "。\x1c", " "]
-    assert list(words.split_words("".join(expected))) == [expected]
+    assert list(words.split_words("".join(expected), "gpt2")) == [expected]
+
+
+def test_words_split_as_qwen2_splits_them():
+    expected = ["WE", "'LL", " pay", " ", "1", "²", "_!'", "s", ":\r\n\n", " ", " é", " \n", "「猫"]
+    assert list(words.split_words("".join(expected), "qwen2")) == [expected]
 
 
 def test_one_endless_word_learns_no_token_past_the_limit():

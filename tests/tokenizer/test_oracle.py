@@ -9,6 +9,7 @@ from pathlib import Path
 import needs
 import pytest
 
+from mlxgpt.convert.hf_tokenizer import QWEN_WORDS
 from tokenizer import END_OF_TEXT, Tokenizer
 from tokenizer.words import split_words
 
@@ -33,6 +34,9 @@ def theirs_from(ours):
     theirs.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(
         add_prefix_space=False, use_regex=ours.split == "gpt2"
     )
+    if ours.split == "qwen2":
+        words = tokenizers.pre_tokenizers.Split(tokenizers.Regex(QWEN_WORDS), "isolated")
+        theirs.pre_tokenizer = tokenizers.pre_tokenizers.Sequence([words, theirs.pre_tokenizer])
     theirs.add_special_tokens(list(ours.special_tokens))
     return theirs
 
@@ -65,7 +69,7 @@ def test_gpt2_on_real_text(gpt2, data_file, name):
     assert ours.encode(text) == theirs.encode(text).ids
 
 
-@pytest.mark.parametrize("split", ["none", "gpt2"])
+@pytest.mark.parametrize("split", ["none", "gpt2", "qwen2"])
 def test_our_own_merges_on_generated_text(split):
     texts = generated(300)
     sample = [text.replace(END_OF_TEXT, "") for text in texts[:150]]
@@ -75,7 +79,7 @@ def test_our_own_merges_on_generated_text(split):
         assert ours.encode(text, allow_special=True) == theirs.encode(text).ids
 
 
-@pytest.mark.parametrize("split", ["none", "gpt2"])
+@pytest.mark.parametrize("split", ["none", "gpt2", "qwen2"])
 @pytest.mark.parametrize("name", ["tinyshakespeare.txt", "neko.txt"])
 def test_our_own_merges_on_real_text(data_file, name, split):
     text = data_file(name).read_text(encoding="utf-8")[:60_000]
@@ -93,4 +97,4 @@ def test_every_character_falls_on_the_same_side_of_the_split():
         probed = kinds[category] if category in ("Cc", "Cf", "Zs") else kinds[category][:3]
         text = "".join(kinds[category]) + "".join(f"a{c}1{c}!{c}" for c in probed)
         expected = [text[start:end] for _, (start, end) in splitter.pre_tokenize_str(text)]
-        assert [word for block in split_words(text) for word in block] == expected, category
+        assert [word for block in split_words(text, "gpt2") for word in block] == expected, category

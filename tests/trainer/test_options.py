@@ -43,6 +43,7 @@ OTHER = {
     **dict(vocab_size=270, context=10, width=8, layers=2, heads=1, mlp_width=8, kv_heads=1),
     **dict(window=2, preset="mini", split="none", tokenizer="bytes.json", induction_head=True),
     **dict(bpe_dropout=0.5, renaming=0.9, lm_weight=1.0, from_scratch=True, lora=2, bits=8),
+    **dict(word_vectors=True, token_noise=0.3, short_context=5),
     **dict(beta=0.5, model="other", memory=0.001, notes=["a"], reward_model=True),
     **dict(reward="exact", label="1", group=4, kl=5.0, max_tokens=2),
 }

@@ -86,7 +86,7 @@ def test_each_matrix_is_orthogonalised_alone_however_unequal_its_directions(deca
     assert not orthogonalise([mx.zeros((2, 3, 5))])[0].any()
 
 
-@pytest.mark.parametrize("rule", ["muon", "adamw"])
+@pytest.mark.parametrize("rule", ["muon", "normuon", "adamw"])
 def test_the_plain_step_matches_numpy(rule):
     """The loss is linear in the weights, so its gradients are the numbers in the batch."""
     rng, lr, count = np.random.default_rng(0), 0.01, 5

@@ -1,0 +1,73 @@
+"""Score a text as a compressor does: predict a stretch of it, and only then learn from it.
+
+This is also called dynamic evaluation (Krause et al., 2018). The model itself does not change.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import mlx.core as mx
+import numpy as np
+
+from mlxgpt.config import TrainConfig
+from mlxgpt.errors import MlxgptError
+from mlxgpt.evaluation.held_out import text_scores
+from mlxgpt.generation.language_model import LanguageModel
+from mlxgpt.model.build import float_weights, model_from
+from mlxgpt.model.pieces import text_loss
+from mlxgpt.tokens.windows import Batch, scoring_batches
+from mlxgpt.trainer.machine import Machine
+
+STRETCH = 128  # tokens
+LEARNING = TrainConfig(batch_size=1, optimizer="adamw", weight_decay=0.0)
+
+
+def learning_rate(width: int) -> float:
+    """A wider model is changed more by a step of the same size."""
+    return min(4 / width**2, 5e-4)
+
+
+def adaptive_scores(
+    model: LanguageModel, ids: np.ndarray, stride: int | None, progress: Callable[[float], None]
+) -> dict[str, float]:
+    """Each stretch has `stride` tokens, and is read after as many earlier ones as fit."""
+    stride = stride or min(STRETCH, max(model.context // 2, 1))
+    batches = partial(scoring_batches, ids, model.context, 1, model.start, stride=stride)
+    steps = 1 + max(-(-(len(ids) - model.context) // stride), 0)
+
+    def score(batches: Iterable[Batch]) -> tuple[float, float]:
+        totals = np.zeros(2)
+        for step, sums in enumerate(losses_while_learning(model, batches), 1):
+            totals += sums
+            progress(step / steps)
+        if not np.isfinite(totals[0]):
+            raise MlxgptError("This model diverged while it adapted. Leave out --adapt.")
+        return float(totals[0]), float(totals[1])
+
+    scores = text_scores(score, batches, model.tokenizer)
+    named = {f"adaptive_{name}": scores[name] for name in scores if name != "tokens"}
+    return named | {"adaptive_stride": stride}
+
+
+def losses_while_learning(
+    model: LanguageModel, batches: Iterable[Batch]
+) -> Iterator[tuple[float, float]]:
+    """Each batch's summed loss and its count. A step's loss is from before its update."""
+    config, machine = model.config.plain(), Machine()
+    try:
+        plan = machine.plan(replace(config, context=model.context), LEARNING)
+    except MlxgptError as error:
+        raise MlxgptError(
+            "--adapt trains a float32 copy of the model, which does not fit in memory. "
+            "Give a smaller --context, or leave out --adapt."
+        ) from error
+    update = machine.step_for(
+        model_from(config, float_weights(model.gpt)), text_loss, LEARNING, plan
+    )
+    with machine.reserved(plan):
+        for batch in batches:
+            mean, _ = update(batch, learning_rate(config.width))
+            count = float(batch["weights"].sum())
+            yield float(mean) * count, count
+        mx.eval(update.state)
