@@ -16,6 +16,8 @@ from mlxgpt.evaluation.held_out import text_scores
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.model.build import float_weights, model_from
 from mlxgpt.model.pieces import text_loss
+from mlxgpt.planning.forecast import MemoryPlan
+from mlxgpt.sizes import weight_bytes
 from mlxgpt.tokens.windows import Batch, scoring_batches
 from mlxgpt.trainer.machine import Machine
 
@@ -33,14 +35,13 @@ def adaptive_scores(
 ) -> dict[str, float]:
     """Each stretch has `stride` tokens, and is read after as many earlier ones as fit."""
     stride = stride or min(STRETCH, max(model.context // 2, 1))
-    batches = partial(scoring_batches, ids, model.context, 1, model.start, stride=stride)
-    steps = 1 + max(-(-(len(ids) - model.context) // stride), 0)
+    batches, steps = partial(stretches, ids, model.context, model.start, stride), len(ids) / stride
 
     def score(batches: Iterable[Batch]) -> tuple[float, float]:
         totals = np.zeros(2)
         for step, sums in enumerate(losses_while_learning(model, batches), 1):
             totals += sums
-            progress(step / steps)
+            progress(min(step / steps, 1))
         if not np.isfinite(totals[0]):
             raise MlxgptError("This model diverged while it adapted. Leave out --adapt.")
         return float(totals[0]), float(totals[1])
@@ -50,18 +51,33 @@ def adaptive_scores(
     return named | {"adaptive_stride": stride}
 
 
-def losses_while_learning(
-    model: LanguageModel, batches: Iterable[Batch]
-) -> Iterator[tuple[float, float]]:
-    """Each batch's summed loss and its count. A step's loss is from before its update."""
-    config, machine = model.config.plain(), Machine()
+def stretches(ids: np.ndarray, context: int, start: int, stride: int) -> Iterator[Batch]:
+    """Windows that each score one stretch. The first window holds several, so it is repeated."""
+    for batch in scoring_batches(ids, context, 1, start, stride=stride):
+        scored = np.flatnonzero(batch["weights"][0])
+        for first in range(0, len(scored), stride):
+            within = np.isin(np.arange(context), scored[first : first + stride])
+            yield batch | {"weights": batch["weights"] * within}
+
+
+def plan_for(model: LanguageModel, machine: Machine) -> MemoryPlan:
+    """For training a copy, beside the model itself."""
+    spare = replace(machine, budget=machine.budget - weight_bytes(model.config))
     try:
-        plan = machine.plan(replace(config, context=model.context), LEARNING)
+        return spare.plan(replace(model.config.plain(), context=model.context), LEARNING)
     except MlxgptError as error:
         raise MlxgptError(
             "--adapt trains a float32 copy of the model, which does not fit in memory. "
             "Give a smaller --context, or leave out --adapt."
         ) from error
+
+
+def losses_while_learning(
+    model: LanguageModel, batches: Iterable[Batch]
+) -> Iterator[tuple[float, float]]:
+    """Each batch's summed loss and its count. A step's loss is from before its update."""
+    config, machine = model.config.plain(), Machine()
+    plan = plan_for(model, machine)
     update = machine.step_for(
         model_from(config, float_weights(model.gpt)), text_loss, LEARNING, plan
     )

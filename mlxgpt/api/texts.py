@@ -47,14 +47,14 @@ def score_ids(
         batches = partial(scoring_batches, ids, context, rows, model.start, stride=stride)
         return text_scores(score, batches, model.tokenizer) if len(ids) else {}
 
+    # This comes first, because it may be refused for lack of memory.
+    adaptive = adaptive_scores(model, ids, stride, extras.progress) if extras.adapt else {}
     scores = scores_on(ids) | by_source(map(scores_on, sources))
     if stride:
         sliding = scores_on(ids, stride)
         scores |= {f"sliding_{name}": sliding[name] for name in sliding if name != "tokens"}
         scores["stride"] = stride
-    if extras.adapt:
-        scores |= adaptive_scores(model, ids, stride, extras.progress)
-    return scores
+    return scores | adaptive
 
 
 def score_corpus(

@@ -24,7 +24,7 @@ from mlxgpt.model.gpt import GPT
 from mlxgpt.model.start import starting_model
 from mlxgpt.paths import path_of
 from mlxgpt.records import Json
-from mlxgpt.store.run import Run
+from mlxgpt.store.run import Run, RunRecord
 from mlxgpt.tokens.folder import Tokens
 from mlxgpt.trainer.settings import ScratchSettings, Settings, stored_settings
 
@@ -109,7 +109,8 @@ class Opened:
 
     @functools.cached_property
     def untrained(self) -> Subject:
-        network = fresh(self.model.config, self.seed, self.run, self.model.network.precision)
+        run, precision = None if self.is_gone() else self.run, self.model.network.precision
+        network = fresh(self.model.config, self.seed, self.record, run, precision)
         return replace(self.trained, network=network)
 
     def is_gone(self) -> bool:
@@ -169,15 +170,21 @@ def before_first_checkpoint(run: Run) -> LanguageModel:
         ) from None
     settings = stored_settings(run, ScratchSettings)
     config = replace(settings.model, vocab_size=tokenizer.vocab_size)
-    network = fresh(config, settings.training.seed, run)
+    network = fresh(config, settings.training.seed, run.record(), run)
     return LanguageModel(network, tokenizer, run.checkpoint_folder(0), step=0)
 
 
-def fresh(config: ModelConfig, seed: int, run: Run | None, dtype: mx.Dtype = mx.float32) -> GPT:
+def fresh(
+    config: ModelConfig,
+    seed: int,
+    record: RunRecord | None,
+    run: Run | None,
+    dtype: mx.Dtype = mx.float32,
+) -> GPT:
     """With a run and its seed, these are the weights that it began with."""
-    plain, settings, counted = replace(config.plain(), bits=config.bits), {}, None
-    with suppress(MlxgptError):  # The run, or its tokens, may have been deleted.
-        settings = run.record().settings if run else {}
+    plain, counted = replace(config.plain(), bits=config.bits), None
+    settings = record.settings if record else {}
+    with suppress(MlxgptError):  # Its tokens may have been deleted.
         counted = Tokens.open(run.tokens).train if run and settings.get("word_vectors") else None
     induction_head = bool(settings.get("induction_head"))
     weights = weights_of(starting_model(config.plain(), seed, induction_head, counted))

@@ -1,5 +1,6 @@
 """Learn to predict plain text, whether from scratch or from a trained model."""
 
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -26,6 +27,16 @@ HELD_OUT_LIMIT = 65_536
 TRAIN_LIMIT = 16_384
 
 
+def line_end(tokens: Tokens) -> int:
+    """The token after which a line usually begins. Qwen2's split joins it to the sign before."""
+    tokenizer = tokens.tokenizer
+    if tokenizer.split == "qwen2":
+        for token, _ in Counter(tokens.train[:100_000].tolist()).most_common():
+            if tokenizer.token_bytes(token).endswith((b".\n", b"\n\n", "。\n".encode())):
+                return int(token)
+    return tokenizer.encode("\n")[0]
+
+
 def text_job(
     setup: Setup[Any],
     model: LanguageModel,
@@ -39,7 +50,7 @@ def text_job(
     if not isinstance(tokenizer, ForeignTokenizer):
         # A text that is one long document teaches the model nothing about the end-of-text token.
         documents = np.any(tokens.train[:1_000_000] == tokenizer.end_of_text)
-        start = (documents and tokenizer.end_of_text) or tokenizer.encode("\n")[0]
+        start = (documents and tokenizer.end_of_text) or line_end(tokens)
     model = replace(model, details=replace(model.details, start=start, context=context))
     source, shapes = (
         setup.settings.source,

@@ -51,7 +51,9 @@ def flops_per_token(model: ModelConfig) -> int:
     return training_flops_per_token(replace(model, context=usual_context(model)))
 
 
-def automatic_preset(byte_count: int, minutes: float, flops: float, memory: float) -> Preset:
+def automatic_preset(
+    byte_count: int, minutes: float, flops: float, memory: float, most_tokens: float = math.inf
+) -> Preset:
     """The largest model that the text, the time and the memory allow, regularised for its passes.
 
     `flops` is what this machine keeps up while training.
@@ -59,7 +61,7 @@ def automatic_preset(byte_count: int, minutes: float, flops: float, memory: floa
     text = max(byte_count / BYTES_PER_TOKEN, 1)
 
     def tokens_for(model: ModelConfig) -> float:
-        return min(60 * minutes * flops / flops_per_token(model), AUTO_PASSES * text)
+        return min(60 * minutes * flops / flops_per_token(model), AUTO_PASSES * text, most_tokens)
 
     def fed(model: ModelConfig) -> bool:
         # New text is best spent at several tokens a parameter. Repeated text is worth less, so

@@ -13,6 +13,7 @@ import numpy as np
 from mlxgpt.backend.device import device_name, memory_budget, on_gpu
 from mlxgpt.backend.edits import edited_code
 from mlxgpt.backend.forms import FORMS, Equation, current_form
+from mlxgpt.config import OPTIMIZERS
 from mlxgpt.families import DECODERS, MIXED_FAMILIES
 from mlxgpt.tools.open_trials import (
     adapter_gradient_error,
@@ -62,7 +63,7 @@ def check_device() -> Iterator[Finding]:
     # A CPU takes half a second to build each kernel, so it compiles the default model only.
     for family in ("mini", "modern") if on_gpu() else ("mini",):
         trial = Trial(family)
-        for optimizer in ("muon", "adamw"):
+        for optimizer in OPTIMIZERS if family == "modern" else ("muon", "adamw"):
             yield find(family, f"{optimizer} step", partial(trial.step_error, optimizer), 1e-2)
         yield find(family, "sampler", trial.sampler_error, 1e-4)
     for family in MIXED_FAMILIES if on_gpu() else ():

@@ -10,7 +10,7 @@ from pathlib import Path
 from mlxgpt.config import TrainConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.jobs.finetune_settings import FinetuneSettings
-from mlxgpt.jobs.pretrain import PretrainSettings
+from mlxgpt.jobs.pretrain_settings import PretrainSettings
 from mlxgpt.messages import first_few
 from mlxgpt.records import Json, from_json, read_record
 from mlxgpt.store.checkpoint import CheckpointManifest, merit

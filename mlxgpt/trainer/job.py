@@ -73,6 +73,8 @@ class Job:
     def plan(self, machine: Machine, training: TrainConfig) -> MemoryPlan:
         rest = replace(machine, budget=machine.budget - self.other_bytes)
         plan = rest.plan(replace(self.model.config, context=self.longest), training)
+        if self.shapes and self.shapes.short != self.shapes.long:
+            plan = replace(plan, longest=self.longest)  # More of the short rows fit at once.
         return replace(
             plan, peak=plan.peak + self.other_bytes, arrays=plan.arrays + self.other_bytes
         )

@@ -3,15 +3,18 @@
 import math
 
 import mlx.core as mx
+import numpy as np
 import pytest
 import tiny
 from small_runs import command, report, write_text
 
 import mlxgpt
+from mlxgpt.backend import cpu
 from mlxgpt.backend.forms import FORMS, current_form
 from mlxgpt.config import SampleConfig
 from mlxgpt.generation.engine import generate
 from mlxgpt.model import attention
+from mlxgpt.model.tap import no_tap
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 
@@ -79,3 +82,15 @@ def test_an_edited_mask_holds_in_the_sampler_too(monkeypatch):
         found = [*generate(model, ids, config)]
         expected = model(mx.array([ids + found]))[0, 3:-1].argmax(axis=-1).tolist()
     assert found == expected != causal
+
+
+@pytest.mark.parametrize("length", [8, 11])
+def test_attention_in_blocks_has_the_written_values_and_gradients(monkeypatch, length):
+    monkeypatch.setattr(cpu, "QUERY_BLOCK", 4)
+    rng = np.random.default_rng(length)
+    *qkv, slope = (mx.array(rng.normal(size=(2, 3, length, 5))) for _ in range(4))
+    found, expected = (
+        mx.vjp(lambda *x, form=form: FORMS[form]["attend"](*x, None, no_tap), qkv, [slope])
+        for form in ("cpu", "written")
+    )
+    np.testing.assert_allclose([*found[0], *found[1]], [*expected[0], *expected[1]], atol=1e-5)

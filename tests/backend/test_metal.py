@@ -83,7 +83,7 @@ def test_the_engine_has_no_float64_and_no_64_bit_scatter():
     assert checked_ids(np.arange(3, dtype=np.int64), tiny.config("mini")).dtype == mx.int32
 
 
-@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
+@pytest.mark.parametrize("optimizer", ["muon", "normuon", "adamw"])
 @pytest.mark.parametrize("family", GPT_FAMILIES)
 def test_no_fused_kernel_has_more_buffers_than_metal_allows(family, optimizer):
     training = TrainConfig(optimizer=optimizer, **EVERYTHING)
@@ -150,3 +150,14 @@ def test_the_first_lane_is_the_current_stream_whichever_was_used_before():
         for lane in range(2):
             with mx.stream(stream), on_lane(lane):
                 assert (mx.default_stream(mx.cpu) == stream) == (lane == 0)
+
+
+@pytest.mark.parametrize("changes", [{"mlp_bias": True}, {"lora": 2}])
+def test_the_gradient_of_swiglu_compiles_after_a_sum(changes):
+    losses = []
+    for form in ("fused", "written"):
+        config = tiny.config("llama", layers=1, **changes)
+        step, batch = step_graph.one_step(config, TrainConfig(batch_size=2, optimizer="adamw"))
+        with use_form(FORMS[form]):
+            losses.append([float(step(batch, 0.01)[0]) for _ in range(3)])
+    assert losses[0] == pytest.approx(losses[1], abs=1e-4)

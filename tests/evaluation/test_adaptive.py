@@ -60,12 +60,23 @@ def test_no_score_depends_on_having_learned_its_own_token(model):
     assert total == pytest.approx(1, abs=1e-4)
 
 
-def test_the_first_stretch_has_the_frozen_models_score(model):
+def test_only_the_first_stretch_has_the_frozen_models_score(model):
     ids = np.random.default_rng(1).integers(200, size=CONTEXT)
     weights = {name: np.array(w, np.float64) for name, w in weights_of(model.gpt).items()}
     expected = reference.loss(weights, model.config, np.array([model.start, *ids]))
-    found = adaptive.adaptive_scores(model, ids, None, lambda done: None)
+    found = adaptive.adaptive_scores(model, ids, CONTEXT, print)
     assert found["adaptive_loss"] == pytest.approx(expected, abs=1e-5)
+    found = adaptive.adaptive_scores(model, ids, STRIDE, print)
+    assert found["adaptive_loss"] != pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("length", [1, 11, 12, 13, 40])
+def test_every_token_is_in_one_stretch_and_in_order(length):
+    batches = adaptive.stretches(np.arange(length), CONTEXT, 0, STRIDE)
+    scored = [batch["targets"][batch["weights"] > 0].tolist() for batch in batches]
+    assert (
+        np.concatenate(scored).tolist() == list(range(length)) and max(map(len, scored)) <= STRIDE
+    )
 
 
 def test_it_learns_the_text_and_leaves_the_model_and_the_frozen_score_alone(model):

@@ -4,11 +4,14 @@ import itertools
 import random
 
 import pytest
+import tiny
 
+from mlxgpt.jobs.pretrain import Pretraining
 from mlxgpt.planning.auto import AUTO_PASSES, FEWEST_STEPS, automatic_preset, flops_per_token
 from mlxgpt.planning.forecast import least_memory
 from mlxgpt.sizes import count_parameters
 from mlxgpt.tokens.short_rows import Shapes
+from mlxgpt.trainer.machine import Machine
 
 
 def tokens_of(preset):
@@ -37,3 +40,31 @@ def test_only_a_text_that_is_read_many_times_is_regularised():
     short, long = (automatic_preset(size, 60, 5e10, 5e9) for size in (10**6, 10**9))
     assert min(short.bpe_dropout, short.renaming, short.token_noise, short.training.dropout) > 0
     assert long.bpe_dropout == long.renaming == long.token_noise == long.training.dropout == 0
+
+
+def chosen(tmp_path, sizes, **options):
+    files = [tmp_path / f"{number}.txt" for number in range(len(sizes))]
+    for number, (file, sentences) in enumerate(zip(files, sizes, strict=True)):
+        file.write_text(tiny.text(sentences, seed=number))
+    return Pretraining().begin(
+        list(map(str, files)), options | {"preset": "auto"}, Machine(), print
+    )[0]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "options", "expected"),
+    [
+        ([4000], {}, (1024, 256, True)),
+        ([4000], {"short_context": 512}, (1024, 512, True)),
+        ([4000], {"context": 300}, (300, 0, True)),
+        ([4000], {"epochs": 1}, (1024, 256, False)),
+        ([4000], {"steps": 50}, (1024, 256, False)),
+        ([4000, 50], {"mix": (9.0, 1.0)}, (128, 0, True)),
+    ],
+)
+def test_the_recipe_fits_the_options_that_are_given(
+    tmp_path, monkeypatch, sizes, options, expected
+):
+    monkeypatch.setattr(Machine, "measure_flops", lambda *_: 1e12)
+    found = chosen(tmp_path, sizes, **options)
+    assert (found.model.context, found.short_context, found.token_noise > 0) == expected

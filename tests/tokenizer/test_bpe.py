@@ -212,7 +212,7 @@ def test_labels_are_visible_and_tell_tokens_apart():
         (lambda: Tokenizer.train("ab", 255), "from 256"),
         (lambda: Tokenizer.train("ab", 256, special_tokens=["<s>"]), "from 257"),
         (lambda: Tokenizer.train("ab", 10**9), "to 1,048,576"),
-        (lambda: Tokenizer.train("ab", 300, split="words"), "'none' or 'gpt2'"),
+        (lambda: Tokenizer.train("ab", 300, split="words"), "'none', 'gpt2' or 'qwen2'"),
         (lambda: Tokenizer.train("a\udc80", 300), "U.DC80, a lone surrogate"),
         (lambda: Tokenizer([], "gpt2").encode("a\ud800"), "lone surrogate"),
         (lambda: Tokenizer([]).decode([256]), "no token 256"),

@@ -31,7 +31,7 @@ def test_the_plan_the_epochs_and_the_model_follow_it(tmp_path):
     length = len(model.tokenizer.encode(tiny.text(60)))
     assert result["tokens_seen"] == pytest.approx(length, rel=0.06)
     assert (model.context, model.config.rope_base) == (12, 100_000)
-    assert "from 0 to 11" in refusal("train", *flags, "--short-context=12")
+    assert "below the context of 12" in refusal("train", *flags, "--short-context=12")
 
 
 @pytest.mark.slow

@@ -31,7 +31,7 @@ def test_this_device_passes_the_checks_of_a_gpu(monkeypatch):
     assert [row["error"] for row in checks if "plan" in row["check"]] == [
         pytest.approx(0.8, abs=0.2)
     ]
-    assert sum(row["family"] != "form" for row in checks) == 59
+    assert sum(row["family"] != "form" for row in checks) == 60
 
 
 def crash(x):
