@@ -64,10 +64,9 @@ class LanedOptimizer(Optimizer):
 
     def muon_directions(self, groups: list[int], grads: list[mx.array]) -> dict[int, mx.array]:
         directions: dict[int, mx.array] = {}
-        for lane in {group % self.lanes for group in groups}:
+        for lane in range(min(self.lanes, len(groups))):
             with on_lane(lane):
-                own = [group for group in groups if group % self.lanes == lane]
-                directions |= super().muon_directions(own, grads)
+                directions |= super().muon_directions(groups[lane :: self.lanes], grads)
         return directions
 
 
