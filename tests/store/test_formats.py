@@ -149,7 +149,8 @@ def test_a_branch_of_a_run_of_format_1_keeps_its_split(name, tmp_path, monkeypat
 
 def test_a_tokenizer_with_qwen2s_split_gives_the_same_ids():
     tokenizer = Tokenizer.load(FIXTURES / "tokenizers/qwen2.json")
-    expected = "263 32 107 264 103 39 115 32 231 140 171 32 115 265 115 259 261 32 52 50 262 10 40 109 121 32 99 97 116 41"
+    expected = "263 32 107 264 103 39 115 32 231 140 171 32 115 265 115"
+    expected += " 259 261 32 52 50 262 10 40 109 121 32 99 97 116 41"
     assert tokenizer.encode("the king's 猫 sees on day 42.\n\n(my cat)") == [
         *map(int, expected.split())
     ]
