@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from mlxgpt.api.data import data
     from mlxgpt.api.evaluate import evaluate
     from mlxgpt.api.export import export
+    from mlxgpt.api.inspect import inspect_heads, inspect_patch, inspect_source
     from mlxgpt.api.notes import Notes
     from mlxgpt.api.rewards import rewards
     from mlxgpt.api.runs import compare, runs
@@ -64,6 +65,9 @@ __all__ = [
     "evaluate_task",
     "export",
     "finetune",
+    "inspect_heads",
+    "inspect_patch",
+    "inspect_source",
     "load",
     "reinforce",
     "rewards",
@@ -85,6 +89,7 @@ _MODULES = {
     "api.data": ("data",),
     "api.evaluate": ("evaluate",),
     "api.export": ("export",),
+    "api.inspect": ("inspect_heads", "inspect_patch", "inspect_source"),
     "api.tasks": ("evaluate_task",),
     "api.translate": ("translate",),
     "backend.forms": ("as_written",),

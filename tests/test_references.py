@@ -13,7 +13,7 @@ from mlxgpt.cli import main, translate
 DOCS = Path(__file__).parent.parent / "docs"
 # The rest of this class is for the commands.
 MODEL_MEMBERS = ["config", "generate", "logits", "source", "step", "stream", "tokenizer"]
-MODEL_MEMBERS += ["activations", "embed", "score"]
+MODEL_MEMBERS += ["activations", "embed", "score", "activation_names", "run_with_hooks"]
 
 
 def members(kind):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mlxgpt.cli import inspect_views as views
-from mlxgpt.cli import options
+from mlxgpt.cli import options, why_views
 from mlxgpt.cli.terminal import note, show_json
 from mlxgpt.cli.tokenizer import choose, tokenizer_file
 from mlxgpt.records import Json
@@ -25,9 +25,20 @@ exact_option = click.option(
 )
 
 
-def top_option(default: int) -> Callable[[options.Command], options.Command]:
+word_options = options.together(
+    click.option("--expect", metavar="WORD", help="The next word.  [default: the likeliest]"),
+    click.option(
+        "--rather-than", metavar="WORD", help="Its rival.  [default: the likeliest other token]"
+    ),
+    exact_option,
+)
+
+
+def top_option(
+    default: int, things: str = "tokens"
+) -> Callable[[options.Command], options.Command]:
     kind = click.IntRange(min=1)
-    return click.option("--top", type=kind, default=default, help="How many tokens to list.")
+    return click.option("--top", type=kind, default=default, help=f"How many {things} to list.")
 
 
 def shown_by(view: Callable[[Json], None]) -> Callable[[Callable[..., Json]], Callable[..., None]]:
@@ -60,7 +71,7 @@ def asked_of_model(view: Callable[[Json], None]) -> Callable[[Callable[..., Json
 
 @click.group()
 def command() -> None:
-    """Look inside a model: tokens, vectors, attention and probabilities."""
+    """Look inside a model, and ask why it chose a word."""
 
 
 @command.command()
@@ -148,3 +159,50 @@ def direction(ask: Ask, words: tuple[str, ...], exact: bool) -> Json:
     if len(words) < 3:
         raise click.UsageError("Give two words for the direction, then others: cats cat dog dogs")
     return ask().direction(words, exact)
+
+
+@command.command()
+@prompt_option
+@word_options
+@asked_of_model(why_views.heads)
+def heads(ask: Ask, prompt: str, **words: Any) -> Json:
+    """Rank the attention heads by what they do for one word rather than another.
+
+    \b
+    mlxgpt inspect heads --prompt "To be, or not to" --expect be --rather-than go
+    """
+    from mlxgpt.tools.attribution import Words, heads_report
+
+    return heads_report(ask(), prompt, Words(**words))
+
+
+@command.command()
+@click.option("--prompt", required=True, multiple=True, help="Give two, of as many tokens.")
+@word_options
+@asked_of_model(why_views.patch)
+def patch(ask: Ask, prompt: tuple[str, ...], **words: Any) -> Json:
+    """Show where the difference between two prompts travels.
+
+    \b
+    mlxgpt inspect patch --prompt "The king said that" --prompt "The queen said that"
+    """
+    from mlxgpt.tools.attribution import Words, patch_report
+
+    if len(prompt) != 2:
+        raise click.UsageError("Give --prompt twice, with texts that differ in a word or two.")
+    return patch_report(ask(), prompt, Words(**words))
+
+
+@command.command()
+@click.option("--prompt", required=True, help="The text to look for, such as a model's sample.")
+@top_option(5, "passages")
+@shown_by(why_views.source)
+def source(model: str | None, prompt: str, top: int) -> Json:
+    """Find the longest passages of a text that stand in the training data.
+
+    \b
+    mlxgpt inspect source --prompt "Before we proceed any further, hear me"
+    """
+    from mlxgpt.api.inspect import inspect_source
+
+    return inspect_source(model, prompt, top=top, note=note)

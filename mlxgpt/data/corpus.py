@@ -99,14 +99,20 @@ class Corpus:
 
     def excerpts(self, document: int) -> Iterator[Excerpt]:
         """A document's text in the pieces that it was read in, each with its line or page."""
-        start, stop = self.span(document)
+        for (_, line, page), text in self.cited(*self.span(document)):
+            yield Excerpt(text, line or 0, page or 0)
+
+    def cited(self, start: int, stop: int) -> Iterator[tuple[Citation, str]]:
+        """Likewise for any stretch of one document."""
         for piece in range(bisect_right(self._starts, start) - 1, len(self._starts)):
             end = min(self._starts[piece + 1], stop) if piece + 1 < len(self._starts) else stop
             if start < end:
-                _, line, page = self.cite(start)
-                yield Excerpt(self.read(start, end), line or 0, page or 0)
+                yield self.cite(start), self.read(start, end)
             if (start := end) == stop:
                 return
+
+    def unit_at(self, position: int) -> str:
+        return self.file_of(bisect_right(self.ends, position)).unit
 
     def sample(self, spans: Sequence[Span] = (), limit: int = SAMPLE_BYTES) -> Iterator[str]:
         """Yield these spans or the whole text, or about `limit` bytes spread evenly over that."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import mlx.core as mx
 import numpy as np
 
-from mlxgpt.backend.forms import as_written
 from mlxgpt.errors import MlxgptError
+from mlxgpt.generation.hooks import tapped_logits
 from mlxgpt.model.gpt import GPT
 
 
@@ -23,12 +23,7 @@ def activations_of(model: GPT, ids: list[int]) -> Activations:
             "This model reads a fixed window of tokens. It has no attention or blocks."
         )
     seen: dict[str, mx.array] = {}
-    before, model.precision = model.precision, mx.float32  # The written equations overflow float16.
-    try:
-        with as_written():  # The faster forms hold no attention weights.
-            model.hidden_states(mx.array([ids]), tap=seen.setdefault)
-    finally:
-        model.precision = before
+    tapped_logits(model, ids, seen.setdefault)
     blocks = [f"blocks.{index}" for index in range(model.config.layers)]
     none = mx.full((1, model.config.heads, len(ids), len(ids)), mx.nan)
     seen = {f"{block}.attention": none for block in blocks} | seen

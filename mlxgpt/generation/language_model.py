@@ -1,7 +1,7 @@
 """A model with its tokenizer: text in, text out."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,7 @@ from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.activations import Activations, activations_of
 from mlxgpt.generation.engine import Engine
 from mlxgpt.generation.healing import HealedRequest, Healer
+from mlxgpt.generation.hooks import Hook, activation_names, hooked_logits
 from mlxgpt.generation.prefix_cache import MOST_PREFIXES
 from mlxgpt.generation.request import Request, scoring
 from mlxgpt.generation.schema import Grammars, refuse_stop_strings, require_whole
@@ -151,6 +152,20 @@ class LanguageModel:
     def activations(self, text: str) -> Activations:
         """Every layer's hidden states and attention weights."""
         return activations_of(self.gpt, self.fitting_ids(text))
+
+    @property
+    def activation_names(self) -> list[str]:
+        """What a hook can be put on, in the order of the forward pass."""
+        return activation_names(self.gpt)
+
+    def run_with_hooks(self, text: str, hooks: Mapping[str, Hook]) -> np.ndarray:
+        """The text's logits. Each hook gets its activation, and may change it or return another."""
+        require_type("text", text, str)
+        require_type("hooks", hooks, Mapping)
+        for name, hook in hooks.items():
+            require_type("a hook's name", name, str)
+            require_type(f"the hook on {name}", hook, Callable[..., Any])
+        return hooked_logits(self.gpt, self.fitting_ids(text), hooks)
 
     def fitting_ids(self, text: str) -> list[int]:
         if len(ids := opening_ids(self.tokenizer, text)) > self.config.context:

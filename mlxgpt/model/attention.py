@@ -105,9 +105,10 @@ class Attention(Module):
         if self.rotary:
             start, frequencies = cache.span.start if cache else 0, rope_frequencies(self.config)
             q, k = rope(q, start, frequencies), rope(k, start, frequencies)
+        q, k, v = tap("queries", q), tap("keys", k), tap("values", v)
         if cache:
             k, v, mask = cache.extend(k, v)
-        attended = join_heads(attend(q, k, v, mask, tap))
+        attended = join_heads(tap("heads", attend(q, k, v, mask, tap)))
         return self.output(attended) if "output" in self else attended
 
     def new_cache(self, rows: int, dtype: mx.Dtype) -> KVCache:

@@ -45,6 +45,7 @@ class GatedAttention(Attention):
         k, v = (split_heads(part, config.kv_heads or config.heads) for part in keys_and_values)
         start, frequencies = cache.span.start if cache else 0, rope_frequencies(config.rotary())
         q, k = (partial_rope(x, start, frequencies) for x in (self.q_norm(q), self.k_norm(k)))
+        q, k, v = tap("queries", q), tap("keys", k), tap("values", v)
         if cache:
             k, v, mask = cache.extend(k, v)
-        return self.output(join_heads(attend(q, k, v, mask, tap) * mx.sigmoid(gate)))
+        return self.output(join_heads(tap("heads", attend(q, k, v, mask, tap) * mx.sigmoid(gate))))

@@ -46,7 +46,7 @@ class Block(Module):
     ) -> mx.array:
         attention = partial(self.attention, mask=mask, cache=cache, tap=tap)
         x = self.residual(x, self.attention_norm, lambda x: tap("gathered", attention(x)))
-        return self.residual(x, self.mlp_norm, lambda x: tap("mlp", self.mlp(x)))
+        return self.residual(x, self.mlp_norm, lambda x: tap("mlp", self.mlp(x, tap)))
 
 
 class Model(Module):

@@ -12,6 +12,7 @@ from mlxgpt.backend import cpu, decoding, fused, one_token
 from mlxgpt.backend.forms import faster_forms
 from mlxgpt.config import ModelConfig
 from mlxgpt.families import NORM_EPSILON
+from mlxgpt.model.tap import Tap, no_tap
 
 # The first length of a table's rows. One that gives logits starts near zero, so that an untrained
 # model finds all tokens equally likely. One that only embeds has no such limit.
@@ -118,5 +119,5 @@ class MLP(Module):
         self.activation = ACTIVATIONS[parts.activation]
         self.down = Linear(config.mlp_width, config.width, parts.mlp_bias, scale=0)
 
-    def __call__(self, x: mx.array) -> mx.array:
-        return self.down(self.activation(self.up(x)))
+    def __call__(self, x: mx.array, tap: Tap = no_tap) -> mx.array:
+        return self.down(tap("neurons", self.activation(self.up(x))))

@@ -5,8 +5,9 @@ from collections.abc import Callable
 import mlx.core as mx
 
 # Looking inside a model is a tap that records. Dropout is a tap that zeroes.
-# The names: "tokens", "embedded", and in each block "attention" (its probabilities), "gathered"
-# (its output) and "mlp". Do not rename them: they seed dropout, also in runs that are resumed.
+# The names are "tokens" and "embedded", and in each block: "queries", "keys", "values", "attention"
+# (its probabilities), "heads" (their results), "gathered" (attention's output), "neurons" and
+# "mlp". Do not rename them: users' hooks rely on them, and they seed dropout.
 Tap = Callable[[str, mx.array], mx.array]
 
 

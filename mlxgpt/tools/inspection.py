@@ -8,6 +8,7 @@ import numpy as np
 from mlxgpt.bounds import require
 from mlxgpt.config import SampleConfig
 from mlxgpt.errors import MlxgptError
+from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.generation.sampler import probabilities
 from mlxgpt.lens.geometry import Space, analogy
 from mlxgpt.lens.labels import TokenLabels
@@ -21,7 +22,7 @@ from mlxgpt.lens.trace import (
     highest,
     log_probabilities,
 )
-from mlxgpt.loading import Name, load
+from mlxgpt.loading import Name, loaded
 from mlxgpt.messages import Notify
 from mlxgpt.records import Json
 
@@ -29,8 +30,8 @@ from mlxgpt.records import Json
 class Inspection:
     """Questions to one model."""
 
-    def __init__(self, model: Name, note: Notify, bits: int | None = None) -> None:
-        self.model, self.note = load(model, note=note, bits=bits), note
+    def __init__(self, model: LanguageModel | Name, note: Notify, bits: int | None = None) -> None:
+        self.model, self.note = loaded(model, note, bits=bits), note
         self.vocab_size = self.model.tokenizer.vocab_size
         self.labels = TokenLabels(self.model.tokenizer)
 
