@@ -81,11 +81,6 @@ def sigmoid(x: mx.array) -> mx.array:
     return 1 / (1 + mx.exp(-x))
 
 
-def swiglu(x: mx.array) -> mx.array:
-    # It copies nothing, but without it mx.compile fails on the gradient after a bias.
-    return fused.swiglu(mx.contiguous(x))
-
-
 GELU_SCALE, GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
 

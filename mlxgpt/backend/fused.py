@@ -33,16 +33,21 @@ def attend(q: mx.array, k: mx.array, v: mx.array, mask: mx.array | None, tap: ob
     return mx.fast.scaled_dot_product_attention(q, k, v, scale=q.shape[-1] ** -0.5, mask=either)
 
 
+def halves(x: mx.array) -> tuple[mx.array, mx.array]:
+    """As slices, because with mx.split, mx.compile fails on SwiGLU's gradient after a bias."""
+    return x[..., : x.shape[-1] // 2], x[..., x.shape[-1] // 2 :]
+
+
 @mx.custom_function
 def _swiglu(x: mx.array) -> mx.array:
-    gate, value = mx.split(x, 2, axis=-1)
+    gate, value = halves(x)
     return gate * mx.sigmoid(gate) * value
 
 
 @_swiglu.vjp
 def _swiglu_gradient(x: mx.array, grad: mx.array, output: mx.array) -> mx.array:
     """One kernel writes both halves. It computes the sigmoid again, so that none is kept."""
-    gate, value, grad = (a[..., None, :] for a in (*mx.split(x, 2, -1), grad))
+    gate, value, grad = (a[..., None, :] for a in (*halves(x), grad))
     first = mx.array([[1], [0]], x.dtype)  # Numbers, because g++ does not vectorise a choice.
     gate, value, grad, first = mx.broadcast_arrays(gate, value, grad, first)
     opening = mx.sigmoid(gate)

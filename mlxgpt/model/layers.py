@@ -97,7 +97,7 @@ def relu(x: mx.array) -> mx.array:
     return mx.maximum(x, 0)
 
 
-@faster_forms(fused=fused.swiglu, cpu=cpu.swiglu, decoding=decoding.swiglu)
+@faster_forms(fused=fused.swiglu, cpu=fused.swiglu, decoding=decoding.swiglu)
 def swiglu(x: mx.array) -> mx.array:  # (..., 2M) -> (..., M)
     """One half of the numbers decides how much of the other half gets through."""
     gate, value = mx.split(x, 2, axis=-1)

@@ -1,5 +1,7 @@
 """Screens for what passes on a CPU and fails on a Mac, run on the graph that a GPU would take."""
 
+from unittest.mock import patch
+
 import mlx.core as mx
 import numpy as np
 import pytest
@@ -29,7 +31,9 @@ EVERYTHING = dict(batch_size=3, dropout=0.1, precision="bfloat16")
 def mac_only_failures(function, *arguments):
     """The primitives that a function traces to and Metal would refuse."""
     records = []
-    mx.export_function(records.append, function, *arguments)
+    plain = {"swiglu": FORMS["written"]["swiglu"]}  # MLX cannot export a custom gradient.
+    with patch.dict(FORMS["fused"], plain), patch.dict(FORMS["one_token"], plain):
+        mx.export_function(records.append, function, *arguments)
     primitives = [record for record in records if record["type"] == "primitive"]
     assert primitives
     return [
@@ -155,9 +159,9 @@ def test_the_first_lane_is_the_current_stream_whichever_was_used_before():
 @pytest.mark.parametrize("changes", [{"mlp_bias": True}, {"lora": 2}])
 def test_the_gradient_of_swiglu_compiles_after_a_sum(changes):
     losses = []
-    for form in ("fused", "written"):
+    for form in ("fused", "cpu", "written"):
         config = tiny.config("llama", layers=1, **changes)
         step, batch = step_graph.one_step(config, TrainConfig(batch_size=2, optimizer="adamw"))
         with use_form(FORMS[form]):
             losses.append([float(step(batch, 0.01)[0]) for _ in range(3)])
-    assert losses[0] == pytest.approx(losses[1], abs=1e-4)
+    np.testing.assert_allclose(losses[:2], [losses[2]] * 2, atol=1e-4)

@@ -7,7 +7,7 @@ import exported
 import numpy as np
 import pytest
 import tiny
-from small_runs import refusal, report
+from small_runs import command, report
 
 import mlxgpt
 from mlxgpt import reference
@@ -102,4 +102,5 @@ def test_the_command_scores_a_rounded_model_and_its_baseline():
 @pytest.mark.parametrize("options", [["text.txt", "--each"], ["--task=t.csv"], ["--notes=."]])
 def test_it_is_refused_where_it_would_do_nothing(model, options):
     mlxgpt.export(model, "whole")
-    assert "--adapt" in refusal("eval", "--model=whole", "--adapt", *options)
+    result = command("eval", "--model=whole", "--adapt", *options)
+    assert result.exit_code and "--adapt" in result.stderr

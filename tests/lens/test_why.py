@@ -110,6 +110,7 @@ def test_the_commands_name_the_words_and_the_heads(model):
     title, _, _, first, *_ = command("inspect", "heads", *flags).stdout.splitlines()
     assert title.startswith("␣day rather than ␣cat")
     assert first.split()[:3] == [str(best["layer"]), str(best["head"]), f"{best['direct']:+.2f}"]
+    assert "--prompt twice" in command("inspect", "patch", *flags).stderr
     assert "␣sees → ␣likes  100" in command("inspect", "patch", *flags, "--prompt", OTHER).stdout
 
 
@@ -118,7 +119,6 @@ def test_the_commands_name_the_words_and_the_heads(model):
     [
         (["heads", "--expect=day", "--rather-than=days"], "Both words begin with"),
         (["heads", "--expect="], "A word is empty"),
-        (["patch"], "--prompt twice"),
         (["patch", "--prompt", PROMPT], "are the same"),
         (["patch", "--prompt=the king"], "have 2 and 6 tokens"),
     ],
