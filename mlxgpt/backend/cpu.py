@@ -137,12 +137,13 @@ def attend(q: mx.array, k: mx.array, v: mx.array, mask: mx.array | None, tap: ob
         packed[0] = packed[0].reshape(*k.shape[:2], group * queries, -1)
         bias = mx.tile(bias, (group, 1))
     elif causal and queries == keys >= 2 * QUERY_BLOCK:
-        return attend_in_blocks(*packed, bias).astype(q.dtype)
+        return attend_in_blocks(packed, bias).astype(q.dtype)
     return result_of(_attend, *packed, bias).reshape(q.shape).astype(q.dtype)
 
 
-def attend_in_blocks(q: mx.array, k: mx.array, v: mx.array, bias: mx.array) -> mx.array:
+def attend_in_blocks(qkv: list[mx.array], bias: mx.array) -> mx.array:
     """A block of queries reads only the keys up to its end, which saves nearly half the work."""
+    q, k, v = qkv
     results, cuts = [], list(range(QUERY_BLOCK, q.shape[2], QUERY_BLOCK))
     for queries, end in zip(mx.split(q, cuts, axis=2), [*cuts, q.shape[2]], strict=True):
         own_bias = bias[end - queries.shape[2] : end, :end]

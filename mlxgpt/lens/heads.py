@@ -64,9 +64,9 @@ def direct_effects(recording: Recording, choice: Choice) -> DirectEffects | None
 def logit_direction(network: GPT, choice: Choice) -> mx.array:  # (C,)
     """One row of the output head less another. As a gradient, it counts any adapter too."""
     head = network.head if "head" in network else network.tokens.as_linear
-    return mx.grad(lambda x: choice.difference(head(x)).sum())(mx.zeros((1, network.config.width)))[
-        0
-    ]
+    gradient = mx.grad(lambda x: choice.difference(head(x)).sum())
+    direction: mx.array = gradient(mx.zeros((1, network.config.width)))[0]
+    return direction
 
 
 def frozen(norm: Module | None, whole: mx.array) -> Callable[[mx.array], mx.array]:

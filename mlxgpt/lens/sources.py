@@ -37,7 +37,7 @@ def hashes(data: np.ndarray, step: int) -> np.ndarray:
     """Of the anchor at every `step`-th byte, each in the upper half of 64 bits."""
     count = max((len(data) - ANCHOR) // step + 1, 0)
     words = np.ndarray((count, 3), "<u4", data, strides=(step, 4))
-    return np.asarray(sum(words[:, n] * MULTIPLIERS[n] for n in range(3))) >> 32 << 32
+    return np.asarray(sum(words[:, n] * MULTIPLIERS[n] for n in range(3)) >> 32 << 32)
 
 
 def write_index(folder: Path, pieces: Iterable[Piece]) -> None:
@@ -67,7 +67,7 @@ class SourceIndex:
     def matches(self, text: str, count: int) -> list[Json]:
         """The longest first. One that lies mostly within longer ones is left out."""
         query = np.frombuffer(text.encode(), np.uint8)
-        found, covered = [], np.zeros(len(query), bool)
+        found, covered = list[Json](), np.zeros(len(query), bool)
         for start, stop, shift in sorted(self.shared(query), key=lambda s: (s[0] - s[1], s)):
             if len(found) < count and covered[start:stop].mean() <= 0.5:
                 covered[start:stop] = True

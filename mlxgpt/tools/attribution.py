@@ -37,7 +37,7 @@ def heads_report(ask: Inspection, prompt: str, words: Words) -> Json:
     # Many single bytes never occur in a text, so the model knows nothing of them.
     tokens = ordinary[256:] if len(ordinary) > 280 else ordinary
     induction = induction_scores(network, tokens, prefix_of(tokenizer))
-    heads = [
+    heads: list[Json] = [
         {
             "layer": layer,
             "head": head + 1,

@@ -40,7 +40,7 @@ RECIPES: dict[str, Callable[[], Recipe[Any]]] = {
 
 
 def source_report(run: Run | None, text: str, top: int, note: Notify) -> Json:
-    require("top", top, 1)
+    require("top", min(top, MOST_CHARACTERS), 1)
     utf8(text)  # which refuses a lone surrogate
     if len(text) > MOST_CHARACTERS:
         raise MlxgptError(
@@ -99,9 +99,9 @@ def pieces_in_copy(run: Run, settings: Settings) -> Iterator[Piece]:
         yield from (Piece(text_of(row)) for row in table.rows_in(split.train))
         return
     tokens, decoder = Tokens.open(run.tokens), codecs.getincrementaldecoder("utf-8")
-    table, decode = token_table(tokens.tokenizer), decoder("surrogateescape").decode
+    spellings, decode = token_table(tokens.tokenizer), decoder("surrogateescape").decode
     for at in range(0, len(tokens.train), BLOCK_TOKENS):
-        block = decode(decode_bytes(tokens.train[at : at + BLOCK_TOKENS], table))
+        block = decode(decode_bytes(tokens.train[at : at + BLOCK_TOKENS], spellings))
         # The byte that ends a document is no UTF-8, and so has become a surrogate.
         for number, text in enumerate(re.split("[\udc80-\udcff]", block)):
             yield Piece(text, continues=number == 0 and at > 0)

@@ -34,6 +34,7 @@ CALLS = {
         f"inspect {name}": ["--prompt=a", "--model", GPT]
         for name in ("attention", "layers", "next")
     },
+    "inspect source": ["--prompt=a"],
     "tokenizer train": ["text.txt", "--out=t.json"],
     "tokenizer show": ["--model", GPT],
     "info": ["--preset=mini", "--tokens=9"],
@@ -63,6 +64,8 @@ def home(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("words", "option"), NUMBERS)
 def test_a_huge_number_is_refused_by_the_option_that_was_typed(words, option):
+    if words == "inspect source":
+        command("train", *CALLS["train"])
     result = command(*words.split(), *CALLS[words], f"{option}={10**400}")
     if option == "--top" or (words, option) in UNLIMITED:
         assert result.exit_code == 0

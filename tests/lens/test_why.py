@@ -1,6 +1,6 @@
 """Heads, patching and hooks, against the NumPy reference and hooks in transformers."""
 
-from itertools import permutations
+from itertools import pairwise
 
 import needs
 import numpy as np
@@ -16,6 +16,8 @@ from mlxgpt.lens.interventions import Choice, Recording
 from mlxgpt.model.start import starting_model
 
 PROMPT, OTHER = "the king sees my cat on", "the king likes my cat on"
+NAMES = ["Mary", "John", "Tom", "James", "Dan", "Sid", "Martin", "Amy", "Alice", "Bob", "Sarah"]
+NAMES += ["Michael", "Emily", "David", "Anna", "Paul", "Laura", "Mark", "Lisa", "Peter"]
 WORDS = dict(expect="day", rather_than="cat")
 
 
@@ -137,7 +139,7 @@ def test_gpt2_has_the_published_heads_and_the_effects_that_transformers_gives():
         "When {} and {} went to the store, {} gave a drink to",
     )
     total = 0
-    for right, wrong in permutations(["Mary", "John", "Tom", "James", "Dan"], 2):
+    for right, wrong in pairwise([*NAMES, NAMES[0]]):
         choice = Choice(*(ours.tokenizer.encode(f" {name}")[0] for name in (right, wrong)))
         for names in ((right, wrong), (wrong, right)):
             recording = Recording(ours.gpt, ours.prompt_ids(form.format(*names, wrong)))
