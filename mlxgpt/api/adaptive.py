@@ -23,11 +23,12 @@ from mlxgpt.trainer.machine import Machine
 
 STRETCH = 128  # tokens
 LEARNING = TrainConfig(batch_size=1, optimizer="adamw", weight_decay=0.0)
+BETAS = [0.0, 0.999]  # Momentum would delay what a stretch teaches about the next one.
 
 
 def learning_rate(width: int) -> float:
     """A wider model is changed more by a step of the same size."""
-    return min(4 / width**2, 5e-4)
+    return min(6.5 / width**2, 5e-4)
 
 
 def adaptive_scores(
@@ -81,6 +82,8 @@ def losses_while_learning(
     update = machine.step_for(
         model_from(config, float_weights(model.gpt)), text_loss, LEARNING, plan
     )
+    for _, adam in update.optimizer.groups:
+        adam.betas = BETAS
     with machine.reserved(plan):
         for batch in batches:
             mean, _ = update(batch, learning_rate(config.width))
