@@ -100,10 +100,8 @@ class Pretraining(Recipe[PretrainSettings]):
         ids = tokens.train if settings.word_vectors else None
         network = starting_model(config, settings.training.seed, settings.induction_head, ids)
         model = LanguageModel(network, tokens.tokenizer)
-        job, seed = (
-            text_job(setup, model, tokens, None, settings.short_context),
-            settings.training.seed,
-        )
+        job = text_job(setup, model, tokens, short_context=settings.short_context)
+        seed = settings.training.seed
         batch_at = with_renaming(job.batch_at, tokens, settings.renaming, seed)
         batch_at = with_bpe_dropout(batch_at, tokens.tokenizer, settings.bpe_dropout, seed)
         batch_at = with_token_noise(batch_at, tokens.train, settings.token_noise, seed)

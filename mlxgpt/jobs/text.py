@@ -52,10 +52,8 @@ def text_job(
         documents = np.any(tokens.train[:1_000_000] == tokenizer.end_of_text)
         start = (documents and tokenizer.end_of_text) or line_end(tokens)
     model = replace(model, details=replace(model.details, start=start, context=context))
-    source, shapes = (
-        setup.settings.source,
-        Shapes.of(training.batch_size, model.context, short_context),
-    )
+    source = setup.settings.source
+    shapes = Shapes.of(training.batch_size, model.context, short_context)
     if source.mix:
         sources = [train for train, _ in tokens.sources]
         batches = partial(mixed_batches, sources, source.mix, seed=training.seed)
