@@ -68,7 +68,8 @@ class Tokenizer:
         """Learn merges until there are `vocab_size` ids in all, or no pair occurs twice.
 
         The most frequent pair is merged first, and among equals the one that occurs earliest.
-        No merge crosses from one text into the next.
+        No merge crosses from one text into the next. With the qwen2 split, no merge joins part of
+        a character to another character either, which helps a model of Japanese.
         """
         smallest = cls((), split, special_tokens).vocab_size
         if not smallest <= vocab_size <= MAX_VOCAB_SIZE:
@@ -81,7 +82,8 @@ class Tokenizer:
             for words in [[text]] if split == "none" else split_words(text, split):
                 counts.update(words)
         encoded = {utf8(word): count for word, count in counts.items()}
-        return cls(learn_merges(encoded, vocab_size - smallest), split, special_tokens)
+        merges = learn_merges(encoded, vocab_size - smallest, whole_characters=split == "qwen2")
+        return cls(merges, split, special_tokens)
 
     @property
     def merges(self) -> tuple[Pair, ...]:

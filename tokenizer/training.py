@@ -16,18 +16,28 @@ Places = MutableSequence[int]
 new_places = partial(array, "I")
 
 
-def learn_merges(words: Mapping[bytes, int], wanted: int) -> list[Pair]:
+def learn_merges(
+    words: Mapping[bytes, int], wanted: int, whole_characters: bool = False
+) -> list[Pair]:
     """Up to `wanted` merges. `words` counts each word, in the order of first appearance."""
     text = MergingText(words)
     merges: list[Pair] = []
-    total_bytes = BYTES
+    tokens, total_bytes = [bytes([byte]) for byte in range(BYTES)], BYTES
     while len(merges) < wanted and (pair := text.pop_best_pair()):
-        length = text.lengths[pair[0]] + text.lengths[pair[1]]
-        if length <= MAX_TOKEN_BYTES and total_bytes + length <= MAX_TOTAL_BYTES:
+        token = tokens[pair[0]] + tokens[pair[1]]
+        fits = len(token) <= MAX_TOKEN_BYTES and total_bytes + len(token) <= MAX_TOTAL_BYTES
+        if fits and not (whole_characters and straddles(token)):
             text.merge(pair)
             merges.append(pair)
-            total_bytes += length
+            tokens.append(token)
+            total_bytes += len(token)
     return merges
+
+
+def straddles(token: bytes) -> bool:
+    """Whether it holds part of one character, and also some or all of another."""
+    within_one = all(0x80 <= byte < 0xC0 for byte in token[1:])
+    return not within_one and token.decode(errors="ignore").encode() != token
 
 
 class MergingText:

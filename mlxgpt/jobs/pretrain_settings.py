@@ -13,9 +13,9 @@ from mlxgpt.model.induction import has_room, require_room
 from mlxgpt.paths import path_of
 from mlxgpt.planning.auto import (
     AUTO_MINUTES,
-    BYTES_PER_TOKEN,
     SHORT_CONTEXT,
     automatic_preset,
+    bytes_per_token,
     flops_per_token,
     power_of_two,
 )
@@ -115,13 +115,16 @@ def settings_of(preset: Preset, options: Options, machine: Machine) -> PretrainS
     return settings
 
 
-def fitting_preset(corpus: Corpus, options: Options, flops: float, machine: Machine) -> Preset:
+def fitting_preset(
+    corpus: Corpus, text: float, options: Options, flops: float, machine: Machine
+) -> Preset:
+    """`text` is the length of the corpus in tokens."""
     minutes, size = options.get("minutes") or AUTO_MINUTES, corpus.byte_count
     most_tokens = min(
-        (options.get("epochs") or math.inf) * size / BYTES_PER_TOKEN,
+        (options.get("epochs") or math.inf) * text,
         (options.get("steps") or math.inf) * (options.get("batch_size") or 4) * SHORT_CONTEXT,
     )
-    preset = automatic_preset(size, minutes, flops, machine.budget, most_tokens)
+    preset = automatic_preset(size, text, minutes, flops, machine.budget, most_tokens)
     if options.get("mix"):  # Every source has to fill a window.
         smallest = min(size_of([corpus.span(documents)]) for _, documents in corpus.sources)
         context = min(preset.model.context, max(power_of_two(smallest // 8), 16))
@@ -137,13 +140,14 @@ def automatic_settings(
     """The speed picks the recipe, and the clock ends the run."""
     machine.world.require_agreement({"text": (byte_count := corpus.byte_count)})
     minutes = options.get("minutes") or AUTO_MINUTES
+    text = byte_count / bytes_per_token(corpus)
     # A matrix product gives a first choice, whose steps are then timed unless they are long.
     flops = machine.world.size * min(machine.world.all_gather(usable_flops()))
-    first = settings_of(fitting_preset(corpus, options, flops, machine), options, machine)
+    first = settings_of(fitting_preset(corpus, text, options, flops, machine), options, machine)
     model, training = replace(first.model, context=first.shapes.short[1]), first.training
     if step_flops(model, training, training.batch_size, recompute=False) < TIMED_SECONDS * flops:
         flops = machine.measure_flops(model, training, min(minutes / 2, TIMED_SECONDS))
-    preset = fitting_preset(corpus, options, flops, machine)
+    preset = fitting_preset(corpus, text, options, flops, machine)
     settings = settings_of(preset, options, machine)
     note(
         f"For {size_in_words(byte_count)} of text, {minutes:g} minutes and {flops / 1e9:,.0f} "

@@ -4,12 +4,15 @@ import math
 from dataclasses import replace
 
 from mlxgpt.config import ModelConfig, TrainConfig
+from mlxgpt.data.corpus import Corpus
 from mlxgpt.planning.forecast import least_memory
 from mlxgpt.presets import PRESETS, Preset
 from mlxgpt.sizes import count_parameters, training_flops_per_token
 from mlxgpt.tokens.short_rows import Shapes
+from tokenizer import Tokenizer
 
-BYTES_PER_TOKEN = 3  # roughly, in English and in Japanese
+BYTES_PER_TOKEN = 3  # roughly, in English
+MEASURED_BYTES = 150_000
 MOST_PASSES = 8  # beyond these, a preset's defaults only memorise the text
 AUTO_PASSES = 40  # the same, for the regularisation that `auto` adds
 FEWEST_STEPS = 100
@@ -29,12 +32,23 @@ def model_for(width: int, layers: int, byte_count: int) -> ModelConfig:
     model = ModelConfig("modern", 2048, LONG_CONTEXT, width, layers, width // 64, 3 * width)
     if width in LARGE:
         model = replace(PRESETS[LARGE[width]].model, context=LONG_CONTEXT)
-    # A longer context would leave too few windows, and a token that is rare cannot be learned.
+    # A longer context would leave too few windows.
     context = min(max(power_of_two(byte_count // 100), 16), LONG_CONTEXT)
-    most = min(
-        max(power_of_two(byte_count // 40), 512), max(power_of_two(byte_count // 2000), 2048)
-    )
-    return replace(model, context=context, vocab_size=min(model.vocab_size, most))
+    vocab_size = min(model.vocab_size, largest_vocabulary(byte_count))
+    return replace(model, context=context, vocab_size=vocab_size)
+
+
+def largest_vocabulary(byte_count: int) -> int:
+    """A token that is rare cannot be learned."""
+    for_short_text = max(power_of_two(byte_count // 40), 512)
+    return min(for_short_text, max(power_of_two(byte_count // 2000), 2048))
+
+
+def bytes_per_token(corpus: Corpus) -> float:
+    """Measured with a trial vocabulary on a sample, because it differs by script."""
+    sample = list(corpus.sample(limit=MEASURED_BYTES))
+    trial = Tokenizer.train(sample, min(largest_vocabulary(corpus.byte_count), 2048), split="qwen2")
+    return sum(len(text.encode()) for text in sample) / sum(map(len, map(trial.encode, sample)))
 
 
 def power_of_two(limit: int) -> int:
@@ -52,13 +66,17 @@ def flops_per_token(model: ModelConfig) -> int:
 
 
 def automatic_preset(
-    byte_count: int, minutes: float, flops: float, memory: float, most_tokens: float = math.inf
+    byte_count: int,
+    text: float,
+    minutes: float,
+    flops: float,
+    memory: float,
+    most_tokens: float = math.inf,
 ) -> Preset:
     """The largest model that the text, the time and the memory allow, regularised for its passes.
 
-    `flops` is what this machine keeps up while training.
+    `text` is the text's length in tokens. `flops` is what this machine keeps up while training.
     """
-    text = max(byte_count / BYTES_PER_TOKEN, 1)
 
     def tokens_for(model: ModelConfig) -> float:
         return min(60 * minutes * flops / flops_per_token(model), AUTO_PASSES * text, most_tokens)
@@ -83,6 +101,7 @@ def automatic_preset(
     peak = PRESETS[LARGE[model.width]].training.learning_rate if model.width in LARGE else 0.0055
     # From 0 at ten passes to 1 at thirty. Below a tenth, it is not worth the time that it takes.
     excess = min((passes - 10) / 20, 1) if passes >= 12 else 0.0
+    resplit = 0.0 if passes < 3 else 0.1 if passes < 7 else 0.2 if passes < 12 else 0.3
     training = TrainConfig(
         steps=steps,
         batch_size=rows,
@@ -96,7 +115,7 @@ def automatic_preset(
         model,
         training,
         split="qwen2",
-        bpe_dropout=0.0 if passes < 3 else 0.1 if passes < 7 else 0.2 if passes < 12 else 0.3,
+        bpe_dropout=round(resplit + 0.2 * excess, 2),
         renaming=0.0 if passes < 1 else 0.3 if passes < 3 else 0.6 if passes < 15 else 0.8,
         token_noise=round(0.12 * excess, 2),
         induction_head=True,

@@ -39,7 +39,12 @@ def resegmented(
     """Each merged token is split into its two parts with probability `rate`, and so are those."""
     for id in ids:
         parts = tokenizer.parts(id)
-        if parts and rng.random() < rate:
+        if parts and rng.random() < rate and not cuts_character(tokenizer, parts[1]):
             yield from resegmented(parts, tokenizer, rate, rng)
         else:
             yield id
+
+
+def cuts_character(tokenizer: Tokenizer, second_part: int) -> bool:
+    """The qwen2 split keeps characters whole, so a model gains nothing from seeing one cut."""
+    return tokenizer.split == "qwen2" and 0x80 <= tokenizer.token_bytes(second_part)[0] < 0xC0

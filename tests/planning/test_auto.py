@@ -24,7 +24,7 @@ def tokens_of(preset):
 def test_more_compute_buys_a_larger_model_or_more_tokens_until_the_text_is_used_up(seed):
     rng = random.Random(seed)
     size, memory = int(10 ** rng.uniform(3, 10)), 10 ** rng.uniform(8.7, 10.5)
-    presets = [automatic_preset(size, 2**power, 5e10, memory) for power in range(16)]
+    presets = [automatic_preset(size, size / 3, 2**power, 5e10, memory) for power in range(16)]
     for power, (less, more) in enumerate(itertools.pairwise(presets), 1):
         assert least_memory(more.model, more.training) <= memory
         work = tokens_of(more) * flops_per_token(more.model)
@@ -37,9 +37,23 @@ def test_more_compute_buys_a_larger_model_or_more_tokens_until_the_text_is_used_
 
 
 def test_only_a_text_that_is_read_many_times_is_regularised():
-    short, long = (automatic_preset(size, 60, 5e10, 5e9) for size in (10**6, 10**9))
+    short, long = (automatic_preset(size, size / 3, 60, 5e10, 5e9) for size in (10**6, 10**9))
     assert min(short.bpe_dropout, short.renaming, short.token_noise, short.training.dropout) > 0
     assert long.bpe_dropout == long.renaming == long.token_noise == long.training.dropout == 0
+
+
+def test_a_text_of_longer_tokens_is_regularised_for_its_real_passes(tmp_path, monkeypatch):
+    monkeypatch.setattr(Machine, "measure_flops", lambda *_: 1e12)
+    rng, settings = random.Random(0), {}
+    words = ["".join(rng.choices("abcdefgh", k=2)) for _ in range(40)]
+    text = ".".join(rng.choices(words, k=30_000))
+    for name, letters in {"latin": "abcdefgh", "kana": "あいうえおかきく"}.items():
+        (file := tmp_path / f"{name}.txt").write_text(
+            text.translate(str.maketrans("abcdefgh", letters))
+        )
+        settings[name] = Pretraining().begin([str(file)], {"preset": "auto"}, Machine(), print)[0]
+    latin, kana = (found.training.steps * found.shapes.mean_tokens for found in settings.values())
+    assert [latin, kana] == pytest.approx([AUTO_PASSES * 30_000] * 2, rel=0.05)
 
 
 def chosen(tmp_path, sizes, **options):

@@ -243,3 +243,15 @@ def test_the_package_works_copied_out_alone_under_another_name(tmp_path):
     # -S leaves only the standard library on the path.
     output = subprocess.check_output([sys.executable, "-SE", "-c", code], cwd=tmp_path, text=True)
     assert output == "[98, 256, 256, 97]\n"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_with_the_qwen2_split_a_token_is_whole_characters_or_lies_within_one(seed):
+    alphabet = "のはé🙂a 。" * 9 + "".join(map(chr, range(0x732B, 0x7400)))
+    text = "".join(random.Random(seed).choices(alphabet, k=3000))
+    for split, expected in (("qwen2", True), ("gpt2", False)):
+        tokenizer = Tokenizer.train(text, 400, split=split)
+        pieces = map(tokenizer.token_bytes, range(256, tokenizer.vocab_size))
+        partial = [piece for piece in pieces if "\ufffd" in piece.decode(errors="replace")]
+        assert all(any(piece in c.encode() for c in alphabet) for piece in partial) == expected
+        assert tokenizer.decode(tokenizer.encode(text)) == text

@@ -63,3 +63,9 @@ def test_it_changes_what_is_learned_and_resumes_bit_for_bit(tmp_path):
     mlxgpt.train(out=tmp_path / "parts", resume=True)
     plain, whole, parts = (final_bits(tmp_path / name) for name in ("plain", "whole", "parts"))
     assert plain != whole == parts
+
+
+def test_with_the_qwen2_split_no_character_is_cut():
+    tokenizer = Tokenizer.train(["吾輩は猫である"] * 2, 300, split="qwen2")
+    ids = resegmented(tokenizer.encode("吾輩は猫である"), tokenizer, 1.0, random.Random(0))
+    assert [tokenizer.decode([id]) for id in ids] == list("吾輩は猫である")
