@@ -91,7 +91,7 @@ def launches(config: ModelConfig, training: TrainConfig) -> int:
 
 def metal_launches(config: ModelConfig, training: TrainConfig) -> int:
     stand_ins = {name: as_one_node(lambda x: x) for name in FORMS["fused"]}
-    del stand_ins["swiglu"]  # It is plain ops on every device, and those are counted.
+    del stand_ins["swiglu"], stand_ins["orthogonalise"]  # They are plain ops, which are counted.
     stand_ins["cross_entropy"] = as_one_node(lambda logits: logits[..., 0])
     if config.head_width not in FUSED_HEAD_WIDTHS or config.context <= VECTOR_KERNEL_QUERIES:
         del stand_ins["attend"]

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import re
+import shlex
 from pathlib import Path
 
 import click
@@ -51,3 +52,13 @@ def test_the_references_name_all_of_it():
     }
     documented = set(re.findall(r"--[a-z][a-z-]*", reference)) - {"--help"}
     assert documented == {name for name in options if name.startswith("--")}
+
+
+def test_every_commands_help_has_an_example_that_its_parser_takes():
+    found = dict(commands())
+    for words, command in found.items():
+        examples = [line.strip() for line in command.epilog.splitlines()[2:]]
+        assert examples and all(example.startswith(words) for example in examples)
+        for example in examples:
+            named = max((name for name in found if example.startswith(name)), key=len)
+            found[named].make_context(named, shlex.split(example.removeprefix(named)))

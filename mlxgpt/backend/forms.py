@@ -1,4 +1,4 @@
-"""Choose between an equation as model/ writes it and a device's faster form of it."""
+"""Choose between an equation as it is written and a device's faster form of it."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +12,7 @@ from mlxgpt.backend.device import on_gpu
 from mlxgpt.backend.edits import is_edited
 from mlxgpt.backend.linux import tune
 
-Equation = Callable[..., mx.array]
+Equation = Callable[..., Any]
 Form = Mapping[str, Equation]  # by the equation's name; one that is missing runs as written
 Written = TypeVar("Written", bound=Equation)
 
@@ -43,7 +43,7 @@ def faster_forms(**forms: Equation) -> Callable[[Written], Written]:
             FORMS[form][name] = written if name in EDITED else faster
 
         @functools.wraps(written)
-        def equation(*arguments: Any, **named: Any) -> mx.array:
+        def equation(*arguments: Any, **named: Any) -> Any:
             return current_form().get(name, FORMS["written"][name])(*arguments, **named)
 
         return cast(Written, equation)
@@ -69,7 +69,7 @@ def use_form(form: Form) -> Iterator[None]:
 
 
 def as_written() -> AbstractContextManager[None]:
-    """Within this block, run the equations as model/ writes them, and none of the faster forms."""
+    """Within this block, run the equations as they are written, and none of the faster forms."""
     return use_form(FORMS["written"])
 
 

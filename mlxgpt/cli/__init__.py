@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from mlxgpt.backend.missing import explaining_missing_mlx
-from mlxgpt.cli.terminal import prepare_streams, printable
+from mlxgpt.cli.terminal import examples, prepare_streams, printable
 from mlxgpt.errors import MlxgptError, MlxgptWarning
 from mlxgpt.version import __version__
 from tokenizer import TokenizerError
@@ -77,7 +77,11 @@ def plain_messages() -> Iterator[None]:
         raise click.ClickException(printable(cause)) from error
 
 
-@click.group(cls=Commands, context_settings={"show_default": True, "max_content_width": 100})
+@click.group(
+    cls=Commands,
+    context_settings={"show_default": True, "max_content_width": 100},
+    epilog=examples("mlxgpt train", 'mlxgpt sample --prompt "First Citizen:"'),
+)
 @click.version_option(__version__, prog_name="mlxgpt")
 def main() -> None:
     """Train a GPT on your own text, see how it works inside, and take it anywhere."""

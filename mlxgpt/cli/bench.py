@@ -7,7 +7,7 @@ import click
 
 from mlxgpt.bounds import require, require_choice
 from mlxgpt.cli import options
-from mlxgpt.cli.terminal import note, show, show_json
+from mlxgpt.cli.terminal import examples, note, show, show_json
 from mlxgpt.families import GPT_FAMILIES
 from mlxgpt.messages import size_in_words
 from mlxgpt.presets import PRESETS
@@ -15,7 +15,7 @@ from mlxgpt.presets import PRESETS
 GPT_PRESETS = tuple(name for name, found in PRESETS.items() if found.model.family in GPT_FAMILIES)
 
 
-@click.command("bench")
+@click.command("bench", epilog=examples("mlxgpt bench --preset modern-10m --seconds 20"))
 @click.option("--preset", metavar="NAME", default="mini", help=f"{', '.join(GPT_PRESETS)}.")
 @click.option("--seconds", default=5.0, help="How long to train for; at least one step is taken.")
 @click.option("--batch-size", type=int, help="Rows in each update.  [default: the preset's]")

@@ -9,7 +9,7 @@ import click
 
 from mlxgpt.cli import options
 from mlxgpt.cli.notes import READING, notes_in, show_sources
-from mlxgpt.cli.terminal import note, printable, read_text, show, show_json
+from mlxgpt.cli.terminal import examples, note, printable, read_text, show, show_json
 from mlxgpt.config import REPLY_TOKENS, SampleConfig
 from mlxgpt.errors import MlxgptError
 from tokenizer import TokenizerError
@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 HELP = "/reset starts again, Ctrl-C stops a reply, Ctrl-D ends, and a \\ continues a line."
 
 
-@click.command("chat")
+@click.command(
+    "chat",
+    epilog=examples("mlxgpt chat --model HuggingFaceTB/SmolLM2-135M-Instruct --notes notes/"),
+)
 @options.model
 @options.bits
 @options.notes_and_reading

@@ -6,15 +6,15 @@ from dataclasses import asdict
 import click
 
 from mlxgpt.cli import options
-from mlxgpt.cli.terminal import note, show, show_json
+from mlxgpt.cli.terminal import examples, note, show, show_json
 
 ROW = "{:9}{:28}{:>9}{:>11}  {}"
 
 
-@click.command("check")
+@click.command("check", epilog=examples("mlxgpt check"))
 @options.as_json
 def command(as_json: bool) -> None:
-    """Check this machine's arithmetic against NumPy."""
+    """Compare this machine's results with a NumPy reference."""
     # M5 and NVIDIA chips otherwise round their products, which is no fault.
     os.environ.setdefault("MLX_ENABLE_TF32", "0")
     from mlxgpt.backend.device import device_name

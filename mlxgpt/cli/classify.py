@@ -5,10 +5,10 @@ import click
 from mlxgpt.cli import options
 from mlxgpt.cli.eval import accuracy_in_words
 from mlxgpt.cli.progress import label_lines
-from mlxgpt.cli.terminal import note, show, show_json, spreadsheet_cell
+from mlxgpt.cli.terminal import examples, note, show, show_json, spreadsheet_cell
 
 
-@click.command("classify")
+@click.command("classify", epilog=examples('mlxgpt classify --text "A fine film."'))
 @click.argument("file", required=False)
 @options.model
 @options.bits

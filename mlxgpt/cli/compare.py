@@ -3,13 +3,15 @@
 import click
 
 from mlxgpt.cli import options
-from mlxgpt.cli.terminal import note, show_json, show_table
+from mlxgpt.cli.terminal import examples, note, show_json, show_table
 from mlxgpt.messages import first_few, settings_in_words
 
 FORMS = {"bits_per_byte": "{:.3f}", "loss": "{:.3f}", "accuracy": "{:.1%}", "reward": "{:.3f}"}
 
 
-@click.command("compare")
+@click.command(
+    "compare", epilog=examples("mlxgpt compare runs/mini-1 runs/modern-1 --plot curves.png")
+)
 @click.argument("folders", metavar="RUN...", nargs=-1)
 @click.option("--plot", metavar="FILE", help="Draw the curves in a .png, .svg or .pdf file.")
 @click.option(

@@ -8,7 +8,7 @@ import click
 
 from mlxgpt.cli import options
 from mlxgpt.cli.progress import Display
-from mlxgpt.cli.terminal import note, show, show_json, show_table
+from mlxgpt.cli.terminal import examples, note, show, show_json, show_table
 from mlxgpt.messages import counted, size_in_words
 from mlxgpt.paths import path_of
 
@@ -22,7 +22,7 @@ REASONS = {
 }
 
 
-@click.command("data")
+@click.command("data", epilog=examples("mlxgpt data notes/ --out clean.jsonl"))
 @click.argument("text", nargs=-1, required=True, metavar="TEXT...")
 @click.option("--out", metavar="FILE.jsonl", help="Write the cleaned text here.")
 @click.option("--similarity", default=0.6, help="Drop a document this much like an earlier one.")
@@ -30,7 +30,7 @@ REASONS = {
 @click.option(
     "--without", metavar="FILE", multiple=True, help="Drop what shares 13 words with this test."
 )
-@click.option("--seed", default=0, help="Decides the draws of --like.")
+@click.option("--seed", default=0, help="The random seed for --like.")
 @options.encoding
 @options.text_field
 @options.columns

@@ -7,7 +7,7 @@ from click.core import ParameterSource
 
 from mlxgpt.cli import options
 from mlxgpt.cli.progress import Display, label_lines, sources_in_words
-from mlxgpt.cli.terminal import note, show, show_json, spreadsheet_cell
+from mlxgpt.cli.terminal import examples, note, show, show_json, spreadsheet_cell
 
 FINDING = ("include", "exclude", "encoding_of", "verbatim", "label_folders")
 FOR_TEXT = ("text", "context", "stride", "adapt", "text_field", "notes", *FINDING)
@@ -33,7 +33,12 @@ def by_label(
     return dict(pair.split("=", 1) for pair in given)
 
 
-@click.command("eval")
+@click.command(
+    "eval",
+    epilog=examples(
+        "mlxgpt eval --adapt", "mlxgpt eval --task quiz.csv --model openai-community/gpt2 --shots 1"
+    ),
+)
 @click.argument("text", nargs=-1)
 @options.model
 @options.bits
@@ -51,9 +56,14 @@ def by_label(
 @options.finding
 @click.option("--task", metavar="FILE", help="Questions to put to the model, in place of TEXT.")
 @click.option("--shots", default=0, help="Solved examples to show before each question.")
-@click.option("--shots-from", metavar="FILE", help="Where to draw them.  [default: the task]")
 @click.option(
-    "--description", default="", callback=options.with_line_ends, help="Opens every prompt."
+    "--shots-from", metavar="FILE", help="The file to draw the shots from.  [default: the task]"
+)
+@click.option(
+    "--description",
+    default="",
+    callback=options.with_line_ends,
+    help="Text to put at the start of every prompt.",
 )
 @click.option(
     "--template",
@@ -70,7 +80,7 @@ def by_label(
     help="How a label is written, such as 0=negative. Give it for each one.",
 )
 @click.option("--limit", type=int, metavar="ROWS", help="Ask only the first questions.")
-@click.option("--seed", default=0, help="Decides which examples are shown.")
+@click.option("--seed", default=0, help="The random seed that picks the shots.")
 @click.option(
     "--no-chat-template",
     "chat_template",

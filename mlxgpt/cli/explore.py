@@ -9,12 +9,15 @@ from pathlib import Path
 import click
 
 from mlxgpt.cli import options
-from mlxgpt.cli.terminal import note, show
+from mlxgpt.cli.terminal import examples, note, show
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import size_in_words
 
 
-@click.command("explore")
+@click.command(
+    "explore",
+    epilog=examples("mlxgpt explore", 'mlxgpt explore --prompt "To be, or not" --save lesson.html'),
+)
 @options.model
 @options.bits
 @click.option(
@@ -32,7 +35,9 @@ from mlxgpt.messages import size_in_words
     help="Let the saved page hold training text: its opening, samples and all of the vocabulary.",
 )
 @click.option(
-    "--port", type=click.IntRange(0, 65_535), help="Where to listen.  [default: any that is free]"
+    "--port",
+    type=click.IntRange(0, 65_535),
+    help="The port to listen on.  [default: any that is free]",
 )
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 def command(

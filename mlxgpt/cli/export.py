@@ -5,12 +5,15 @@ import shlex
 import click
 
 from mlxgpt.cli import options
-from mlxgpt.cli.terminal import note, show, show_json
+from mlxgpt.cli.terminal import examples, note, show, show_json
 from mlxgpt.messages import size_in_words
 from mlxgpt.sizes import count_parameters
 
 
-@click.command("export")
+@click.command(
+    "export",
+    epilog=examples("mlxgpt export --model runs/modern-1 --out bard.gguf --bits 8"),
+)
 @options.model
 @click.option(
     "--format",
@@ -29,7 +32,7 @@ from mlxgpt.sizes import count_parameters
     "--calibrate",
     metavar="TEXT",
     multiple=True,
-    help="Round to 4 bits with the least harm to what the model makes of this text. Repeatable.",
+    help="Quantise to about 4 bits, calibrated on this text. May be repeated.",
 )
 @options.as_json
 def command(

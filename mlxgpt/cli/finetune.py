@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from mlxgpt.cli import options
+from mlxgpt.cli.terminal import examples
 from mlxgpt.cli.training import run_command
 from mlxgpt.presets import FINETUNING
 
@@ -21,7 +22,10 @@ DEFAULTS = vars(FINETUNING) | {
 
 
 @options.stating(DEFAULTS)
-@click.command("finetune")
+@click.command(
+    "finetune",
+    epilog=examples("mlxgpt finetune plays.txt --model HuggingFaceTB/SmolLM2-135M --lora 8"),
+)
 @click.argument("files", nargs=-1, metavar="FILE...")
 @options.model
 @options.lora
@@ -40,7 +44,9 @@ DEFAULTS = vars(FINETUNING) | {
     help="Add this much of the next-token loss.  [default: 0 with labels, 1 with preferences]",
 )
 @click.option(
-    "--beta", type=float, help="With preferences, how near to keep to the model.  [default: 0.5]"
+    "--beta",
+    type=float,
+    help="DPO's beta. Higher stays closer to the starting model.  [default: 0.5]",
 )
 @click.option(
     "--reward-model",
@@ -55,7 +61,7 @@ DEFAULTS = vars(FINETUNING) | {
     help="Keep only the model's shape and tokenizer, to see what pretraining is worth.",
 )
 def command(files: tuple[str, ...], **settings: Any) -> None:
-    """Go on training a model on new text or examples.
+    """Fine-tune a model on new text or examples.
 
     FILE is plain text, or a table (JSON, CSV, TSV or Parquet) with the columns prompt and
     completion; text and label; messages; or prompt, chosen and rejected.

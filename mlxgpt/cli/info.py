@@ -8,7 +8,7 @@ import click
 
 from mlxgpt.bounds import require
 from mlxgpt.cli import options
-from mlxgpt.cli.terminal import note, show, show_json, show_table
+from mlxgpt.cli.terminal import examples, note, show, show_json, show_table
 from mlxgpt.config import ModelConfig, TrainConfig
 from mlxgpt.families import DECODERS
 from mlxgpt.messages import first_few, settings_in_words, size_in_words, time_in_words
@@ -23,7 +23,7 @@ from mlxgpt.sizes import (
 )
 
 
-@click.command("info")
+@click.command("info", epilog=examples("mlxgpt info --preset gpt3 --tokens 300e9"))
 @options.model
 @click.option("--preset", metavar="NAME", help=f"Describe a preset: {', '.join(PRESETS)}.")
 @options.sizes
@@ -43,7 +43,7 @@ def command(
     as_json: bool,
     **sizes: int | None,
 ) -> None:
-    """Count a model's parameters, memory and cost, by arithmetic."""
+    """Calculate a model's parameters, memory and training cost."""
     if model and preset:
         raise click.UsageError("Give --model or --preset, not both.")
     if tokens is None and speed is not None:

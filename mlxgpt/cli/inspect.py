@@ -9,7 +9,7 @@ import click
 
 from mlxgpt.cli import inspect_views as views
 from mlxgpt.cli import options, why_views
-from mlxgpt.cli.terminal import note, show_json
+from mlxgpt.cli.terminal import examples, note, show_json
 from mlxgpt.cli.tokenizer import choose, tokenizer_file
 from mlxgpt.records import Json
 
@@ -28,7 +28,9 @@ exact_option = click.option(
 word_options = options.together(
     click.option("--expect", metavar="WORD", help="The next word.  [default: the likeliest]"),
     click.option(
-        "--rather-than", metavar="WORD", help="Its rival.  [default: the likeliest other token]"
+        "--rather-than",
+        metavar="WORD",
+        help="The word to compare it with.  [default: the likeliest other token]",
     ),
     exact_option,
 )
@@ -69,12 +71,12 @@ def asked_of_model(view: Callable[[Json], None]) -> Callable[[Callable[..., Json
     return decorate
 
 
-@click.group()
+@click.group(epilog=examples('mlxgpt inspect next --prompt "To be, or not to"'))
 def command() -> None:
     """Look inside a model, and ask why it chose a word."""
 
 
-@command.command()
+@command.command(epilog=examples('mlxgpt inspect tokens --prompt "banana bandana"'))
 @prompt_option
 @tokenizer_file
 @shown_by(views.tokens)
@@ -89,7 +91,7 @@ def tokens(model: str | None, prompt: str, path: str | None) -> Json:
     return {"text": prompt, "ids": ids, "tokens": len(ids), "split": split}
 
 
-@command.command("next")
+@command.command("next", epilog=examples('mlxgpt inspect next --prompt "To be, or not to" --top 5'))
 @prompt_option
 @click.option(
     "--temperature", type=float, multiple=True, default=(0.5, 1, 2), help="May be repeated."
@@ -101,7 +103,7 @@ def next_token(ask: Ask, prompt: str, temperature: tuple[float, ...], top: int) 
     return ask().next(prompt, temperature, top)
 
 
-@command.command()
+@command.command(epilog=examples('mlxgpt inspect attention --prompt "To be, or not to" --layer 2'))
 @prompt_option
 @click.option("--layer", type=int, help="Counted from 1.  [default: the first with attention]")
 @click.option("--head", default=1, help="Counted from 1.")
@@ -111,7 +113,7 @@ def attention(ask: Ask, prompt: str, layer: int | None, head: int) -> Json:
     return ask().attention(prompt, layer, head)
 
 
-@command.command()
+@command.command(epilog=examples('mlxgpt inspect layers --prompt "To be, or not to"'))
 @click.option(
     "--prompt", required=True, multiple=True, help="Repeat it to compare a word in two contexts."
 )
@@ -123,7 +125,7 @@ def layers(ask: Ask, prompt: tuple[str, ...], word: str | None, top: int) -> Jso
     return ask().layers(prompt, word, top)
 
 
-@command.command()
+@command.command(epilog=examples("mlxgpt inspect neighbours would"))
 @click.argument("word")
 @top_option(10)
 @exact_option
@@ -133,7 +135,7 @@ def neighbours(ask: Ask, word: str, top: int, exact: bool) -> Json:
     return ask().neighbours(word, top, exact)
 
 
-@command.command()
+@command.command(epilog=examples("mlxgpt inspect analogy king man woman --expect queen"))
 @click.argument("words", metavar="A B C", nargs=-1, required=True)
 @click.option("--expect", metavar="WORD", help="Say where this answer ranks.")
 @top_option(10)
@@ -148,7 +150,7 @@ def analogy(ask: Ask, words: tuple[str, ...], expect: str | None, top: int, exac
     return ask().analogy(words, expect, top, exact)
 
 
-@command.command()
+@command.command(epilog=examples("mlxgpt inspect direction cats cat dog dogs"))
 @click.argument("words", metavar="A B WORD...", nargs=-1, required=True)
 @exact_option
 @asked_of_model(views.direction)
@@ -161,31 +163,29 @@ def direction(ask: Ask, words: tuple[str, ...], exact: bool) -> Json:
     return ask().direction(words, exact)
 
 
-@command.command()
+@command.command(
+    epilog=examples('mlxgpt inspect heads --prompt "To be, or not to" --expect be --rather-than go')
+)
 @prompt_option
 @word_options
 @asked_of_model(why_views.heads)
 def heads(ask: Ask, prompt: str, **words: Any) -> Json:
-    """Rank the attention heads by what they do for one word rather than another.
-
-    \b
-    mlxgpt inspect heads --prompt "To be, or not to" --expect be --rather-than go
-    """
+    """Rank the attention heads by what they do for one word rather than another."""
     from mlxgpt.tools.attribution import Words, heads_report
 
     return heads_report(ask(), prompt, Words(**words))
 
 
-@command.command()
-@click.option("--prompt", required=True, multiple=True, help="Give two, of as many tokens.")
+@command.command(
+    epilog=examples('mlxgpt inspect patch --prompt "Give it to him" --prompt "Give it to her"')
+)
+@click.option(
+    "--prompt", required=True, multiple=True, help="Give two, with the same number of tokens."
+)
 @word_options
 @asked_of_model(why_views.patch)
 def patch(ask: Ask, prompt: tuple[str, ...], **words: Any) -> Json:
-    """Show where the difference between two prompts travels.
-
-    \b
-    mlxgpt inspect patch --prompt "The king said that" --prompt "The queen said that"
-    """
+    """Show where the difference between two prompts travels."""
     from mlxgpt.tools.attribution import Words, patch_report
 
     if len(prompt) != 2:
@@ -193,16 +193,14 @@ def patch(ask: Ask, prompt: tuple[str, ...], **words: Any) -> Json:
     return patch_report(ask(), prompt, Words(**words))
 
 
-@command.command()
+@command.command(
+    epilog=examples('mlxgpt inspect source --prompt "Before we proceed any further, hear me"')
+)
 @click.option("--prompt", required=True, help="The text to look for, such as a model's sample.")
 @top_option(5, "passages")
 @shown_by(why_views.source)
 def source(model: str | None, prompt: str, top: int) -> Json:
-    """Find the longest passages of a text that stand in the training data.
-
-    \b
-    mlxgpt inspect source --prompt "Before we proceed any further, hear me"
-    """
+    """Find the longest passages of a text that stand in the training data."""
     from mlxgpt.api.inspect import inspect_source
 
     return inspect_source(model, prompt, top=top, note=note)

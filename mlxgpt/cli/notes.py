@@ -6,6 +6,7 @@ import click
 from click.core import ParameterSource
 
 from mlxgpt.cli.progress import Display
+from mlxgpt.cli.terminal import place_of
 from mlxgpt.messages import Notify
 from mlxgpt.records import Json
 
@@ -41,7 +42,6 @@ def show_sources(sources: list[Json], answer: str, show: Notify) -> None:
     if sources:
         show("\nThe nearest passages:" if SAYS_NOT_IN_NOTES.search(answer) else "\nSources:")
     for number, source in enumerate(sources, 1):
-        places = [f"{unit} {source[unit]}" for unit in ("line", "page") if source.get(unit)]
-        where = ", ".join([source["file"], *places])
+        where = place_of(source)
         show(f"[{number}] {where}{f' ({heading})' if (heading := source['heading']) else ''}")
         show(f"    {on_one_line(source['text'])}")

@@ -66,7 +66,7 @@ as_written = click.option(
     is_flag=True,
     expose_value=False,
     callback=use_written_equations,
-    help="Run the equations in model/ as they are written, not their faster forms.",
+    help="Run the equations as they are written, not their faster forms.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 encoding = click.option(
@@ -99,7 +99,7 @@ optimizer = click.option(
 precision = click.option(
     "--precision",
     type=click.Choice(["float32", "bfloat16"], case_sensitive=False),
-    help="Of the arithmetic. Weights that train stay in float32.",
+    help="The precision of activations. Trained weights stay in float32.",
 )
 text_field = click.option(
     "--text-field", help="The field or column that holds the text.  [default: text]"
@@ -110,7 +110,10 @@ columns = click.option(
     help="Which column is which: all in order, as in _,label,text, or some, as in label=stars.",
 )
 label_folders = click.option(
-    "--label-folders", is_flag=True, default=None, help="Take the folders in a folder for labels."
+    "--label-folders",
+    is_flag=True,
+    default=None,
+    help="Use each subfolder's name as the label of its files.",
 )
 notes = click.option(
     "--notes",
@@ -148,7 +151,7 @@ sampling = together(
     click.option(
         "--temperature",
         type=float,
-        help="0 is greedy; more is wilder." + OWN_OR(SampleConfig.temperature),
+        help="0 is greedy. Higher is more random." + OWN_OR(SampleConfig.temperature),
     ),
     click.option("--top-k", type=int, help="Choose among the K likeliest tokens." + OWN_OR("all")),
     click.option(
@@ -165,10 +168,14 @@ sampling = together(
         help="Above 1, used tokens become less likely." + OWN_OR(1),
     ),
     click.option(
-        "--frequency-penalty", default=0.0, help="Taken off a token's logit each time it is drawn."
+        "--frequency-penalty",
+        default=0.0,
+        help="Subtracted from a token's logit each time it is drawn.",
     ),
     click.option(
-        "--presence-penalty", default=0.0, help="Taken off a token's logit once it has been drawn."
+        "--presence-penalty",
+        default=0.0,
+        help="Subtracted once from the logit of a token that was drawn.",
     ),
     click.option("--seed", type=int, help="Makes the text repeatable."),
     click.option(
@@ -179,11 +186,13 @@ sampling = together(
     ),
 )
 splitting = together(
-    click.option("--mix", metavar="W,W", help="Draw from the texts by these weights, not by size."),
+    click.option(
+        "--mix", metavar="W,W", help="Sample from each TEXT with these weights, not by its size."
+    ),
     click.option(
         "--held-out-from",
         type=click.Choice(["end", "spread"], case_sensitive=False),
-        help="Where to hold out.  [default: spread, or the end of a lone document]",
+        help="Which part to hold out.  [default: spread, or the end of a lone document]",
     ),
 )
 
@@ -193,9 +202,9 @@ sizes = together(
     click.option("--context", type=int, help="Tokens that the model sees at once."),
     click.option("--width", type=int, help="Numbers in each token's vector."),
     click.option("--mlp-width", type=int, help="Numbers inside each MLP. It follows --width."),
-    click.option("--layers", type=int, help="Blocks."),
+    click.option("--layers", type=int, help="The number of blocks."),
     click.option("--heads", type=int, help="Attention heads in each block."),
-    click.option("--kv-heads", type=int, help="Fewer heads of keys and values, which heads share."),
+    click.option("--kv-heads", type=int, help="Key and value heads, for grouped-query attention."),
     click.option("--window", type=int, help="Tokens that the mlp preset looks back on."),
 )
 
@@ -219,33 +228,54 @@ def training(command: Command) -> Command:
         click.option(
             "--out", metavar="RUN", help="The run's folder.  [default: a new one in runs/]"
         ),
-        click.option("--resume", is_flag=True, help="Go on with the run in --out, or the newest."),
+        click.option(
+            "--resume", is_flag=True, help="Continue the run in --out, or else the newest run."
+        ),
         click.option(
             "--config", metavar="FILE.toml|RUN", help="Take options from a file, or repeat a run."
         ),
         click.option(
-            "--from", "branch_from", metavar="CHECKPOINT", help="Go on from it in a new run."
+            "--from",
+            "branch_from",
+            metavar="CHECKPOINT",
+            help="Start a new run from this checkpoint.",
         ),
-        click.option("--steps", type=int, help="How many updates to make, in all."),
-        click.option("--epochs", type=float, help="How many passes over the data, in all."),
-        click.option("--minutes", type=float, help="How long to take, in all."),
+        click.option("--steps", type=int, help="The total number of updates."),
+        click.option("--epochs", type=float, help="The total number of passes over the data."),
+        click.option("--minutes", type=float, help="The total time to take."),
         click.option("--batch-size", type=int, help="Rows in each update."),
         click.option("--learning-rate", type=float, help="The peak learning rate."),
-        click.option("--warmup", type=int, metavar="STEPS", help="How long the rate rises."),
+        click.option(
+            "--warmup",
+            type=int,
+            metavar="STEPS",
+            help="The steps over which the learning rate rises.",
+        ),
         click.option(
             "--schedule",
             type=click.Choice(SCHEDULES, case_sensitive=False),
-            help="How it falls. wsd holds it, then falls over the last 60%.",
+            help="How the rate decays. wsd holds it until the last 60% of the run.",
         ),
         optimizer,
         click.option("--weight-decay", type=float, help="How fast weights shrink towards 0."),
         click.option("--dropout", type=float, help="The fraction of activations to zero."),
         precision,
-        click.option("--held-out", type=float, help="The fraction kept for scoring; 0 keeps none."),
-        click.option("--seed", type=int, help="Decides weights, batches and dropout."),
-        click.option("--save-every", type=int, metavar="STEPS", help="Save this often, too."),
-        click.option("--eval-every", type=int, metavar="STEPS", help="Score and save this often."),
-        click.option("--keep", type=int, metavar="N", help="The newest checkpoints to keep."),
+        click.option(
+            "--held-out", type=float, help="The fraction kept for validation. 0 keeps none."
+        ),
+        click.option("--seed", type=int, help="The random seed for weights, batches and dropout."),
+        click.option(
+            "--save-every",
+            type=int,
+            metavar="STEPS",
+            help="Also save a checkpoint at this interval.",
+        ),
+        click.option(
+            "--eval-every", type=int, metavar="STEPS", help="Evaluate and save at this interval."
+        ),
+        click.option(
+            "--keep", type=int, metavar="N", help="How many of the newest checkpoints to keep."
+        ),
         click.option(
             "--log",
             type=click.Choice(["tensorboard"], case_sensitive=False),

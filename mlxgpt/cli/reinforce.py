@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from mlxgpt.cli import options
+from mlxgpt.cli.terminal import examples
 from mlxgpt.cli.training import run_command
 from mlxgpt.presets import REINFORCING
 
@@ -22,7 +23,10 @@ DEFAULTS = vars(REINFORCING) | {
 
 
 @options.stating(DEFAULTS)
-@click.command("reinforce")
+@click.command(
+    "reinforce",
+    epilog=examples("mlxgpt reinforce sums.csv --model runs/helper --reward exact --minutes 5"),
+)
 @click.argument("files", nargs=-1, metavar="PROMPTS...")
 @options.model
 @click.option(
@@ -32,7 +36,9 @@ DEFAULTS = vars(REINFORCING) | {
 )
 @click.option("--label", help="With a classifier, the label whose probability is the reward.")
 @click.option("--group", type=int, help="How many replies to each prompt are compared.")
-@click.option("--kl", type=float, help="The reward that each nat of drift from the model costs.")
+@click.option(
+    "--kl", type=float, help="The weight of the KL penalty for leaving the starting model."
+)
 @click.option("--max-tokens", type=int, help="The most tokens in a reply.")
 @options.lora
 @options.bits
@@ -44,9 +50,7 @@ def command(files: tuple[str, ...], **settings: Any) -> None:
     """Teach a model to earn a reward, by reinforcement learning (GRPO).
 
     PROMPTS has a prompt on each line, or is a table with a column prompt or messages, and for
-    exact a column answer. The model itself is left as it is. For example:
-
-    mlxgpt reinforce sums.csv --model runs/helper --reward exact --minutes 5
+    exact a column answer. The model itself is left as it is.
     """
     run_command("reinforce", files, settings, next_command)
 

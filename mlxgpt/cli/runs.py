@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 import click
 
 from mlxgpt.cli import options
-from mlxgpt.cli.terminal import note, show_json, show_table
+from mlxgpt.cli.terminal import examples, note, show_json, show_table
 from mlxgpt.messages import settings_in_words
 
 if TYPE_CHECKING:
     from mlxgpt.tools.listing import RunSummary
 
 
-@click.command("runs")
+@click.command("runs", epilog=examples("mlxgpt runs"))
 @click.argument("folder", default="runs")
 @options.as_json
 def command(folder: str, as_json: bool) -> None:

@@ -9,14 +9,16 @@ from typing import Any
 import click
 
 from mlxgpt.cli import options
-from mlxgpt.cli.terminal import note, read_text, show, show_json
+from mlxgpt.cli.terminal import examples, note, read_text, show, show_json
 from mlxgpt.config import SampleConfig
 from mlxgpt.errors import MlxgptError
 
 SEPARATOR = "\n" + "-" * 40 + "\n\n"
 
 
-@click.command("sample")
+@click.command(
+    "sample", epilog=examples('mlxgpt sample --prompt "First Citizen:" --temperature 0.7')
+)
 @options.model
 @options.bits
 @click.option("--prompt", default="", help="The text to continue, or - for standard input.")
@@ -26,7 +28,9 @@ SEPARATOR = "\n" + "-" * 40 + "\n\n"
 @options.sampling
 @options.schema
 @click.option("--no-heal", is_flag=True, help="Keep the prompt's last tokens as they were typed.")
-@click.option("--samples", type=click.IntRange(1, 10**6), default=1, help="How many of each.")
+@click.option(
+    "--samples", type=click.IntRange(1, 10**6), default=1, help="How many samples for each prompt."
+)
 @click.option("--copied", is_flag=True, help="Report the longest copy from the training text.")
 @options.as_written
 @options.as_json

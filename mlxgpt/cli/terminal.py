@@ -96,3 +96,15 @@ def read_text(path: str, encoding: str) -> str:
         note("Reading standard input. End it with Ctrl-D.")
     with files.open_text(path, encoding) as text:
         return text.read()
+
+
+def place_of(passage: Mapping[str, Any]) -> str:
+    """Such as "notes.md, line 12"."""
+    places = [f"{unit} {passage[unit]}" for unit in ("line", "page") if passage.get(unit)]
+    return ", ".join([passage["file"] or "the training data", *places])
+
+
+def examples(*commands: str) -> str:
+    """The end of a command's help. click does not wrap a paragraph that starts with \\b."""
+    title = "Examples:" if len(commands) > 1 else "Example:"
+    return "\n".join(["\b", title, *(f"  {command}" for command in commands)])

@@ -10,7 +10,7 @@ import click
 
 from mlxgpt.bounds import require
 from mlxgpt.cli import options
-from mlxgpt.cli.terminal import emit, note, read_text, show, show_json, show_table
+from mlxgpt.cli.terminal import emit, examples, note, read_text, show, show_json, show_table
 from mlxgpt.errors import MlxgptError
 from mlxgpt.paths import path_of, writing
 from tokenizer import Tokenizer, TokenizerError
@@ -27,12 +27,12 @@ tokenizer_file = click.option(
 )
 
 
-@click.group()
+@click.group(epilog=examples("mlxgpt tokenizer train notes/ --out mine.json"))
 def command() -> None:
     """Learn a byte-pair encoding, use it, and look at its merges."""
 
 
-@command.command()
+@command.command(epilog=examples("mlxgpt tokenizer train notes/ --out mine.json --vocab-size 1000"))
 @click.argument("paths", metavar="TEXT...", nargs=-1, required=True)
 @click.option(
     "--out",
@@ -89,7 +89,7 @@ def train(
         show(f"{size:,} bytes become {tokens:,} tokens ({size / tokens:.2f} bytes per token).")
 
 
-@command.command()
+@command.command(epilog=examples('mlxgpt tokenizer encode "banana bandana"'))
 @click.argument("text", required=False)
 @click.option("--file", metavar="FILE", help="Encode this file in place of TEXT.")
 @options.encoding
@@ -123,7 +123,7 @@ def encode(
         show(" ".join(map(str, ids)))
 
 
-@command.command()
+@command.command(epilog=examples("mlxgpt tokenizer decode 257 258"))
 @click.argument("ids", nargs=-1)
 @tokenizer_file
 @options.model
@@ -141,7 +141,7 @@ def decode(ids: tuple[str, ...], path: str | None, model: str | None, as_json: b
         emit(text.encode())
 
 
-@command.command("show")
+@command.command("show", epilog=examples("mlxgpt tokenizer show --limit 20"))
 @click.option("--limit", type=click.IntRange(min=0), help="List only the first so many merges.")
 @tokenizer_file
 @options.model

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from mlxgpt.cli import options
+from mlxgpt.cli.terminal import examples
 from mlxgpt.cli.training import run_command
 from mlxgpt.planning.forecast import TEXT_PRESETS
 from mlxgpt.presets import PRESETS
@@ -14,7 +15,10 @@ DEFAULTS = vars(MINI) | vars(MINI.model) | vars(MINI.training) | {"held_out": 0.
 
 
 @options.stating(DEFAULTS | dict.fromkeys(["induction_head", "word_vectors"]))
-@click.command("train")
+@click.command(
+    "train",
+    epilog=examples("mlxgpt train", "mlxgpt train notes/ --preset auto --minutes 10"),
+)
 @click.argument("text", nargs=-1)
 @click.option("--preset", metavar="NAME", help=f"auto, {', '.join(TEXT_PRESETS)}.  [default: mini]")
 @options.training
@@ -22,10 +26,12 @@ DEFAULTS = vars(MINI) | vars(MINI.model) | vars(MINI.training) | {"held_out": 0.
 @options.finding
 @options.splitting
 @options.sizes
-@click.option("--tokenizer", metavar="FILE", help="Use this one from `mlxgpt tokenizer train`.")
-@click.option("--bpe-dropout", type=float, help="The fraction of merges to undo, for many passes.")
-@click.option("--renaming", type=float, help="The fraction of a row's names to respell, likewise.")
-@click.option("--token-noise", type=float, help="The fraction of inputs to replace, likewise.")
+@click.option("--tokenizer", metavar="FILE", help="Use a file from `mlxgpt tokenizer train`.")
+@click.option("--bpe-dropout", type=float, help="The fraction of merges to undo at random.")
+@click.option("--renaming", type=float, help="The fraction of names to respell at random.")
+@click.option(
+    "--token-noise", type=float, help="The fraction of input tokens to replace at random."
+)
 @click.option(
     "--induction-head/--no-induction-head",
     default=None,

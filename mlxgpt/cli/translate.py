@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from mlxgpt.cli import options
-from mlxgpt.cli.terminal import note, show, show_json, show_table
+from mlxgpt.cli.terminal import examples, note, show, show_json, show_table
 from mlxgpt.cli.training import run_command
 from mlxgpt.presets import PRESETS
 
@@ -15,7 +15,7 @@ SMALL = PRESETS["translator"]
 
 
 @options.stating(vars(SMALL.model) | vars(SMALL.training) | {"held_out": 0.02})
-@click.command("train")
+@click.command("train", epilog=examples("mlxgpt translate train pairs.tsv"))
 @click.argument("pairs", nargs=-1)
 @click.option("--preset", metavar="NAME", help="translator (the default) or transformer-base.")
 @options.training
@@ -50,11 +50,15 @@ class TranslateOrTrain(click.Command):
         return super().make_context(info_name, args, parent, **extra)
 
 
-@click.command("translate", cls=TranslateOrTrain)
+@click.command(
+    "translate",
+    cls=TranslateOrTrain,
+    epilog=examples('mlxgpt translate "私の猫は魚が好きです。" --attention'),
+)
 @click.argument("sentences", nargs=-1)
 @click.option("--file", metavar="FILE", help="Translate each line, or a table's `source` column.")
 @options.model
-@click.option("--beam", default=4, help="How many candidates to keep at once; 1 is greedy.")
+@click.option("--beam", default=4, help="The beam width. 1 is greedy.")
 @click.option("--attention", is_flag=True, help="Show where in the source each token looked.")
 @options.encoding
 @options.as_written

@@ -1,7 +1,7 @@
 """The reports of `mlxgpt inspect heads`, `patch` and `source`, laid out for a terminal."""
 
 from mlxgpt.cli.inspect_views import explain_fractions
-from mlxgpt.cli.terminal import note, show, show_table
+from mlxgpt.cli.terminal import note, place_of, show, show_table
 from mlxgpt.records import Json
 
 FIRST, LAST, BEST = 7, 3, 3  # how many heads are listed
@@ -73,7 +73,6 @@ def source(report: Json) -> None:
     if not report["matches"]:
         show("No passage of 15 bytes or more stands in the training data.")
     for number, match in enumerate(report["matches"]):
-        places = [f"{unit} {match[unit]}" for unit in ("line", "page") if match.get(unit)]
-        where = ", ".join([match["file"] or "the training data", *places])
+        where = place_of(match)
         show(("\n" if number else "") + f"{len(match['text']):,} characters, in {where}:")
         show("    " + match["text"].replace("\n", "\n    "))

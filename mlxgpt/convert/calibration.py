@@ -19,9 +19,10 @@ from mlx.utils import tree_unflatten
 
 from mlxgpt.convert.gptq import Grid, Rounded, gptq
 from mlxgpt.errors import MlxgptError
+from mlxgpt.model.base import Arrays, Model
 from mlxgpt.model.build import assemble, float_weights
-from mlxgpt.model.gpt import GPT, Model
-from mlxgpt.model.loss import Arrays, cross_entropy
+from mlxgpt.model.gpt import GPT
+from mlxgpt.model.loss import cross_entropy
 from mlxgpt.model.mixed import embedding_scale
 from mlxgpt.sizes import count_parameters, matrix_sizes
 

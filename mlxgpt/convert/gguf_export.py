@@ -23,10 +23,9 @@ from mlxgpt.details import ModelDetails
 from mlxgpt.errors import MlxgptError
 from mlxgpt.extras import needing
 from mlxgpt.families import ROTARY_BASE
-from mlxgpt.model.attention import rope_frequencies
+from mlxgpt.model.base import Arrays, Model
 from mlxgpt.model.build import float_weights
-from mlxgpt.model.gpt import Model
-from mlxgpt.model.loss import Arrays
+from mlxgpt.model.rotary import rope_frequencies
 from tokenizer import Tokenizer
 
 if TYPE_CHECKING:

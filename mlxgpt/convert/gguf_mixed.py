@@ -7,7 +7,7 @@ import mlx.core as mx
 from mlxgpt.config import ModelConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.mixing import Mixing, period_of, repeating
-from mlxgpt.model.loss import Arrays
+from mlxgpt.model.base import Arrays
 
 if TYPE_CHECKING:
     from gguf import GGUFWriter

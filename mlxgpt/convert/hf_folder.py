@@ -26,9 +26,8 @@ from mlxgpt.convert.rounding import half_precision, require_adapter_kept, rounde
 from mlxgpt.convert.tokenizer_export import tokenizer_files
 from mlxgpt.details import ModelDetails
 from mlxgpt.errors import MlxgptError
+from mlxgpt.model.base import Arrays, Model
 from mlxgpt.model.build import float_weights, weights_of
-from mlxgpt.model.gpt import Model
-from mlxgpt.model.loss import Arrays
 from mlxgpt.model.quantized import PACKED, dequantize, group_size_of, quantize
 from mlxgpt.records import Json
 from tokenizer import Tokenizer

@@ -12,7 +12,7 @@ from mlxgpt.config import QUANTIZED_BITS, ModelConfig
 from mlxgpt.convert.hf_json import Accepted, refuse_others, section
 from mlxgpt.convert.layouts import HF_LAYOUTS, text_name
 from mlxgpt.errors import MlxgptError
-from mlxgpt.model.loss import Arrays
+from mlxgpt.model.base import Arrays
 from mlxgpt.model.quantized import GROUP_SIZES, PACKED, group_size_of
 from mlxgpt.records import Json
 from mlxgpt.sizes import matrix_sizes

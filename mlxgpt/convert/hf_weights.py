@@ -13,8 +13,8 @@ from mlxgpt.convert.hf_json import REMEDY, read_json, section
 from mlxgpt.convert.hf_quantization import Quantization, layer_of, made_alike
 from mlxgpt.convert.layouts import HF_LAYOUTS, NOT_TEXT, stand_ins, text_name
 from mlxgpt.errors import MlxgptError
+from mlxgpt.model.base import Arrays
 from mlxgpt.model.build import new_model, weights_of
-from mlxgpt.model.loss import Arrays
 from mlxgpt.model.quantized import PACKED
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"

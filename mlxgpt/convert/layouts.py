@@ -8,7 +8,7 @@ from itertools import accumulate
 import mlx.core as mx
 
 from mlxgpt.config import ModelConfig
-from mlxgpt.model.loss import Arrays
+from mlxgpt.model.base import Arrays
 from mlxgpt.sizes import fused_widths
 
 # A gain, but for that of a DeltaNet's own norm.

@@ -22,10 +22,9 @@ from mlxgpt.convert.layouts import HF_LAYOUTS
 from mlxgpt.convert.tokenizer_export import tokenizer_files
 from mlxgpt.details import BaseModel, ModelDetails
 from mlxgpt.disk import new_directory
+from mlxgpt.model.base import Arrays, Model
 from mlxgpt.model.build import float_weights, model_from, weights_of
-from mlxgpt.model.gpt import Model
 from mlxgpt.model.lora import factors, without_adapter
-from mlxgpt.model.loss import Arrays
 from mlxgpt.model.quantized import dequantize
 from mlxgpt.records import Json
 from tokenizer import Tokenizer

@@ -5,10 +5,9 @@ from collections.abc import Callable
 import mlx.core as mx
 
 from mlxgpt.errors import MlxgptError
+from mlxgpt.model.base import Arrays, Model
 from mlxgpt.model.build import float_weights, weights_of
-from mlxgpt.model.gpt import Model
 from mlxgpt.model.lora import without_adapter
-from mlxgpt.model.loss import Arrays
 from mlxgpt.model.quantized import dequantize
 from mlxgpt.tokens.foreign import opening_ids
 from tokenizer import Tokenizer

@@ -11,17 +11,19 @@ import mlx.core as mx
 import numpy as np
 
 from mlxgpt.backend.device import memory_budget
+from mlxgpt.errors import Unanswerable
 from mlxgpt.explorer.questions import (
     LONGEST_TEXT,
     MapQuestion,
     ModelQuestion,
     TextQuestion,
-    Unanswerable,
     known_ids,
+    most_tokens,
     read_question,
     subject_for,
+    text_ids,
 )
-from mlxgpt.explorer.source import Explored, Subject
+from mlxgpt.explorer.source import Explored
 from mlxgpt.lens.geometry import Space, analogy, plane_facing, widest_plane
 from mlxgpt.lens.labels import TokenLabels
 from mlxgpt.lens.learning import Gradient, bytes_for_step
@@ -38,8 +40,9 @@ from mlxgpt.lens.trace import (
 from mlxgpt.messages import size_in_words
 from mlxgpt.records import Json
 from mlxgpt.sizes import count_parameters, parameters_by_part
+from mlxgpt.tokens.foreign import prefix_of
 
-MOST_TOKENS = 64  # more would not be legible, and attention grows with the square
+SPACES = " \u3000"
 CANDIDATES = 10
 NEAREST = 10
 DOTS = 2048
@@ -69,17 +72,13 @@ def about_vocabulary(labels: TokenLabels) -> Json:
     }
 
 
-def most_tokens(subject: Subject) -> int:
-    return min(subject.network.config.context, MOST_TOKENS)
-
-
 def forward_pass(source: Explored, request: Json) -> Json:
     question = read_question(request, TextQuestion)
     subject = subject_for(source, question)
     network, labels = subject.network, subject.labels
     prompt, added = question.prompt, known_ids(question.added, subject, "added")
     opening = subject.prompt_ids(prompt)
-    whole = opening + added
+    whole, typed = opening + added, opening[len(prefix_of(labels.tokenizer)) :] if prompt else []
     first = max(len(whole) - most_tokens(subject), 0)
     ids = whole[first:]
     trace = Trace(network, ids, range(1, depth(network) + 1), labels.tokenizer.vocab_size)
@@ -100,6 +99,7 @@ def forward_pass(source: Explored, request: Json) -> Json:
         "unfinished": labels.label_bytes(decoder.getstate()[0]),  # a character that has only begun
         "unread": first,
         "framed": labels.bytes_of(opening) != prompt.encode(),  # as by a begin-of-text token
+        "special": any(token in labels.tokenizer.special_tokens.values() for token in typed),
         "tokens": [describe_token(labels, whole, at) for at in range(first, len(whole))],
         "embeddings": packed(trace.embeddings),
         "lens": lens,
@@ -132,7 +132,7 @@ def learning_step(source: Explored, request: Json) -> Json:
     question = read_question(request, TextQuestion)
     subject = subject_for(source, question)
     config, labels = subject.network.config, subject.labels
-    whole = subject.prompt_ids(question.prompt) + known_ids(question.added, subject, "added")
+    whole = text_ids(subject, question)
     ids = whole[-most_tokens(subject) :]
     if len(ids) < 2:
         raise Unanswerable("one_token", "One token has nothing to predict. Give two or more.")
@@ -166,7 +166,7 @@ def embedding_map(source: Explored, request: Json) -> Json:
     subject = subject_for(source, question)
     space, asked = subject.space, question.words
     words = [
-        space.word(word)
+        space.word(word.strip(SPACES) or word)  # A stray space would be a token of its own.
         if isinstance(word, str)
         else space.word_of(known_ids([word], subject, "words"))
         for word in asked
@@ -199,7 +199,7 @@ def containing(space: Space, asked: list[str | int]) -> list[Json]:
     """What a search for part of a token finds."""
     found = []
     if len(asked) == 1 and isinstance(asked[0], str):
-        found = space.containing(asked[0], NEAREST)
+        found = space.containing(asked[0].strip(SPACES) or asked[0], NEAREST)
     return [{"id": token, "label": space.labels.of(token)} for token in found]
 
 

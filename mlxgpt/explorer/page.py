@@ -8,6 +8,7 @@ from pathlib import Path
 from string import Template
 
 from mlxgpt.errors import MlxgptError
+from mlxgpt.explorer import why
 from mlxgpt.explorer.answers import (
     about_model,
     embedding_map,
@@ -22,12 +23,13 @@ from mlxgpt.paths import writing
 from mlxgpt.records import Json
 
 STATIC = files("mlxgpt.explorer") / "static"
-STYLES = ("page", "figures", "learning")
+STYLES = ("page", "figures", "learning", "why")
 # In this order they become one module: a saved page has nowhere to import from.
 SCRIPTS = (
     "english",
     "japanese",
     "dom",
+    "overflow",
     "state",
     "source",
     "prompt",
@@ -42,7 +44,12 @@ SCRIPTS = (
     "parameters",
     "learning",
     "training",
+    "heads",
+    "patch",
+    "origins",
+    "overview",
     "redraw",
+    "place",
     "frame",
     "main",
 )
@@ -78,8 +85,8 @@ def save_page(source: Explored, path: Path) -> None:
         "model": model,
         "with_text": source.opened.with_text,
         "has_unnamed": isinstance(labels, PrivateLabels) and any(map(labels.hides, tokens)),
-        "trained": answers_to(source, question | {"trained": True}),
-        "untrained": answers_to(source, question | {"trained": False}),
+        "trained": answers_to(source, question | {"trained": True}, model["small"]),
+        "untrained": answers_to(source, question | {"trained": False}, model["small"]),
     }
     ids = [token["id"] for token in saved["trained"]["forward"]["tokens"]]
     # A draw may land on any token.
@@ -89,18 +96,21 @@ def save_page(source: Explored, path: Path) -> None:
         path.write_bytes(page(saved))
 
 
-def answers_to(source: Explored, question: Json) -> Json:
+def answers_to(source: Explored, question: Json, small: bool) -> Json:
     forward = forward_pass(source, question)
     maps = {
         ",".join(map(str, words)): embedding_map(source, question | {"words": words})
         for words in [[], *([token["id"]] for token in forward["tokens"])]
     }
-    try:
-        learning = learning_step(source, question)
-    except MlxgptError as error:  # The other steps can still be shown.
-        learning = describe_error(error)
-    table = positions(source, question)
-    return {"forward": forward, "maps": maps, "positions": table, "learning": learning}
+    answers = {"forward": forward, "maps": maps, "positions": positions(source, question)}
+    # The heads of a large model would take too long.
+    optional = {"learning": learning_step} | ({"heads": why.heads} if small else {})
+    for name, answer in optional.items():
+        try:
+            answers[name] = answer(source, question)
+        except MlxgptError as error:  # The other steps can still be shown.
+            answers[name] = describe_error(error)
+    return answers
 
 
 def require_replaceable(path: Path) -> None:

@@ -5,12 +5,13 @@ from typing import Annotated, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from mlxgpt.errors import MlxgptError
+from mlxgpt.errors import MlxgptError, Unanswerable
 from mlxgpt.explorer.source import Explored, Subject
 from mlxgpt.lens.trace import Overflow
 from mlxgpt.records import Json
 from tokenizer import TokenizerError
 
+MOST_TOKENS = 64  # more would not be legible, and attention grows with the square
 LONGEST_TEXT = 4000  # characters of a prompt or a word, and tokens added to a prompt
 ShortText = Annotated[str, Meta(max_length=LONGEST_TEXT)]
 TokenId = Annotated[int, Meta(ge=0)]
@@ -36,15 +37,26 @@ class MapQuestion(ModelQuestion):
             raise ValueError("`words` has no word, one word, or three for an analogy")
 
 
+class ChoiceQuestion(TextQuestion, kw_only=True):
+    """About the choice between two words for the next token. An empty word is a likely one."""
+
+    expect: ShortText = ""
+    rather_than: ShortText = ""
+    other: ShortText = ""  # the second prompt, for patching
+    off: list[tuple[int, int]] = []  # the layer and the number of each head that is switched off
+
+
+class NeuronQuestion(TextQuestion, kw_only=True):
+    layer: int
+    position: int
+
+
+class PassagesQuestion(ModelQuestion, kw_only=True):
+    layer: int
+    neuron: int
+
+
 Q = TypeVar("Q", bound=ModelQuestion)
-
-
-class Unanswerable(MlxgptError):
-    """A refusal that a user of the page can meet. `code` is its key in the page's `problems`."""
-
-    def __init__(self, code: str, reason: str, **values: object) -> None:
-        super().__init__(reason)
-        self.code, self.values = code, values
 
 
 def describe_error(error: MlxgptError | TokenizerError) -> Json:
@@ -82,3 +94,12 @@ def known_ids(ids: list[int], subject: Subject, field: str) -> list[int]:
     if max(ids, default=0) >= (size := subject.labels.tokenizer.vocab_size):
         raise MlxgptError(f"The token ids in `{field}` must be from 0 to {size - 1}.")
     return ids
+
+
+def most_tokens(subject: Subject) -> int:
+    return min(subject.network.config.context, MOST_TOKENS)
+
+
+def text_ids(subject: Subject, question: TextQuestion) -> list[int]:
+    """The prompt's ids and those added since. The page shows the last `most_tokens` of them."""
+    return subject.prompt_ids(question.prompt) + known_ids(question.added, subject, "added")

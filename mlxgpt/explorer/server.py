@@ -16,6 +16,7 @@ from starlette.routing import Route
 
 from mlxgpt import web
 from mlxgpt.errors import MlxgptError
+from mlxgpt.explorer import why
 from mlxgpt.explorer.answers import (
     about_model,
     embedding_map,
@@ -45,6 +46,12 @@ ROUTES: dict[tuple[str, str], Callable[[Explored, Json], Json | bytes]] = {
     ("GET", "/api/alive"): alive,
     ("POST", "/api/positions"): positions,
     ("POST", "/api/learning"): learning_step,
+    ("POST", "/api/heads"): why.heads,
+    ("POST", "/api/switched"): why.switched_off,
+    ("POST", "/api/patch"): why.patch,
+    ("POST", "/api/source"): why.sources,
+    ("POST", "/api/neurons"): why.neurons,
+    ("POST", "/api/passages"): why.passages,
 }
 
 ADDRESS = "127.0.0.1"

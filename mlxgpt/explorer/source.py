@@ -3,9 +3,8 @@
 import functools
 import math
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import mlx.core as mx
@@ -26,6 +25,7 @@ from mlxgpt.paths import path_of
 from mlxgpt.records import Json
 from mlxgpt.store.run import Run, RunRecord
 from mlxgpt.tokens.folder import Tokens
+from mlxgpt.tokens.foreign import prefix_of
 from mlxgpt.trainer.settings import ScratchSettings, Settings, stored_settings
 
 USUAL_PROMPT = "The cat sat on the"
@@ -37,9 +37,19 @@ CURVE_POINTS = 500
 class Subject:
     """A model as the lens needs it."""
 
-    network: GPT
+    model: LanguageModel
     labels: TokenLabels
-    prompt_ids: Callable[[str], list[int]]  # a prompt as the model reads it
+    searches: dict[int, Any] = field(default_factory=dict, init=False)  # for neurons, by layer
+
+    @property
+    def network(self) -> GPT:
+        return self.model.gpt
+
+    def prompt_ids(self, prompt: str) -> list[int]:
+        """A special token's spelling is read as that token, so a chat's format can be typed."""
+        tokenizer = self.model.tokenizer
+        ids = tokenizer.encode(self.model.framed(prompt), allow_special=True)
+        return prefix_of(tokenizer) + ids or [self.model.start]
 
     @functools.cached_property
     def space(self) -> Space:
@@ -97,7 +107,8 @@ class Opened:
         labels = TokenLabels(self.model.tokenizer)
         if not (with_text or is_from_hub(self.model)):
             labels = PrivateLabels(self.model, prompt)
-        self.trained = Subject(self.model.gpt, labels, self.model.prompt_ids)
+        self.trained = Subject(self.model, labels)
+        self.config = self.model.gpt.config  # `gpt` refuses a translator.
         self.tried = self.model.source
         self.replaced = False  # whether a checkpoint of another model has turned up in the run
         self.record = self.run.record() if self.run else None
@@ -110,8 +121,16 @@ class Opened:
     @functools.cached_property
     def untrained(self) -> Subject:
         run, precision = None if self.is_gone() else self.run, self.model.network.precision
-        network = fresh(self.model.config, self.seed, self.record, run, precision)
-        return replace(self.trained, network=network)
+        network = fresh(self.config, self.seed, self.record, run, precision)
+        return replace(self.trained, model=replace(self.model, network=network))
+
+    def start(self) -> Json:
+        """How the weights under "Untrained" came about."""
+        settings = self.record.settings if self.record else {}
+        known = bool(self.record and self.record.command == "train")
+        return {"known": known} | {
+            name: bool(settings.get(name)) for name in ("induction_head", "word_vectors")
+        }
 
     def is_gone(self) -> bool:
         """Whether the run has been deleted, or another has taken its folder."""
@@ -139,6 +158,8 @@ class Opened:
             "instance": self.instance,
             "step": self.model.step,
             "gone": gone,
+            "has_run": self.run is not None,
+            "start": self.start(),
             "prompt": self.prompt,
             "training": curve(self.history, "train_loss"),
             "held_out": curve(scored, "loss"),
@@ -156,7 +177,7 @@ class Opened:
             same_shape = model.config.plain() == self.model.config.plain()
             self.replaced = not same_shape or model.tokenizer != self.model.tokenizer
             if not self.is_gone():
-                self.model, self.trained = model, replace(self.trained, network=model.gpt)
+                self.model, self.trained = model, replace(self.trained, model=model)
         except (MlxgptError, OSError) as error:
             self.note(f"Staying at step {self.model.step}. {error}")
 

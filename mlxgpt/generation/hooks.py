@@ -9,6 +9,7 @@ import numpy as np
 from mlxgpt.arguments import nearest
 from mlxgpt.backend.forms import as_written
 from mlxgpt.errors import MlxgptError
+from mlxgpt.model.base import in_float32
 from mlxgpt.model.gpt import GPT
 from mlxgpt.model.tap import Tap
 
@@ -16,12 +17,8 @@ Hook = Callable[[np.ndarray], Any]
 
 
 def tapped_logits(model: GPT, ids: list[int], tap: Tap) -> mx.array:
-    before, model.precision = model.precision, mx.float32  # The written equations overflow float16.
-    try:
-        with as_written():  # The faster forms hold no attention weights.
-            return model(mx.array([ids]), tap=tap)[0]
-    finally:
-        model.precision = before
+    with as_written(), in_float32(model):  # The faster forms hold no attention weights.
+        return model(mx.array([ids]), tap=tap)[0]
 
 
 def activation_names(model: GPT) -> list[str]:

@@ -23,8 +23,9 @@ from mlxgpt.generation.prefix_cache import MOST_PREFIXES
 from mlxgpt.generation.request import Request, scoring
 from mlxgpt.generation.schema import Grammars, refuse_stop_strings, require_whole
 from mlxgpt.generation.text_request import TextRequest
+from mlxgpt.model.base import Model
 from mlxgpt.model.build import checked_ids
-from mlxgpt.model.gpt import GPT, Model
+from mlxgpt.model.gpt import GPT
 from mlxgpt.paths import model_name
 from mlxgpt.tokens.chat_template import ChatTemplate
 from mlxgpt.tokens.foreign import continuing, opening_ids, prefix_of

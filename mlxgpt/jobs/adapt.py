@@ -9,6 +9,7 @@ from mlxgpt.config import ModelConfig
 from mlxgpt.details import ModelDetails
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.loading.base import base_of
+from mlxgpt.model.base import Arrays
 from mlxgpt.model.build import (
     TOKEN_TABLES,
     assemble,
@@ -19,7 +20,6 @@ from mlxgpt.model.build import (
     with_rows,
 )
 from mlxgpt.model.lora import ALPHA, without_adapter
-from mlxgpt.model.loss import Arrays
 from mlxgpt.model.quantized import dequantize
 from mlxgpt.tokens.foreign import continuing, with_specials
 

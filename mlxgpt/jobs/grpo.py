@@ -19,10 +19,10 @@ from mlxgpt.generation.engine import Engine
 from mlxgpt.generation.request import scoring
 from mlxgpt.jobs.prompts import Prompt
 from mlxgpt.jobs.rewards import Reward
+from mlxgpt.model.base import Arrays
 from mlxgpt.model.build import trainable_weights
 from mlxgpt.model.completion import completion_nats
 from mlxgpt.model.gpt import GPT
-from mlxgpt.model.loss import Arrays
 from mlxgpt.model.tap import Tap, no_tap
 from mlxgpt.tokens.completions import Completions, ScoredIds
 from mlxgpt.tokens.windows import Batch

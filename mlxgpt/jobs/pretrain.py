@@ -20,8 +20,8 @@ from mlxgpt.jobs.pretrain_settings import (
 )
 from mlxgpt.jobs.text import text_job
 from mlxgpt.messages import Notify, counted
+from mlxgpt.model.base import Arrays, Loss
 from mlxgpt.model.gpt import GPT
-from mlxgpt.model.loss import Arrays, Loss
 from mlxgpt.model.start import starting_model
 from mlxgpt.model.tap import Tap, no_tap
 from mlxgpt.planning.auto import (

@@ -17,7 +17,7 @@ from mlxgpt.jobs.prompts import Prompt, prompt_for
 from mlxgpt.jobs.rewards import EXACT, FUNCTION, Reward
 from mlxgpt.loading import load_config
 from mlxgpt.messages import Caution, counted, ignore
-from mlxgpt.model.loss import Arrays
+from mlxgpt.model.base import Arrays
 from mlxgpt.sizes import count_parameters
 from mlxgpt.tokens.batches import in_random_order, padded_length
 from mlxgpt.tokens.windows import Batch

@@ -3,7 +3,7 @@
 The measure is the logit difference: the logit of one token, less that of another.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import mlx.core as mx
@@ -104,6 +104,21 @@ def without_each_head(recording: Recording, choice: Choice, layer: int) -> np.nd
         return choice.difference(recording.logits_from(layer - 1, rows, switch_off))
 
     return in_batches(without, range(heads), stream.shape[1])
+
+
+def logits_without(recording: Recording, heads: Collection[tuple[int, int]]) -> mx.array:  # (V,)
+    """The next token's logits when all these heads give zeros. Layers and heads count from 1."""
+    numbers = range(1, recording.network.config.heads + 1)
+    kept = {
+        f"blocks.{layer - 1}.heads": mx.array([(layer, head) not in heads for head in numbers])
+        for layer, _ in heads
+    }
+
+    def switch_off(name: str, x: mx.array) -> mx.array:
+        return x * kept[name][:, None, None] if name in kept else x
+
+    first = min((layer - 1 for layer, _ in heads), default=len(recording.network.blocks))
+    return recording.logits_from(first, recording.stream(first), switch_off)[0]
 
 
 def induction_scores(network: GPT, tokens: list[int], prefix: list[int]) -> dict[int, np.ndarray]:

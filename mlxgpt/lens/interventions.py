@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import mlx.core as mx
 import numpy as np
 
-from mlxgpt.lens.trace import in_float32, to_numpy
+from mlxgpt.lens.trace import to_numpy
+from mlxgpt.model.base import in_float32
 from mlxgpt.model.build import checked_ids
 from mlxgpt.model.gpt import GPT
 from mlxgpt.model.tap import Tap, no_tap, within

@@ -1,12 +1,15 @@
 """Name tokens so that people can read them, even those that hold only part of a character.
 
 猫 is three bytes, and a token with two of them is `猫⅔`. Where the text around a token does not
-settle the character, its label gives characters that it could be part of: `(猫猿…)⅔`.
+settle the character, its label gives characters that it could be part of: `(猫猿…)⅔`. If not
+even the script can be told, the label is the bytes: `\\x8c`.
 """
 
 import functools
 import re
-from collections.abc import Iterator, Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
 from itertools import islice
 
 from tokenizer import Tokenizer
@@ -66,28 +69,44 @@ class TokenLabels:
             return name + FRACTIONS.get(len(fragment) / len(character), "")
         if examples := self.examples(character):
             return f"({b''.join(examples).decode()}…){FRACTIONS[len(fragment) / len(examples[0])]}"
-        return readable(fragment)  # No character that can be shown has these bytes.
+        return readable(fragment)
 
     def find_examples(self, fragment: bytes) -> list[bytes]:
-        """Familiar characters of one length that hold these bytes."""
-        found = characters_with(fragment, self.alphabet)
-        first = next(found, None)
-        alike = (other for other in found if first and len(other) == len(first))
-        return [first, *islice(alike, EXAMPLES - 1)] if first else []
+        """Familiar characters of one script that hold these bytes."""
+        if fragment[0] >= 0xC0:  # A character's first bytes narrow down its script.
+            completed = (fragment + bytes([last]) for last in range(0x80, 0xC0))
+            known = self.familiar + b"".join(completed).decode(errors="ignore")
+        else:  # Its other bytes occur in every script, so only the vocabulary can suggest one.
+            known = self.own_script
+        found = [c for c in dict.fromkeys(known) if fragment in c.encode() and c.isprintable()]
+        alike = (c.encode() for c in found if script_of(c) == script_of(found[0]))
+        return list(islice(alike, EXAMPLES))
 
     @functools.cached_property
-    def alphabet(self) -> bytes:
-        """Characters with spaces between: the vocabulary's, the everyday kanji, then the rest."""
+    def learned(self) -> str:
+        """The whole characters of all the tokens."""
         tokens = map(self.tokenizer.token_bytes, range(self.tokenizer.vocab_size))
-        learned = b" ".join(tokens).decode(errors="ignore")
-        kanji = (bytes([row, cell]) for row in range(0xB0, 0xD0) for cell in range(0xA1, 0xFF))
-        everyday = "".join(code.decode("euc_jp", errors="ignore") for code in kanji)
-        ordered = dict.fromkeys(learned + everyday + "".join(map(chr, range(0x20000))))
-        return f" {' '.join(filter(str.isprintable, ordered))} ".encode()
+        return b" ".join(tokens).decode(errors="ignore")
+
+    @functools.cached_property
+    def familiar(self) -> str:
+        """The vocabulary's characters, and then the kana and the everyday kanji."""
+        rows = [0xA4, 0xA5, *range(0xB0, 0xD0)]
+        codes = (bytes([row, cell]) for row in rows for cell in range(0xA1, 0xFF))
+        everyday = "".join(code.decode("euc_jp", errors="ignore") for code in codes)
+        return "".join(dict.fromkeys(self.learned + everyday))
+
+    @functools.cached_property
+    def own_script(self) -> str:
+        """The familiar characters of the vocabulary's main script, unless that is Latin."""
+        scripts = Counter[str]()
+        for character, count in Counter(filter(str.isalpha, self.learned)).items():
+            scripts[script_of(character)] += count
+        main = max(scripts, key=scripts.__getitem__, default="LATIN")
+        return "".join(c for c in self.familiar if script_of(c) == main != "LATIN")
 
 
-def characters_with(fragment: bytes, alphabet: bytes) -> Iterator[bytes]:
-    end = 0
-    while (at := alphabet.find(fragment, end)) >= 0:
-        end = alphabet.index(b" ", at)
-        yield alphabet[alphabet.rindex(b" ", 0, at) + 1 : end]
+def script_of(character: str) -> str:
+    """Such as LATIN or CYRILLIC. Kana and kanji count as one."""
+    script = unicodedata.name(character, "").partition(" ")[0]
+    return "CJK" if script in ("HIRAGANA", "KATAKANA") else script

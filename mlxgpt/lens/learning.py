@@ -14,9 +14,10 @@ from mlx.utils import tree_flatten
 from mlxgpt.backend.forms import as_written
 from mlxgpt.config import ModelConfig
 from mlxgpt.lens.trace import to_numpy
+from mlxgpt.model.base import Arrays
 from mlxgpt.model.build import checked_ids, float_weights, model_from
 from mlxgpt.model.gpt import GPT
-from mlxgpt.model.loss import Arrays, cross_entropy
+from mlxgpt.model.loss import cross_entropy
 from mlxgpt.sizes import count_parameters, weight_bytes
 
 # How the names of each part's weights begin. The parts are those of `parameters_by_part`.

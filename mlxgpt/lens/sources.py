@@ -5,6 +5,7 @@ Every fourth position is filed under a hash of the 12 bytes that start there. So
 """
 
 import json
+import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -19,6 +20,8 @@ SHORTEST = ANCHOR + STEP - 1
 SEGMENT = 1 << 25  # bytes of text whose anchors are sorted together
 MOST_PLACES = 1000  # that are tried for one anchor in one segment
 BETWEEN = b"\xff"  # ends a document. UTF-8 never has this byte, so no passage crosses it.
+# A passage starts with a document or a word if one begins soon, and ends with its document.
+PASSAGE = re.compile(rb"(?:[^\xff]{0,24}\xff+|[^\s\xff]{0,24}(?:\n|(?= )))?([^\xff]+)")
 TEXT, ANCHORS, PLACES, FILES = "text.bin", "anchors.bin", "places.bin", "files.json"
 MULTIPLIERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
 
@@ -116,6 +119,14 @@ class SourceIndex:
         while len(going := going[query[at[going]] == self.text[at[going] + shifts[going]]]):
             at[going] += way
         return at
+
+    def passages(self, count: int, size: int) -> Iterator[tuple[int, str]]:
+        """About `count` stretches of up to `size` bytes, evenly spread, each with its position."""
+        gap = max(len(self.text) // count, size)
+        for start in range(0, len(self.text), gap):
+            found = PASSAGE.search(self.text[start : start + size].tobytes())
+            if found and (text := found[1].decode(errors="ignore")).strip():
+                yield start + found.start(1), text
 
     def citation(self, position: int) -> Json:
         piece = bisect_right(self.places[:, 0], position) - 1

@@ -1,7 +1,6 @@
 """One forward pass, recorded through the tap, and what the logit lens reads from it."""
 
 from collections.abc import Container, Iterator, Sequence
-from contextlib import contextmanager
 
 import mlx.core as mx
 import numpy as np
@@ -10,10 +9,11 @@ from mlxgpt.backend.forms import as_written
 from mlxgpt.config import ModelConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.mixing import ATTENDING
-from mlxgpt.model.attention import rope_frequencies
+from mlxgpt.model.base import Model, in_float32
 from mlxgpt.model.build import checked_ids
-from mlxgpt.model.gpt import GPT, Model
+from mlxgpt.model.gpt import GPT
 from mlxgpt.model.mixed import embedding_scale
+from mlxgpt.model.rotary import rope_frequencies
 
 ROWS_AT_ONCE = 256  # of logits; with GPT-2's vocabulary, 51 MB
 
@@ -82,16 +82,6 @@ class Trace:
         """How far each vector has come from its token's embedding: the distance and the cosine."""
         vectors = self.vectors()
         return np.linalg.norm(vectors - self.embeddings, axis=-1), cosine(vectors, self.embeddings)
-
-
-@contextmanager
-def in_float32(network: GPT) -> Iterator[None]:
-    """The written equations would overflow float16."""
-    before, network.precision = network.precision, mx.float32
-    try:
-        yield
-    finally:
-        network.precision = before
 
 
 def embedding_table(network: Model, vocab_size: int) -> np.ndarray:  # (V, C)

@@ -10,8 +10,8 @@ from mlxgpt.convert.hub import model_folder
 from mlxgpt.details import BaseModel
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel
+from mlxgpt.model.base import Arrays
 from mlxgpt.model.build import with_rows
-from mlxgpt.model.loss import Arrays
 from mlxgpt.paths import model_name
 from mlxgpt.records import describe_file, digest_of
 from mlxgpt.store.checkpoint import WEIGHTS, Checkpoint, CheckpointManifest

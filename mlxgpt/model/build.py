@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from mlxgpt.backend.forms import held_as
 from mlxgpt.config import ModelConfig
 from mlxgpt.errors import MlxgptError
+from mlxgpt.model.base import Arrays, Model
 from mlxgpt.model.classifier import Classifier
-from mlxgpt.model.gpt import GPT, Model
+from mlxgpt.model.gpt import GPT
 from mlxgpt.model.lora import add_adapters, merge, with_adapter, without_adapter
-from mlxgpt.model.loss import Arrays
 from mlxgpt.model.mixed import MixedClassifier, MixedGPT
 from mlxgpt.model.quantized import Quantized, dequantize, quantize, use_quantized_layers
 from mlxgpt.model.translator import Translator

@@ -3,9 +3,10 @@
 import mlx.core as mx
 
 from mlxgpt.config import ModelConfig
+from mlxgpt.model.base import Arrays
 from mlxgpt.model.gpt import GPT
 from mlxgpt.model.layers import Linear, project
-from mlxgpt.model.loss import Arrays, cross_entropy
+from mlxgpt.model.loss import cross_entropy
 from mlxgpt.model.pieces import token_losses
 from mlxgpt.model.tap import Tap, no_tap
 

@@ -2,8 +2,8 @@
 
 import mlx.core as mx
 
+from mlxgpt.model.base import Arrays
 from mlxgpt.model.gpt import GPT
-from mlxgpt.model.loss import Arrays
 from mlxgpt.model.pieces import likeliest_tokens, token_losses
 from mlxgpt.model.tap import Tap, no_tap
 

@@ -5,16 +5,10 @@ from itertools import accumulate
 import mlx.core as mx
 
 from mlxgpt.config import ModelConfig
-from mlxgpt.model.attention import (
-    Attention,
-    attend,
-    join_heads,
-    rope,
-    rope_frequencies,
-    split_heads,
-)
+from mlxgpt.model.attention import Attention, attend, join_heads, split_heads
 from mlxgpt.model.cache import KVCache
 from mlxgpt.model.layers import Linear
+from mlxgpt.model.rotary import rope, rope_frequencies
 from mlxgpt.model.tap import Tap, no_tap
 from mlxgpt.sizes import fused_widths
 
@@ -42,7 +36,7 @@ class GatedAttention(Attention):
         config, widths = self.config, fused_widths(self.config)["attention.qkv"]
         queries, *keys_and_values = mx.split(self.qkv(x), list(accumulate(widths[:2])), axis=-1)
         q, gate = mx.split(split_heads(queries, config.heads), 2, axis=-1)  # each (B, H, T, D)
-        k, v = (split_heads(part, config.kv_heads or config.heads) for part in keys_and_values)
+        k, v = (split_heads(part, self.kv_heads) for part in keys_and_values)
         start, frequencies = cache.span.start if cache else 0, rope_frequencies(config.rotary())
         q, k = (partial_rope(x, start, frequencies) for x in (self.q_norm(q), self.k_norm(k)))
         q, k, v = tap("queries", q), tap("keys", k), tap("values", v)

@@ -1,41 +1,31 @@
-"""The GPT: token ids in, and at every position a score for each possible next token out."""
+"""The GPT. It reads token ids, and at every position scores each possible next token."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import mlx.core as mx
 from mlx.nn.layers.base import Module
-from mlx.nn.utils import checkpoint
 
 from mlxgpt.config import ModelConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.model.attention import Attention
+from mlxgpt.model.base import Model
 from mlxgpt.model.cache import Cache, KVCache
 from mlxgpt.model.layers import MLP, NEAR_ZERO, NORMS, SMALL, Embedding, Linear
 from mlxgpt.model.tap import Tap, no_tap, within
 
-Layer = Callable[[mx.array], mx.array]
-
-
-def pre_norm(x: mx.array, norm: Layer, sublayer: Layer) -> mx.array:
-    """GPT-2 onwards: the sublayer reads a normalised copy, and its output is added to x."""
-    return x + sublayer(norm(x))
-
-
-def post_norm(x: mx.array, norm: Layer, sublayer: Layer) -> mx.array:
-    """The 2017 Transformer and GPT-1: the sum itself is normalised."""
-    return norm(x + sublayer(x))
-
 
 class Block(Module):
-    """Attention moves information between positions. The MLP then works on each one alone."""
+    """Attention moves information between positions. The MLP then works on each position alone.
+
+    Each of the two reads a normalised copy of x, and its output is added to x.
+    `tap(name, array)` returns the array unchanged, unless dropout or a hook is in use.
+    """
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        norm = partial(NORMS[config.parts.norm], config.width, config.epsilon)
-        self.residual = {"pre": pre_norm, "post": post_norm}[config.parts.residual]
-        self.attention, self.attention_norm = Attention(config), norm()
-        self.mlp, self.mlp_norm = MLP(config), norm()
+        norm = NORMS[config.parts.norm]
+        self.attention, self.attention_norm = Attention(config), norm(config.width, config.epsilon)
+        self.mlp, self.mlp_norm = MLP(config), norm(config.width, config.epsilon)
 
     def __call__(
         self,
@@ -44,19 +34,22 @@ class Block(Module):
         cache: KVCache | None = None,
         tap: Tap = no_tap,
     ) -> mx.array:
-        attention = partial(self.attention, mask=mask, cache=cache, tap=tap)
-        x = self.residual(x, self.attention_norm, lambda x: tap("gathered", attention(x)))
-        return self.residual(x, self.mlp_norm, lambda x: tap("mlp", self.mlp(x, tap)))
+        x = x + tap("gathered", self.attention(self.attention_norm(x), mask, cache, tap))
+        return x + tap("mlp", self.mlp(self.mlp_norm(x), tap))
 
 
-class Model(Module):
-    """What training, storing and loading need of every family."""
+class PostNormBlock(Block):
+    """The block of the 2017 Transformer and of GPT-1, which normalises x itself after each sum."""
 
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__()
-        self.config = config
-        self.precision = mx.float32  # of activations
-        self.recompute = False  # activation checkpointing: save memory by running blocks twice
+    def __call__(
+        self,
+        x: mx.array,
+        mask: mx.array | None = None,
+        cache: KVCache | None = None,
+        tap: Tap = no_tap,
+    ) -> mx.array:
+        x = self.attention_norm(x + tap("gathered", self.attention(x, mask, cache, tap)))
+        return self.mlp_norm(x + tap("mlp", self.mlp(x, tap)))
 
 
 class GPT(Model):
@@ -68,7 +61,8 @@ class GPT(Model):
         self.tokens = Embedding(config.vocab_size, width, NEAR_ZERO if parts.tied_head else SMALL)
         if parts.positions == "learned":
             self.positions = Embedding(config.context, width)
-        self.blocks = [Block(config) for _ in range(config.layers)]
+        block = Block if parts.residual == "pre" else PostNormBlock
+        self.blocks = [block(config) for _ in range(config.layers)]
         if parts.residual == "pre":
             self.norm = NORMS[parts.norm](width, config.epsilon)
         if not parts.tied_head:
@@ -82,8 +76,9 @@ class GPT(Model):
     def hidden_states(
         self, ids: mx.array, caches: Sequence[KVCache] = (), tap: Tap = no_tap
     ) -> mx.array:  # (B, T) -> (B, T, C)
-        """Each position's vector after the last block. `caches` hold the positions before."""
-        if (length := ids.shape[1]) > self.config.context:  # MLX does not check indices.
+        """Each position's vector after the last block. Only sampling passes `caches`."""
+        length = ids.shape[1]
+        if length > self.config.context:  # MLX does not check indices.
             raise MlxgptError(f"{length} tokens do not fit a context of {self.config.context}.")
         x = tap("tokens", self.tokens(ids))
         if "positions" in self:  # A Module is a dictionary of its parts, and families differ.
@@ -91,8 +86,7 @@ class GPT(Model):
         x = tap("embedded", x.astype(self.precision))
         for index, block in enumerate(self.blocks):
             name, cache = f"blocks.{index}", caches[index] if caches else None
-            run = partial(block, cache=cache, tap=within(name, tap))
-            x = tap(name, checkpoint(block, run)(x) if self.recompute else run(x))
+            x = tap(name, self.run_block(block, x, cache=cache, tap=within(name, tap)))
         return x
 
     def lm_head(self, x: mx.array) -> mx.array:  # (..., C) -> (..., V)

@@ -11,8 +11,8 @@ import numpy as np
 from mlxgpt.config import ModelConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.families import ROTARY_BASE
+from mlxgpt.model.base import Model
 from mlxgpt.model.build import model_from, weights_of
-from mlxgpt.model.gpt import Model
 from mlxgpt.model.layers import NEAR_ZERO
 
 EMBEDDING = 0.5  # the length of a token's vector, which must not be lost among the blocks' outputs

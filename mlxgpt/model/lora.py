@@ -14,9 +14,8 @@ from mlx.nn.layers.base import Module
 from mlx.utils import tree_unflatten
 
 from mlxgpt.config import ModelConfig
-from mlxgpt.model.gpt import Model
+from mlxgpt.model.base import Arrays, Model
 from mlxgpt.model.layers import Linear
-from mlxgpt.model.loss import Arrays
 from mlxgpt.sizes import fused_widths
 
 ALPHA = 32  # for new adapters. Each is stored with its own.

@@ -1,17 +1,11 @@
 """The loss: the negative log-probability of the token that really came next."""
 
-from collections.abc import Callable
-
 import mlx.core as mx
 
 from mlxgpt.backend import cpu, fused
 from mlxgpt.backend.forms import faster_forms
 from mlxgpt.model.gpt import GPT
 from mlxgpt.model.tap import Tap, no_tap
-
-Arrays = dict[str, mx.array]
-# (model, batch, tap=no_tap) -> (summed loss, count). The step divides one by the other.
-Loss = Callable[..., tuple[mx.array, mx.array]]
 
 
 @faster_forms(fused=fused.cross_entropy, cpu=cpu.cross_entropy)
@@ -22,7 +16,12 @@ def cross_entropy(logits: mx.array, targets: mx.array) -> mx.array:  # (..., V),
     return mx.logsumexp(logits, axis=-1) - chosen
 
 
-def next_token_loss(model: GPT, batch: Arrays, tap: Tap = no_tap) -> tuple[mx.array, mx.array]:
-    """`targets` are `inputs` shifted by one token. `weights` are 1 to score a position, else 0."""
-    losses = cross_entropy(model(batch["inputs"], tap=tap), batch["targets"])  # (B, T)
-    return (losses * batch["weights"]).sum(), batch["weights"].sum()
+def next_token_loss(
+    model: GPT, batch: dict[str, mx.array], tap: Tap = no_tap
+) -> tuple[mx.array, mx.array]:
+    """The loss summed over a batch, and the number of tokens that were scored."""
+    inputs = batch["inputs"]  # (B, T) token ids
+    targets = batch["targets"]  # (B, T): the token that follows each input
+    weights = batch["weights"]  # (B, T): 1 to score a position, and 0 to skip it
+    losses = cross_entropy(model(inputs, tap=tap), targets)
+    return (losses * weights).sum(), weights.sum()

@@ -18,7 +18,7 @@ from mlxgpt.model.classifier import Classifier
 from mlxgpt.model.convolution import GatedConvolution
 from mlxgpt.model.delta_net import GatedDeltaNet
 from mlxgpt.model.gated_attention import GatedAttention
-from mlxgpt.model.gpt import GPT, Layer
+from mlxgpt.model.gpt import GPT, Block
 from mlxgpt.model.layers import RMSNorm, gelu
 from mlxgpt.model.tap import Tap, no_tap
 from mlxgpt.model.windowed import WindowedAttention
@@ -49,21 +49,34 @@ def geglu(x: mx.array) -> mx.array:  # (..., 2M) -> (..., M)
     return gelu(gate) * value
 
 
-def norm_both_sides(x: mx.array, norm: RMSNorm, sublayer: Layer) -> mx.array:
-    """The sublayer's output is normalised too, before it is added."""
-    return x + norm.after(sublayer(norm(x)))  # type: ignore[no-any-return]
+class GemmaBlock(Block):
+    """Each sublayer's output is normalised too, before it is added."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        self.mlp.activation = geglu
+        for norm in (self.attention_norm, self.mlp_norm):
+            norm.after = RMSNorm(config.width, config.epsilon)
+
+    def __call__(
+        self,
+        x: mx.array,
+        mask: mx.array | None = None,
+        cache: KVCache | None = None,
+        tap: Tap = no_tap,
+    ) -> mx.array:
+        gathered = tap("gathered", self.attention(self.attention_norm(x), mask, cache, tap))
+        x = x + self.attention_norm.after(gathered)
+        return x + self.mlp_norm.after(tap("mlp", self.mlp(self.mlp_norm(x), tap)))
 
 
 class MixedGPT(GPT):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
+        if config.parts.gemma:
+            self.blocks = [GemmaBlock(config) for _ in range(config.layers)]
         for block, kind in zip(self.blocks, config.mixers, strict=True):
             block["attention"] = MIXERS[kind](config)
-            if config.parts.gemma:
-                block.mlp.activation = geglu
-                block.residual = norm_both_sides  # type: ignore[assignment]
-                for norm in (block.attention_norm, block.mlp_norm):
-                    norm.after = RMSNorm(config.width, config.epsilon)
 
     def hidden_states(
         self, ids: mx.array, caches: Sequence[KVCache] = (), tap: Tap = no_tap

@@ -13,8 +13,9 @@ from mlx.utils import tree_flatten, tree_unflatten
 
 from mlxgpt.backend.edits import edited_code
 from mlxgpt.backend.forms import as_written_flag
+from mlxgpt.model.base import Arrays
 from mlxgpt.model.gpt import GPT
-from mlxgpt.model.loss import Arrays, cross_entropy, next_token_loss
+from mlxgpt.model.loss import cross_entropy, next_token_loss
 from mlxgpt.model.tap import Tap, no_tap
 from mlxgpt.sizes import positions_at_once
 

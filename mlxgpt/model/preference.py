@@ -2,9 +2,9 @@
 
 import mlx.core as mx
 
+from mlxgpt.model.base import Arrays
 from mlxgpt.model.completion import completion_nats
 from mlxgpt.model.gpt import GPT
-from mlxgpt.model.loss import Arrays
 from mlxgpt.model.tap import Tap, no_tap
 
 

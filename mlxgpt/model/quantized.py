@@ -15,9 +15,8 @@ from mlxgpt.backend.forms import faster_forms
 from mlxgpt.backend.joined import Joined, join
 from mlxgpt.config import ModelConfig
 from mlxgpt.errors import MlxgptError
-from mlxgpt.model.gpt import Model
+from mlxgpt.model.base import Arrays, Model
 from mlxgpt.model.layers import Embedding, Linear
-from mlxgpt.model.loss import Arrays
 
 PACKED = ("weight", "scales", "biases")
 GROUP_SIZES = (32, 64, 128)

@@ -2,8 +2,8 @@
 
 import mlx.core as mx
 
+from mlxgpt.model.base import Arrays
 from mlxgpt.model.classifier import Classifier
-from mlxgpt.model.loss import Arrays
 from mlxgpt.model.tap import Tap, no_tap
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from mlxgpt.config import ModelConfig
+from mlxgpt.model.base import Model
 from mlxgpt.model.build import new_model
-from mlxgpt.model.gpt import Model
 from mlxgpt.model.induction import numbers_used, with_induction_head
 from mlxgpt.model.word_vectors import with_word_vectors
 

@@ -5,19 +5,18 @@ Here S counts the source's positions and T the target's.
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import mlx.core as mx
 from mlx.nn.layers.base import Module
-from mlx.nn.utils import checkpoint
 
 from mlxgpt.config import ModelConfig
 from mlxgpt.model.attention import Attention, attend, join_heads, split_heads
+from mlxgpt.model.base import Arrays, Model
 from mlxgpt.model.cache import Cache, KVCache
-from mlxgpt.model.gpt import Block, Model, post_norm
+from mlxgpt.model.gpt import PostNormBlock
 from mlxgpt.model.layers import MLP, Embedding, LayerNorm, Linear
-from mlxgpt.model.loss import Arrays, cross_entropy
+from mlxgpt.model.loss import cross_entropy
 from mlxgpt.model.tap import Tap, no_tap, within
 
 SMOOTHING = 0.1
@@ -68,10 +67,9 @@ class DecoderBlock(Module):
         self.mlp, self.mlp_norm = MLP(config), LayerNorm(config.width)
 
     def __call__(self, x: mx.array, source: SourceKV, cache: KVCache | None, tap: Tap) -> mx.array:
-        attention = partial(self.attention, cache=cache, tap=tap)
-        x = post_norm(x, self.attention_norm, lambda x: tap("gathered", attention(x)))
-        x = post_norm(x, self.cross_norm, lambda x: self.cross(x, source, within("cross", tap)))
-        return post_norm(x, self.mlp_norm, lambda x: tap("mlp", self.mlp(x)))
+        x = self.attention_norm(x + tap("gathered", self.attention(x, cache=cache, tap=tap)))
+        x = self.cross_norm(x + self.cross(x, source, within("cross", tap)))
+        return self.mlp_norm(x + tap("mlp", self.mlp(x)))
 
 
 class Translator(Model):
@@ -80,7 +78,7 @@ class Translator(Model):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         self.tokens = Embedding(config.vocab_size, config.width, EMBEDDING_SCALE)
-        self.encoder = [Block(config) for _ in range(config.layers)]
+        self.encoder = [PostNormBlock(config) for _ in range(config.layers)]
         self.decoder = [DecoderBlock(config) for _ in range(config.layers)]
 
     def __call__(
@@ -99,8 +97,7 @@ class Translator(Model):
         mask = present[:, None, None, :]
         x = tap("encoder.embedded", self.embed(source))
         for index, block in enumerate(self.encoder):
-            run = partial(block, mask=mask, tap=within(f"encoder.{index}", tap))
-            x = checkpoint(block, run)(x) if self.recompute else run(x)
+            x = self.run_block(block, x, mask=mask, tap=within(f"encoder.{index}", tap))
         return [block.cross.read(x, mask) for block in self.decoder]
 
     def decode(
@@ -114,8 +111,7 @@ class Translator(Model):
         x = tap("decoder.embedded", self.embed(inputs, caches))
         for index, (block, source) in enumerate(zip(self.decoder, sources, strict=True)):
             cache = caches[index] if caches else None
-            run = partial(block, cache=cache, tap=within(f"decoder.{index}", tap))
-            x = checkpoint(block, run)(x, source) if self.recompute else run(x, source)
+            x = self.run_block(block, x, source, cache=cache, tap=within(f"decoder.{index}", tap))
         return x @ self.tokens.weight.astype(x.dtype).T
 
     def new_cache(self, rows: int = 1) -> Cache:

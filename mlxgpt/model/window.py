@@ -6,8 +6,8 @@ import mlx.core as mx
 from mlx.nn.utils import checkpoint
 
 from mlxgpt.config import ModelConfig
+from mlxgpt.model.base import Model
 from mlxgpt.model.cache import Cache, LayerCache
-from mlxgpt.model.gpt import Model
 from mlxgpt.model.layers import NEAR_ZERO, Embedding, Linear, gelu
 from mlxgpt.model.tap import Tap, no_tap
 

@@ -7,8 +7,8 @@ pointwise mutual information of neighbours gives much what word2vec does (Levy a
 import mlx.core as mx
 import numpy as np
 
+from mlxgpt.model.base import Model
 from mlxgpt.model.build import model_from, weights_of
-from mlxgpt.model.gpt import Model
 
 NEIGHBOURS = 384  # the most frequent tokens, which are the only neighbours that are counted
 COUNTED_PAIRS = 1 << 22

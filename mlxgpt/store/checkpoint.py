@@ -13,7 +13,7 @@ from mlxgpt.details import BaseModel, ModelDetails
 from mlxgpt.disk import new_directory
 from mlxgpt.errors import MlxgptError
 from mlxgpt.mixing import Mixing
-from mlxgpt.model.loss import Arrays
+from mlxgpt.model.base import Arrays
 from mlxgpt.records import Damaged, Json, Manifest, describe_file, from_json, read_record
 from mlxgpt.sizes import count_trainable
 from mlxgpt.store.linking import BASE, link_model

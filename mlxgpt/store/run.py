@@ -16,7 +16,7 @@ from mlxgpt.details import BaseModel
 from mlxgpt.disk import PARTIAL, is_open_as, path_of_open, remove_directory
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import Caution, Notify
-from mlxgpt.model.loss import Arrays
+from mlxgpt.model.base import Arrays
 from mlxgpt.paths import writing
 from mlxgpt.records import Damaged, Json, read_record, write_record
 from mlxgpt.store.checkpoint import Checkpoint, CheckpointManifest, merit, save_checkpoint

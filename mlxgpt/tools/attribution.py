@@ -7,14 +7,14 @@ from typing import NamedTuple, cast
 import mlx.core as mx
 import numpy as np
 
-from mlxgpt.errors import MlxgptError
+from mlxgpt.errors import MlxgptError, Unanswerable
 from mlxgpt.lens.heads import direct_effects, induction_scores, without_each_head
 from mlxgpt.lens.interventions import Choice, Recording, patched_differences
 from mlxgpt.lens.trace import attending, highest, to_numpy
 from mlxgpt.messages import Caution
 from mlxgpt.records import Json
 from mlxgpt.tokens.foreign import continuing, prefix_of
-from mlxgpt.tools.inspection import Inspection
+from mlxgpt.tools.inspection import Inspection, TextOrIds
 from tokenizer.decoding import SPACE_SIGN
 
 # The work grows with the tokens for heads, and with their square for patching.
@@ -28,7 +28,7 @@ class Words(NamedTuple):
     exact: bool  # No space is put before them.
 
 
-def heads_report(ask: Inspection, prompt: str, words: Words) -> Json:
+def heads_report(ask: Inspection, prompt: TextOrIds, words: Words) -> Json:
     report, recording = recorded(ask, prompt, "heads")
     choice = choice_after(ask, report["ids"], words, [recording.logits] * 2)
     network, difference = recording.network, float(choice.difference(recording.logits))
@@ -56,23 +56,29 @@ def heads_report(ask: Inspection, prompt: str, words: Words) -> Json:
     return report | {"logit_difference": difference, "heads": heads, "other_parts": rest}
 
 
-def patch_report(ask: Inspection, prompts: Sequence[str], words: Words) -> Json:
+def patch_report(ask: Inspection, prompts: Sequence[TextOrIds], words: Words) -> Json:
     (first, donor), (second, receiver) = (recorded(ask, prompt, "patch") for prompt in prompts)
     if first["tokens"] != second["tokens"]:
         splits = " and ".join("|".join(report["labels"]) for report in (first, second))
-        raise MlxgptError(
+        raise Unanswerable(
+            "unequal",
             f"The prompts have {first['tokens']} and {second['tokens']} tokens: {splits}. Patching "
-            "pairs their positions, so choose words with as many tokens as each other."
+            "pairs their positions, so choose words with as many tokens as each other.",
+            first=first["labels"],
+            second=second["labels"],
         )
     if not len(differing := np.flatnonzero(np.not_equal(first["ids"], second["ids"]))):
-        raise MlxgptError("The two prompts are the same. Change a word in one of them.")
+        raise Unanswerable(
+            "same_prompts", "The two prompts are the same. Change a word in one of them."
+        )
     choice = choice_after(ask, first["ids"], words, [donor.logits, receiver.logits])
     for report, recording in ((first, donor), (second, receiver)):
         report["logit_difference"] = float(choice.difference(recording.logits))
     if abs(gap := first["logit_difference"] - second["logit_difference"]) < LEAST_GAP:
-        raise MlxgptError(
+        raise Unanswerable(
+            "no_gap",
             "The model chooses between those words alike after both prompts, so there is no "
-            "difference to follow. Give other prompts, or another --expect and --rather-than."
+            "difference to follow. Give other prompts, or another --expect and --rather-than.",
         )
     patched = patched_differences(donor, receiver, choice, int(differing[0]))
     return named(ask, choice, first["ids"]) | {
@@ -82,7 +88,7 @@ def patch_report(ask: Inspection, prompts: Sequence[str], words: Words) -> Json:
     }
 
 
-def recorded(ask: Inspection, prompt: str, view: str) -> tuple[Json, Recording]:
+def recorded(ask: Inspection, prompt: TextOrIds, view: str) -> tuple[Json, Recording]:
     ask.require_layers()
     if (report := ask.read(prompt))["tokens"] > MOST_TOKENS[view]:
         raise MlxgptError(
@@ -103,9 +109,10 @@ def choice_after(
         None if word is None else first_token(ask, ids, word, words.exact) for word in words[:2]
     ]
     if tokens[0] is not None and tokens[0] == tokens[1]:
-        raise MlxgptError(
+        raise Unanswerable(
+            "same_token",
             f"Both words begin with the token {ask.labels.of(tokens[0], ids)}, and only the next "
-            "token is compared. Give words that begin differently."
+            "token is compared. Give words that begin differently.",
         )
     for side, scores in enumerate(logits):
         if tokens[side] is None:

@@ -20,7 +20,7 @@ from mlxgpt.planning.speed import matmul_peak
 from mlxgpt.sizes import count_parameters, training_flops_per_token
 from mlxgpt.tokens.windows import window_batches
 from mlxgpt.trainer.machine import Machine
-from mlxgpt.training.loop import train_loop
+from mlxgpt.trainer.stepping import run_steps
 from mlxgpt.version import __version__
 
 SAMPLED_TOKENS = 300
@@ -44,7 +44,7 @@ def trainer(config: ModelConfig, training: TrainConfig) -> Iterator[Callable[[fl
                 yield step, training.learning_rate / 10
                 step += 1
 
-        tokens = sum(done.tokens for done in train_loop(update, batch_at, schedule(), seed=0))
+        tokens = sum(done.tokens for done in run_steps(update, batch_at, schedule(), seed=0))
         mx.eval(update.state)
         return tokens / (time.perf_counter() - started)
 

@@ -26,6 +26,8 @@ from mlxgpt.loading import Name, loaded
 from mlxgpt.messages import Notify
 from mlxgpt.records import Json
 
+TextOrIds = str | list[int]
+
 
 class Inspection:
     """Questions to one model."""
@@ -41,9 +43,10 @@ class Inspection:
     def trace(self, ids: Sequence[int], attention_of: Sequence[int] = ()) -> Trace:
         return Trace(self.model.gpt, ids, attention_of, self.vocab_size)
 
-    def read(self, prompt: str) -> Json:
+    def read(self, prompt: TextOrIds) -> Json:
         """The tokens that the model gets: the prompt's last, if it is longer than the context."""
-        ids, context = self.model.prompt_ids(prompt), self.model.config.context
+        ids = self.model.prompt_ids(prompt) if isinstance(prompt, str) else prompt
+        context = self.model.config.context
         if len(ids) > context:
             self.note(f"The prompt has {len(ids):,} tokens; the model reads the last {context:,}.")
         labels = self.labels.in_context(ids)[-context:]

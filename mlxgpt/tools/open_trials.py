@@ -9,10 +9,11 @@ import numpy as np
 from mlxgpt import reference
 from mlxgpt.config import ModelConfig, TrainConfig
 from mlxgpt.mixing import Mixing, repeating
+from mlxgpt.model.base import Arrays
 from mlxgpt.model.build import assemble, new_model, trainable_weights, weights_of
 from mlxgpt.model.delta_net import CHUNK
 from mlxgpt.model.gpt import GPT
-from mlxgpt.model.loss import Arrays, next_token_loss
+from mlxgpt.model.loss import next_token_loss
 from mlxgpt.model.pieces import in_pieces, text_loss
 from mlxgpt.planning.forecast import program_bytes
 from mlxgpt.tools.trials import (

@@ -16,14 +16,16 @@ from mlxgpt.config import ModelConfig, RopeScaling, SampleConfig, TrainConfig
 from mlxgpt.distributed.world import World
 from mlxgpt.generation.engine import Engine
 from mlxgpt.generation.request import Request
+from mlxgpt.model.base import Arrays
 from mlxgpt.model.build import assemble, model_from, new_model, trainable_weights, weights_of
 from mlxgpt.model.gpt import GPT
-from mlxgpt.model.loss import Arrays, next_token_loss
+from mlxgpt.model.loss import next_token_loss
 from mlxgpt.model.quantized import quantize
 from mlxgpt.presets import PRESETS
 from mlxgpt.records import Json
 from mlxgpt.tokens.windows import Batch
 from mlxgpt.trainer.parallel import CompiledStep
+from mlxgpt.training.muon import orthogonalise
 from mlxgpt.training.step import Sums, loss_and_grads
 
 # Metal has one attention kernel for up to 8 positions and another for more.
@@ -115,6 +117,10 @@ class Trial:
                     cache, ids = model.new_cache(), batch["inputs"][0, :SHORT, None, None]
                     logits = mx.concatenate([model(token, cache.advance(1)) for token in ids])
                     results.append(in_float64({"logits": logits}))
+                elif name == "orthogonalise":  # It is part of the optimiser, not of the model.
+                    matrix = model.blocks[0].mlp.up.weight
+                    tall, wide = orthogonalise([matrix[None], matrix.T[None]])
+                    results.append(in_float64({"tall": tall, "wide": wide}))
                 else:
                     loss, grads, _ = loss_and_grads(model, next_token_loss, batch)
                     results.append(in_float64(grads | {"loss": loss}))

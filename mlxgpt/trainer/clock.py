@@ -10,7 +10,7 @@ from mlxgpt.config import TrainConfig
 from mlxgpt.planning.forecast import MemoryPlan, passes_per_step
 from mlxgpt.store.checkpoint import Progress
 from mlxgpt.trainer.job import Job
-from mlxgpt.training.loop import StepResult
+from mlxgpt.trainer.stepping import StepResult
 
 PAUSES_PER_RUN = 10
 SHORTEST_UNSAVED, LONGEST_UNSAVED = 30, 600  # seconds

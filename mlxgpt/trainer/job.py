@@ -17,7 +17,7 @@ from mlxgpt.distributed.world import World
 from mlxgpt.errors import MlxgptError
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.messages import Caution, Notify, first_few, ignore
-from mlxgpt.model.loss import Loss
+from mlxgpt.model.base import Loss
 from mlxgpt.planning.forecast import MemoryPlan
 from mlxgpt.store.checkpoint import Checkpoint
 from mlxgpt.store.run import RUNS, Run, first_whole

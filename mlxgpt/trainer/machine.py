@@ -24,9 +24,8 @@ from mlxgpt.config import ModelConfig, TrainConfig
 from mlxgpt.distributed.world import World
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import counted, size_in_words, time_in_words
+from mlxgpt.model.base import Loss, Model
 from mlxgpt.model.build import new_model
-from mlxgpt.model.gpt import Model
-from mlxgpt.model.loss import Loss
 from mlxgpt.model.pieces import text_loss
 from mlxgpt.planning.forecast import (
     GB,

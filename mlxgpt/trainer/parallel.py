@@ -19,9 +19,8 @@ from mlxgpt.backend.lanes import count_lanes, on_lane, share_cores, sharing_core
 from mlxgpt.config import TrainConfig
 from mlxgpt.distributed.world import World
 from mlxgpt.evaluation.held_out import Scorer
+from mlxgpt.model.base import Arrays, Loss, Model
 from mlxgpt.model.build import trainable_weights
-from mlxgpt.model.gpt import Model
-from mlxgpt.model.loss import Arrays, Loss
 from mlxgpt.tokens.windows import Batch
 from mlxgpt.training.dropout import with_dropout
 from mlxgpt.training.optimizer import Optimizer

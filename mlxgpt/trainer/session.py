@@ -12,8 +12,8 @@ from mlxgpt.backend.device import advice_for, peak_memory
 from mlxgpt.backend.lanes import sharing_cores
 from mlxgpt.errors import MlxgptError
 from mlxgpt.messages import Caution, time_in_words
+from mlxgpt.model.base import Arrays
 from mlxgpt.model.build import trainable_weights
-from mlxgpt.model.loss import Arrays
 from mlxgpt.records import Json
 from mlxgpt.sizes import count_parameters, count_trainable
 from mlxgpt.store.checkpoint import CheckpointManifest
@@ -28,7 +28,8 @@ from mlxgpt.trainer.log import Log
 from mlxgpt.trainer.machine import Machine
 from mlxgpt.trainer.restore import restore
 from mlxgpt.trainer.settings import Settings
-from mlxgpt.training.loop import Diverged, StepResult, lr_schedule, require_finite, train_loop
+from mlxgpt.trainer.stepping import Diverged, StepResult, require_finite, run_steps
+from mlxgpt.training.loop import lr_schedule
 
 LOG_EVERY = 10  # steps
 OVERFIT_MARGIN, LOSS_NOISE = 1.01, 0.005  # Near 0, a loss moves by more than 1% by chance.
@@ -112,9 +113,7 @@ class Session:
             (self.evaluate if config.eval_every else self.estimate)()
         while not self.progress.finished and self.pause_for != "stop":
             with sharing_cores(self.update.lanes):
-                for result in train_loop(
-                    self.update, self.batches.pop, self.segment(), config.seed
-                ):
+                for result in run_steps(self.update, self.batches.pop, self.segment(), config.seed):
                     clock.tick(result, last_of_segment=bool(self.pause_for))
                     self.after_step(result)
             if clock.step > clock.saved.step:

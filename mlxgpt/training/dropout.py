@@ -5,11 +5,14 @@ after a resume, and when a block is computed again for its gradient.
 """
 
 import zlib
+from collections.abc import Callable
 
 import mlx.core as mx
+import numpy as np
 
-from mlxgpt.model.loss import Loss
+from mlxgpt.model.base import Loss
 from mlxgpt.model.tap import Tap
+from mlxgpt.tokens.windows import Batch
 
 # The model's input, and whatever a sublayer adds to the residual.
 PLACES = ("embedded", "gathered", "mlp")
@@ -29,7 +32,16 @@ def dropout(rate: float, seeds: mx.array) -> Tap:
 
 
 def with_dropout(loss_fn: Loss, rate: float) -> Loss:
-    """The same loss with dropout on. The batch holds the seeds."""
+    """The same loss with dropout on. `with_seeds` puts the seeds in the batch."""
     if not rate:
         return loss_fn
     return lambda model, batch: loss_fn(model, batch, dropout(rate, batch["seeds"]))
+
+
+def with_seeds(batch_at: Callable[[int], Batch], seed: int) -> Callable[[int], Batch]:
+    def seeded_at(step: int) -> Batch:
+        batch = batch_at(step)
+        seeds = np.random.SeedSequence([seed, step]).generate_state(len(batch["inputs"]))
+        return batch | {"seeds": seeds}
+
+    return seeded_at

@@ -1,43 +1,34 @@
 """Muon: a step moves every direction of a matrix about equally far, however weak its gradient."""
 
-from itertools import accumulate
-
 import mlx.core as mx
-import numpy as np
 from mlx.optimizers.optimizers import Muon
 
-from mlxgpt.model.loss import Arrays
+from mlxgpt.backend import muon
+from mlxgpt.backend.forms import faster_forms
+from mlxgpt.model.base import Arrays
 
 MUON_LR_RATIO = 2.5  # Muon's learning rate, as a multiple of AdamW's
 A, B, C = 3.4445, -4.775, 2.0315  # as Muon's authors tuned them
 ROUNDS = 5
 
 
-def orthogonalise(stacks: list[mx.array]) -> list[mx.array]:
-    """Push every singular value of every matrix towards 1, in five Newton-Schulz rounds.
+def newton_schulz(x: mx.array) -> mx.array:  # (..., rows, columns)
+    """Push every singular value of a matrix towards 1, and keep its singular vectors."""
+    x = x / (mx.linalg.norm(x, axis=(-2, -1), keepdims=True) + 1e-10)
+    for _ in range(ROUNDS):
+        gram = x @ x.swapaxes(-1, -2)
+        x = A * x + (B * gram + C * gram @ gram) @ x
+    return x
 
-    A round is X = P X, with G = X X^T and P = A I + B G + C G G. The next G is P G P, so the
-    rounds need only the small G. The matrices have shorter sides of one length, so all their G go
-    through the rounds as one array.
-    """
-    xs = [x.swapaxes(1, 2) if x.shape[1] > x.shape[2] else x for x in stacks]
-    eye = mx.array(np.eye(xs[0].shape[1], dtype=np.float32))  # a constant; MLX's takes 3 kernels
-    gram = mx.concatenate([x @ x.swapaxes(1, 2) for x in xs])
-    # The first round starts from X / |X|, and |X|^2 is the trace of G.
-    trace = (gram.flatten(1) @ eye.flatten())[:, None, None] + 1e-20
-    gram = gram / trace
-    rest = mx.addmm(gram, gram, gram, alpha=C, beta=B)  # P, without its A I
-    product = (rest + A * eye) * mx.rsqrt(trace)  # of every P so far
-    for _ in range(ROUNDS - 1):
-        half = mx.addmm(gram, rest, gram, beta=A)
-        gram = mx.addmm(half, half, rest, beta=A)
-        rest = mx.addmm(gram, gram, gram, alpha=C, beta=B)
-        product = mx.addmm(product, rest, product, beta=A)
-    products = mx.split(product, list(accumulate(map(len, xs)))[:-1])
-    # A tall matrix is multiplied from the right, so that the result lies as the matrix does.
+
+@faster_forms(fused=muon.orthogonalise, cpu=muon.orthogonalise)
+def orthogonalise(stacks: list[mx.array]) -> list[mx.array]:  # each (N, rows, columns)
+    """A tall matrix is transposed for the rounds, which makes `gram` smaller."""
     return [
-        x @ p.swapaxes(1, 2) if x.shape[1] > x.shape[2] else p @ x
-        for p, x in zip(products, stacks, strict=True)
+        newton_schulz(x.swapaxes(1, 2)).swapaxes(1, 2)
+        if x.shape[1] > x.shape[2]
+        else newton_schulz(x)
+        for x in stacks
     ]
 
 

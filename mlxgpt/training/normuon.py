@@ -5,7 +5,7 @@ Muon evens out a step's directions, but a few rows may still take most of every 
 
 import mlx.core as mx
 
-from mlxgpt.model.loss import Arrays
+from mlxgpt.model.base import Arrays
 from mlxgpt.training.muon import StackedMuon
 
 MEMORY = 0.95  # of the running mean of each row's squared step

@@ -10,9 +10,8 @@ from mlx.utils import tree_flatten, tree_map_with_path, tree_unflatten
 
 from mlxgpt.config import TrainConfig
 from mlxgpt.errors import MlxgptError
+from mlxgpt.model.base import Arrays, Model
 from mlxgpt.model.build import trainable_weights
-from mlxgpt.model.gpt import Model
-from mlxgpt.model.loss import Arrays
 from mlxgpt.training.muon import StackedMuon, orthogonalise
 from mlxgpt.training.normuon import NorMuon
 

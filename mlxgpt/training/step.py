@@ -6,8 +6,7 @@ import mlx.core as mx
 from mlx.nn.utils import value_and_grad
 from mlx.utils import tree_flatten
 
-from mlxgpt.model.gpt import Model
-from mlxgpt.model.loss import Arrays, Loss
+from mlxgpt.model.base import Arrays, Loss, Model
 from mlxgpt.training.optimizer import Optimizer
 
 MAX_GRAD_NORM = 1.0
@@ -22,17 +21,15 @@ def loss_and_grads(model: Model, loss_fn: Loss, batch: Arrays) -> Sums:
     return loss, dict(tree_flatten(grads)), count
 
 
-def mean_and_clip(
-    optimizer: Optimizer, grads: list[mx.array], count: mx.array
-) -> tuple[list[mx.array], mx.array]:
+def mean_and_clip(grads: list[mx.array], count: mx.array) -> tuple[list[mx.array], mx.array]:
     """Divide the gradients by the count, and scale them down if their norm is above the limit.
 
     Clipping keeps one unusual batch from moving the weights much further than a usual one.
     """
-    squares = optimizer.each(lambda g: mx.inner(g.flatten(), g.flatten()), grads)
+    squares = [mx.inner(grad.flatten(), grad.flatten()) for grad in grads]
     norm = mx.sqrt(mx.stack(squares).sum()) / count
     scale = 1 / (count * mx.maximum(norm / MAX_GRAD_NORM, 1))
-    return optimizer.each(lambda g: g * scale, grads), norm
+    return [grad * scale for grad in grads], norm
 
 
 def train_step(
@@ -50,6 +47,6 @@ def train_step(
     """
     loss, grads, count = backward(model, loss_fn, batch)
     count = mx.maximum(count, 1e-6)  # A batch may have no token to score.
-    clipped, norm = mean_and_clip(optimizer, optimizer.stack(grads), count)
+    clipped, norm = mean_and_clip(optimizer.stack(grads), count)
     optimizer.update(model, clipped, lr)
     return loss / count, norm

@@ -18,6 +18,7 @@ import mlxgpt
 from mlxgpt.backend import edits, forms, one_token
 from mlxgpt.backend.forms import FORMS
 from mlxgpt.model import attention
+from mlxgpt.training import muon  # noqa: F401  It declares an equation.
 
 PACKAGE = Path(mlxgpt.__file__).parent
 DOUBLED_LOSS = (
@@ -97,8 +98,9 @@ for form in FORMS.values():
         (("layers", "import math", "import cmath as math"), "Embedding Linear gelu", "gelu"),
         (("layers", "0.05, 0.2", "0.05, 0.3"), "NEAR_ZERO SMALL", ""),
         (("attention", "def causal_mask", "def other"), "causal_mask other", "attend"),
-        (("attention", "class A", "from mine import rope\nclass A"), "Attention rope", "rope"),
-        (("loss", "Arrays = ", "mx.logsumexp = mx.max\nArrays = "), "<module>", "cross_entropy"),
+        (("layers", "class M", "from mine import gelu\nclass M"), "ACTIVATIONS gelu", "gelu"),
+        (("muon", "ROUNDS = 5", "ROUNDS = 3", "training"), "ROUNDS", "orthogonalise"),
+        (("loss", "@faster", "mx.logsumexp = mx.max\n@faster"), "<module>", "cross_entropy"),
         (("step", "MAX_GRAD_NORM = 1.0", "MAX_GRAD_NORM = 2.0", "training"), "MAX_GRAD_NORM", ""),
     ],
 )
@@ -111,7 +113,7 @@ def test_an_edit_is_named_and_only_the_equations_that_use_it_lose_their_forms(
 
 
 def test_a_constant_is_followed_into_another_file(edit, monkeypatch):
-    edit("loss", "Arrays = ", "from mlxgpt.model.layers import SMALL\nArrays = ")
+    edit("loss", "@faster", "from mlxgpt.model.layers import SMALL\n@faster")
     edit("loss", "- chosen", "- SMALL * chosen")
     monkeypatch.setattr(edits, "released", edits.digests().copy)
     assert edited_equations() == set()
@@ -136,7 +138,7 @@ def test_two_edits_have_two_digests(edit):
 
 def test_comments_docstrings_annotations_and_formatting_are_no_edit(edit):
     edit("attention", "softmax(q k^T", "猫 softmax(q k^T")
-    edit("attention", "import math", "import os, math")
+    edit("rotary", "import math", "import os, math")
     edit("loss", "(logits: mx.array,", "(logits,")
     edit("tap", "    return activation", '    """Nothing."""\n    return activation')
     for path in map(Path("mlxgpt").joinpath, edits.watched_files()):

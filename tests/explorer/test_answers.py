@@ -181,7 +181,12 @@ def test_both_languages_say_everything():
 
 
 def test_every_refusal_with_a_code_has_words_on_the_page():
-    source = "".join(path.read_text("utf-8") for path in Path(str(STATIC)).parent.glob("*.py"))
-    codes = set(re.findall(r'(?:Unanswerable\(|"code": |code=)"(\w+)"', source)) - {"changed"}
-    worded = re.findall(r"^    (\w+): \(", (STATIC / "english.js").read_text("utf-8"), re.MULTILINE)
+    explorer = Path(str(STATIC)).parent
+    files = [*explorer.glob("*.py"), explorer.parent / "tools/attribution.py"]
+    source = "".join(path.read_text("utf-8") for path in files)
+    codes = set(re.findall(r'(?:Unanswerable\(\s*|"code": |code=)"(\w+)"', source)) - {"changed"}
+    problems = re.search(
+        r"problems: \{(.*?)\n  \}", (STATIC / "english.js").read_text("utf-8"), re.S
+    )
+    worded = re.findall(r"^    (\w+): \(", problems[1], re.MULTILINE)
     assert codes == set(worded) - {"stopped", "silent", "other"}

@@ -207,7 +207,7 @@ def test_a_saved_page_works_alone_and_markup_stays_text(browser, tmp_path):
                 press(settled(page), "7")
                 page.wait_for_selector("#odds .token")
                 page.check("#untrained")
-                assert "step 0" in settled(page).text_content("#model-name")
+                assert "random weights" in settled(page).text_content("#model-name")
                 assert page.locator("img, i, main b").count() == 0
                 assert page.is_hidden("#problem")
 
@@ -231,4 +231,4 @@ def test_the_page_follows_a_run_as_it_trains(browser, tmp_path):
         assert f"{last['scores']['loss']:.2f}" in page.text_content("#curves .held-out text")
         assert page.text_content("#samples label:has(:checked) .written") == last["text"].strip()
         assert texts(settled(page), "#candidates .figure") != before
-        assert numbers(page, "#samples .figure")[0] == 0
+        assert numbers(page, "#samples .figure")[-1] == 0

@@ -86,7 +86,7 @@ def test_thirty_layers_fit_the_screen_and_the_last_can_be_reached(browser, tmp_p
                 page.wait_for_selector(selector)
                 assert 0 < box(page, selector)["top"] < box(page, selector)["bottom"] <= 768
         for caption in ("heads", "lens"):
-            assert "Scroll to see all 30 layers" in page.text_content(f"#{caption}-caption")
+            assert "Scroll up" in page.text_content(f"#{caption}-frame-more")
         assert page.locator("#gradient-layers .layer").count() == 30
         assert page.evaluate("document.documentElement.scrollWidth") <= 1024
 

@@ -170,3 +170,16 @@ def test_a_plane_that_faces_a_vector_has_it_across():
     plane = plane_facing(vector, np.array(others))
     np.testing.assert_allclose(vector @ plane, [np.linalg.norm(vector), 0], atol=1e-9)
     np.testing.assert_allclose(plane.T @ plane, np.eye(2), atol=1e-9)
+
+
+def test_a_piece_of_a_character_never_suggests_an_unrelated_script():
+    japanese = (
+        "吾輩は猫である。名前はまだ無い。どこで生れたかとんと見当がつかぬ。" * 9 + " да да é é"
+    )
+    labels = TokenLabels(Tokenizer.train([japanese * 2, japanese], 420))
+    for byte in range(0x80, 0xC0):
+        examples = labels.of(byte).removeprefix("(").partition("…")[0]
+        assert examples and all("ぁ" <= character <= "鿿" for character in examples)
+    english = TokenLabels(Tokenizer.train(tiny.text(100) + " да é" * 30, 400))
+    assert [english.of(byte) for byte in (0xB4, 0xA9, 0xE1)] == [r"\xb4", r"\xa9", r"\xe1"]
+    assert english.of(0xD0).startswith("(д") and english.of(0xE3).startswith("(ぁ")

@@ -7,6 +7,7 @@ import tiny
 from mlx.utils import tree_map
 
 from mlxgpt import reference
+from mlxgpt.backend.forms import FORMS
 from mlxgpt.config import TrainConfig
 from mlxgpt.distributed.world import World
 from mlxgpt.families import GPT_FAMILIES
@@ -14,9 +15,10 @@ from mlxgpt.model.build import new_model, weights_of
 from mlxgpt.model.loss import next_token_loss
 from mlxgpt.tokens.windows import window_batches
 from mlxgpt.trainer.parallel import CompiledStep
+from mlxgpt.trainer.stepping import run_steps
+from mlxgpt.training import muon
 from mlxgpt.training.dropout import dropout
-from mlxgpt.training.loop import lr_schedule, train_loop
-from mlxgpt.training.muon import orthogonalise
+from mlxgpt.training.loop import lr_schedule
 from mlxgpt.training.optimizer import Optimizer
 from mlxgpt.training.step import train_step
 
@@ -36,7 +38,7 @@ def test_the_step_traces_once_whatever_the_batch_and_rate():
 
     update = step_for(new_model(tiny.config("mini")), counted)
     losses = [
-        p.loss for p in train_loop(update, batch_at, [(0, 0.01), (1, 0.02), (2, 0.03)], seed=0)
+        p.loss for p in run_steps(update, batch_at, [(0, 0.01), (1, 0.02), (2, 0.03)], seed=0)
     ]
     assert len(set(losses)) == 3
     assert len(calls) == update.lanes
@@ -46,7 +48,7 @@ def test_the_step_reports_the_reference_loss_of_the_shifted_targets():
     config = tiny.config("mini")
     model, weights = tiny.random_model(config)
     rows = np.concatenate([batch_at(0)["inputs"], batch_at(0)["targets"][:, -1:]], axis=1)
-    [progress] = train_loop(step_for(model), batch_at, [(0, 0.01)], seed=0)
+    [progress] = run_steps(step_for(model), batch_at, [(0, 0.01)], seed=0)
     expected = np.mean([reference.loss(weights, config, row) for row in rows])
     assert progress.loss == pytest.approx(expected, abs=1e-5)
 
@@ -57,7 +59,7 @@ def test_the_step_reports_the_reference_loss_of_the_shifted_targets():
 def test_one_batch_can_be_memorised(family):
     update = step_for(new_model(tiny.config(family)))
     schedule = [(step, 0.02 * lr_schedule(step, step / 150, TrainConfig())) for step in range(150)]
-    losses = [p.loss for p in train_loop(update, lambda _: batch_at(0), schedule, seed=0)]
+    losses = [p.loss for p in run_steps(update, lambda _: batch_at(0), schedule, seed=0)]
     assert losses[0] > 3.3 and losses[-1] < 0.1
 
 
@@ -68,13 +70,15 @@ def test_a_step_is_started_before_the_last_one_is_read():
         order.append("start")
         return mx.array(1.0), mx.array(1.0)
 
-    for progress in train_loop(update, batch_at, [(step, 0.1) for step in range(3)], seed=0):
+    for progress in run_steps(update, batch_at, [(step, 0.1) for step in range(3)], seed=0):
         order.append(progress.step)
     assert order == ["start", "start", 1, "start", 2, 3]
 
 
+@pytest.mark.parametrize("form", ["written", "fused"])
 @pytest.mark.parametrize("decades", [0, 3, 8])
-def test_each_matrix_is_orthogonalised_alone_however_unequal_its_directions(decades):
+def test_each_matrix_is_orthogonalised_alone_however_unequal_its_directions(decades, form):
+    orthogonalise, plain = FORMS[form]["orthogonalise"], muon.orthogonalise.__wrapped__
     rng, stacks = np.random.default_rng(0), []
     for shape in [(3, 40, 90), (2, 70, 40), (1, 40, 40)]:
         left, _, right = np.linalg.svd(rng.normal(size=shape), full_matrices=False)
@@ -82,6 +86,7 @@ def test_each_matrix_is_orthogonalised_alone_however_unequal_its_directions(deca
         stacks.append(left * values @ right)
     for found, stack in zip(orthogonalise([*map(mx.array, stacks)]), stacks, strict=True):
         np.testing.assert_allclose(found, [*map(reference.newton_schulz, stack)], atol=1e-3)
+        np.testing.assert_allclose(found, plain([mx.array(stack)])[0], atol=1e-3)
         assert decades or np.abs(np.linalg.svdvals(np.array(found)) - 1).max() < 0.35
     assert not orthogonalise([mx.zeros((2, 3, 5))])[0].any()
 

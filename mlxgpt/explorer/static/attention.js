@@ -30,8 +30,10 @@ function drawHeads() {
   if (!state.pass.attention) return;
   const [, heads, count] = state.pass.attention.shape;
   layOutHeads();
-  byId("heads").querySelectorAll("canvas").forEach((canvas, index) =>
-    paint(canvas, count, weightsOf(state.model.attending[Math.floor(index / heads)], index % heads).map(strength)));
+  const canvases = byId("heads").querySelectorAll("canvas");
+  const room = roomIn(canvases[0]);
+  canvases.forEach((canvas, index) =>
+    paint(canvas, count, weightsOf(state.model.attending[Math.floor(index / heads)], index % heads).map(strength), room));
 }
 
 function drawAttention() {
@@ -43,7 +45,6 @@ function drawAttention() {
   drawHeat(labelsOf(tokens), weights);
 
   fill("heads-caption", present([
-    overflows("heads-frame") && say.scrollLayers(model.attending.length),
     model.attending.length < model.depth && say.otherMixers(model.depth - model.attending.length),
     (model.kv_heads ?? model.heads) < model.heads && say.sharedKeys(model.heads, model.kv_heads),
   ]).join(" "));

@@ -30,9 +30,6 @@ function write(id, text) {
   if (byId(id).textContent !== text) byId(id).textContent = text;
 }
 
-/** A Mac hides its scroll bars, so a caption has to say that there is more. */
-const overflows = (id) => byId(id).scrollHeight > byId(id).clientHeight + 1;
-
 /** The signs for a space, a line end and a part of a character are fainter than the text. */
 function tokenName(label) {
   const pieces = label.split(/(\\[\\nrt]|[␣□¼⅓½⅔¾]+)/);
@@ -88,8 +85,24 @@ function fitted(label, size, room) {
   }
 }
 
-/** One pixel for each number, row by row: blue up to 1, and amber down to −1. */
-function paint(canvas, width, numbers) {
+/** The pixels that a canvas has room for, across and down. A hidden one has no limit. */
+const roomIn = (canvas) => [canvas.clientWidth, canvas.clientHeight].map((length) => Math.floor((length - 1) * devicePixelRatio)).map((pixels) => (pixels > 0 ? pixels : Infinity));
+
+/** A browser shrinks a picture by dropping rows and columns. Here a pixel keeps the largest of its numbers. */
+function shrunk(numbers, width, [across, down]) {
+  const height = numbers.length / width;
+  const [columns, rows] = [Math.min(width, across), Math.min(height, down)];
+  const kept = new Float32Array(columns * rows);
+  numbers.forEach((number, index) => {
+    const at = Math.floor(Math.floor(index / width) * rows / height) * columns + Math.floor((index % width) * columns / width);
+    if (Math.abs(number) > Math.abs(kept[at])) kept[at] = number;
+  });
+  return [kept, columns];
+}
+
+/** Numbers row by row: blue up to 1, and amber down to −1. */
+function paint(canvas, rowLength, values, room = roomIn(canvas)) {
+  const [numbers, width] = shrunk(values, rowLength, room);
   const [blue, amber] = ["--blue", "--amber"].map((name) => styles[name].match(/\w\w/g).map((hex) => parseInt(hex, 16)));
   const image = new ImageData(width, numbers.length / width);
   const { data } = image;

@@ -5,13 +5,24 @@ const MOST_MARKS = 16; // of the prompt's tokens on the map: the chosen one, the
 
 const embeddingOf = (position) => rowOf(state.pass.embeddings, position);
 
+/** The three boxes' words. A whole sum, such as "king - man + woman", may be typed in the first. */
+function boxWords() {
+  const [first, ...rest] = state.words.map((word) => word.id ?? word);
+  if (typeof first !== "string" || rest.some((word) => word !== "")) return [first, ...rest];
+  // A hyphen inside a word is a minus only if the text also has a plus between two words.
+  const signs = /\S\s*[+＋]\s*\S/.test(first) ? /([-−－+＋])/ : /\s+([-−－+＋])(?:\s+|$)/;
+  const [start, ...terms] = first.split(signs).map((term) => term.trim());
+  const after = (sign) => terms.find((_, at) => at % 2 && sign.test(terms[at - 1])) ?? "";
+  return start && terms.length && terms.length <= 4 ? [start, after(/[-−－]/), after(/[+＋]/)] : [first, "", ""];
+}
+
 /** One word, or three for an analogy. A token that was clicked is asked for by its id. */
 function askedWords() {
-  const words = state.words.map((word) => word.id ?? word);
+  const words = boxWords();
   return (words.includes("") ? words.slice(0, 1) : words).filter((word) => word !== "");
 }
 
-const isAnalogyBegun = () => state.words.includes("") && state.words.slice(1).some(Boolean);
+const isAnalogyBegun = () => boxWords().includes("") && boxWords().slice(1).some(Boolean);
 
 function drawWordBoxes() {
   WORD_FIELDS.forEach((field, index) => {

@@ -17,6 +17,7 @@ function drawFrame() {
       readStyles();
     }
     if (state.model && changed("language", "model", "ids")) drawHeadings();
+    if (state.model && changed("language", "model")) drawOverviewDiagram();
     if (state.model) drawModelName();
     drawProblems();
     drawControls();
@@ -32,14 +33,16 @@ function drawWords(language) {
   for (const element of document.querySelectorAll("[data-name]")) element.ariaLabel = say[element.dataset.name];
   fill("keys", Object.entries(say.keys).map(([key, use]) => [html("dt", {}, key), html("dd", {}, use)]));
   WORD_FIELDS.forEach((field, index) => (field.placeholder = say.wordBoxes[index]));
+  Object.values(CHOICE_FIELDS).forEach((field, index) => (field.placeholder = say.choiceBoxes[index]));
+  byId("other").placeholder = say.secondPrompt;
 }
 
 function drawModelName() {
-  const { model: { name, step, gone }, say } = state;
+  const { model: { name, step, gone, start }, say } = state;
   document.title = `${name} · mlxgpt`;
   byId("run-name").title = name;
   write("run-name", name);
-  write("run-step", step === null ? "" : `· ${say.step(whole(state.trained ? step : 0))}`);
+  write("run-step", !state.trained && !start.known ? `· ${say.randomWeights}` : step === null ? "" : `· ${say.step(whole(state.trained ? step : 0))}`);
   write("notice", saved ? say.savedNotice(saved.has_unnamed) : gone ? say.gone : step === 0 ? say.noCheckpoint : "");
 }
 
@@ -54,14 +57,26 @@ function drawHeadings() {
     lens: model.depth && [model.depth + 1, count, model.width],
     next: [model.vocab_size],
   };
-  const absent = { attention: !model.depth && say.noAttention, training: !hasTraining() && say.noTraining };
+  const absent = {
+    attention: !model.depth && say.noAttention,
+    training: !hasTraining() && say.noTraining,
+    why: !hasHeads() && (model.attending.length ? say.needsServer : say.noHeads),
+    origins: saved && say.needsServer,
+  };
+  const { known, induction_head: induction, word_vectors: counted } = model.start;
+  const additions = {
+    embeddings: counted && say.countedStart,
+    attention: induction && say.inductionStart,
+    why: induction && say.inductionStart,
+    parameters: known ? say.startOfWeights(induction || counted) : say.unknownStart,
+  };
   const leads = { ...absent, embeddings: say.embeddingsLead(model.width, model.depth && model.positions), lens: !model.depth && say.noLens, next: saved && say.savedNextLead };
   const shapeOf = (id, legend = "") => shapes[id] && html("code", { "data-from": "pass" }, `[${shapes[id].join(" × ")}]${legend}`);
 
   sections.forEach(({ id, classList }, index) => {
     classList.toggle("absent", Boolean(absent[id]));
     fill(`${id}-title`, html("span", { class: "number" }, index + 1), say[`${id}Title`], shapeOf(id, ` ${say[`${id}Shape`]}`) || "");
-    fill(`${id}-lead`, leads[id] || say[`${id}Lead`]);
+    fill(`${id}-lead`, present([leads[id] || say[`${id}Lead`], additions[id]]).join(" "));
     fill(`${id}-link`, `${index + 1}  ${say[`${id}Title`]}`, shapeOf(id) || "");
   });
 }
@@ -77,7 +92,20 @@ function drawControls() {
   drawPrompt();
   drawWordBoxes();
   drawNextControls();
-  drawLearningControls();
+  if (state.model) drawSlowControls("learning");
+  drawHeadsControls();
+  drawPatchControls();
+  drawOriginsControls();
+}
+
+/** The button that starts a slow question, and the note that says why there is no answer. */
+function drawSlowControls(name, otherRefusal) {
+  const { say } = state;
+  const refusal = state.refusals[name] ?? otherRefusal;
+  const waits = isOpen(name) && awaitsButton(name);
+  const isWorking = !state.model.small && isAwaited(name);
+  document.querySelector(`[data-starts=${name}]`).hidden = !waits;
+  write(`${name}-note`, refusal ? inWords(refusal) : waits ? say.slowQuestion : isWorking ? say.working[name] : "");
 }
 
 /** A panel's `data-from` names the answers that it shows. It is as fresh as the worst of them. */
@@ -89,9 +117,4 @@ function markFreshness() {
   }
   const isBusy = state.model ? Object.keys(QUESTIONS).some(isAwaited) : !isBlocked();
   document.querySelector("main").ariaBusy = isBusy;
-}
-
-function markCurrentStep() {
-  const current = currentSection();
-  for (const { id } of sections) byId(`${id}-link`).ariaCurrent = id === current.id;
 }

@@ -5,24 +5,12 @@ const meanLoss = ({ losses }) => (losses ? mean(losses) : Infinity);
 const lossText = (loss) => (loss < 1e4 ? loss.toFixed(2) : loss === Infinity ? "∞" : loss.toExponential(1));
 const normText = (norm) => (norm === 0 ? "0" : norm < 1000 ? norm.toPrecision(3) : whole(Math.round(norm)));
 
-/** A large model's step takes seconds, during which the server answers nothing else. */
-const awaitsButton = () => !saved && !state.model.small && state.stepAsked !== questionOf("learning");
-
 function chosenUpdate() {
   const { updates } = state.learning;
   return updates.find(({ rate }) => rate === state.rate) ?? bestUpdate();
 }
 
 const bestUpdate = () => state.learning.updates.reduce((best, each) => (meanLoss(each) < meanLoss(best) ? each : best));
-
-function drawLearningControls() {
-  if (!state.model) return;
-  const { learning, refusals, say } = state;
-  const waits = !learning && !refusals.learning && awaitsButton();
-  const isWorking = !state.model.small && isAwaited("learning");
-  byId("take-step").hidden = !waits;
-  write("learning-note", refusals.learning ? inWords(refusals.learning) : waits ? say.largeStep : isWorking ? say.takingStep : "");
-}
 
 function drawGradient() {
   const { learning: { labels, losses, norm, parts, layers }, model, say } = state;
@@ -95,7 +83,6 @@ function drawRates(before, chosen) {
 }
 
 function listenToLearning() {
-  byId("take-step").addEventListener("click", () => choose({ stepAsked: questionOf("learning"), learningInView: true }));
   byId("rate").addEventListener("input", ({ target }) => {
     if (state.learning) choose({ rate: state.learning.updates[target.valueAsNumber].rate });
   });

@@ -24,12 +24,13 @@ function drawLens() {
     html("tfoot", {},
       row(say.target, tokens.map((_, at) => html("td", {}, tokenName(tokens[at + 1]?.label ?? "?")))),
       row(say.loss, tokens.map((_, at) => html("td", {}, losses[at]?.toFixed(2))))));
+  byId("lens-table").classList.remove("tight");
+  byId("lens-table").classList.toggle("tight", frame.scrollWidth > frame.clientWidth);
   frame.scrollTop = sameDepth ? top : frame.scrollHeight; // The last layer is the model's own guess.
   frame.scrollLeft = inputs[position].offsetLeft - frame.clientWidth / 2;
 
   const even = Math.log(logits.values.length).toFixed(2);
   fill("lens-caption", present([
-    overflows("lens-frame") && say.scrollLayers(model.depth),
     losses.length > 0 && say.meanLoss((sum(losses) / losses.length).toFixed(2), whole(logits.values.length), even),
     say.unknownTarget,
     cosines && say.moved(tokens[position].label),

@@ -9,11 +9,12 @@ function followNeighbour(move) {
 
 function onKey(event) {
   if (event.key === "Escape" && !event.isComposing) event.target.blur();
-  const typing = event.target.matches("textarea, #search input");
+  const typing = event.target.matches("textarea, input:not([type])");
   if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
   // A slider or a group of radio buttons keeps its arrows. The switch does not: it has T.
-  const hasArrows = event.target.matches("input:not(.switch input)");
-  const action = sections[event.key - 1] ? () => byId(`${sections[event.key - 1].id}-link`).click() : {
+  const hasArrows = event.target.matches("input:not(#weights input)");
+  const section = sections[[..."1234567890"].indexOf(event.key)];
+  const action = section ? () => byId(`${section.id}-link`).click() : {
     "/": () => byId("prompt").focus(),
     "-": () => nudgeTemperature(-2),
     "+": () => nudgeTemperature(2),
@@ -31,30 +32,40 @@ function onKey(event) {
 
 function listen() {
   const root = document.documentElement;
-  document.querySelector(".switch").addEventListener("change", () => switchWeights(byId("trained").checked));
+  byId("weights").addEventListener("change", () => switchWeights(byId("trained").checked));
   byId("language").addEventListener("click", () => choose({ language: root.lang === "ja" ? "en" : "ja" }));
   byId("theme").addEventListener("click", () => choose({ theme: root.dataset.theme === "dark" ? "light" : "dark" }));
   darkSystem.addEventListener("change", update);
   addEventListener("keydown", onKey);
   addEventListener("scroll", onScroll);
+  addEventListener("popstate", onNavigation);
+  addEventListener("hashchange", onNavigation);
+  for (const button of document.querySelectorAll("[data-starts]")) {
+    const { starts: name } = button.dataset;
+    button.addEventListener("click", () => choose({ started: { ...state.started, [name]: questionOf(name) } }));
+  }
   addEventListener("resize", update);
   addEventListener("resize", onScroll);
-  // A message makes the header taller, and steps must still be scrolled to just below it.
-  const header = document.querySelector("header");
-  new ResizeObserver(() => root.style.setProperty("--covered", `${header.offsetHeight}px`)).observe(header);
+  listenToScrollers();
   listenToPrompt();
   listenToEmbeddings();
   listenToAttention();
   listenToNext();
   listenToLearning();
+  listenToHeads();
+  listenToPatch();
+  listenToOrigins();
 }
 
 function onScroll() {
   markCurrentStep();
   drawDueInView();
-  const { top, bottom } = byId("learning").getBoundingClientRect();
-  const learningInView = top < innerHeight && bottom > 0;
-  if (learningInView !== state.learningInView) choose({ learningInView });
+  noteWhatIsInView();
+}
+
+function onNavigation() {
+  followAddress();
+  onScroll();
 }
 
 for (const section of sections) {
@@ -72,5 +83,4 @@ if (saved) {
   watchServer();
 }
 update();
-sections.find(({ id }) => location.hash === `#${id}`)?.scrollIntoView();
-markCurrentStep();
+onNavigation();

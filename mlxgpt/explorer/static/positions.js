@@ -15,10 +15,10 @@ function drawVectors() {
   const largest = Math.max(...rows.map(([, , vector]) => largestOf(vector)));
   fill("vectors", rows.map(([id, name, vector]) => {
     const strip = html("canvas", { role: "img", "aria-label": say.vector });
-    paint(strip, vector.length, vector.map((value) => value / largest));
     const first = [...vector.subarray(0, 3)].map((value) => signed(value, 3));
     return [html("span", { id: `${id}-name` }, name), strip, html("code", { id: `${id}-numbers` }, `[${first.join(", ")}, …]`)];
   }));
+  byId("vectors").querySelectorAll("canvas").forEach((strip, row) => paint(strip, token.length, rows[row][2].map((value) => value / largest)));
 }
 
 function drawPositions() {

@@ -36,12 +36,17 @@ function removeToken() {
   else if (added.length) changeText({ prompt, added: added.slice(0, -1), starts: starts.slice(0, -1), shown: shown.slice(0, starts.at(-1)) });
 }
 
+/** Draws that still wait for the model are the latest edits, so they are undone first. */
 function travel(forwards) {
+  if (state.draws) {
+    if (!forwards) choose({ draws: state.draws - 1 });
+    return;
+  }
   const [from, to] = forwards ? [edits.undone, edits.done] : [edits.done, edits.undone];
   edits.isInWord = false;
   if (!from.length) return;
   to.push(currentText());
-  choose({ text: from.pop(), draws: 0 });
+  choose({ text: from.pop() });
 }
 
 function forgetIds() {
@@ -66,7 +71,7 @@ function listenToPrompt() {
   addEventListener("keydown", (event) => {
     const key = (event.ctrlKey || event.metaKey) && event.key.toLowerCase();
     const isRedo = (key === "z" && event.shiftKey) || (key === "y" && event.ctrlKey);
-    if ((key !== "z" && !isRedo) || event.isComposing || event.target.matches("#search input")) return;
+    if ((key !== "z" && !isRedo) || event.isComposing || event.target.matches("main :is(textarea, input:not([type]))")) return;
     event.preventDefault();
     travel(isRedo);
   });

@@ -16,6 +16,12 @@ const DRAWINGS = [
   ["learning", drawGradient, ["learning"], []],
   ["learning", drawUpdate, ["learning"], ["rate"]],
   ["training", drawTraining, ["model"], ["trained"]],
+  ["why", drawHeadEffects, ["heads"], ["measure", "off"]],
+  ["why", drawSwitched, ["switched"], []],
+  ["why", drawPatch, ["patch"], []],
+  ["origins", drawSource, ["source"], []],
+  ["origins", drawNeurons, ["pass", "neurons"], ["neuron"]],
+  ["origins", drawPassages, ["passages"], []],
 ].map(([step, draw, answers, choices]) => ({ section: byId(step), draw, answers, choices, drawn: [] }));
 let pause = 0;
 
@@ -31,14 +37,26 @@ function isDue(drawing) {
 function redraw() {
   drawDueInView();
   clearTimeout(pause);
-  pause = setTimeout(drawDue, PAUSE, sections);
+  pause = setTimeout(() => {
+    drawDue(sections);
+    noteWhatIsInView();
+  }, PAUSE);
+}
+
+function sectionsInView() {
+  return sections.filter((section) => {
+    const { top, bottom } = section.getBoundingClientRect();
+    return top < innerHeight && bottom > headerHeight();
+  });
 }
 
 function drawDueInView() {
-  drawDue(sections.filter((section) => {
-    const { top, bottom } = section.getBoundingClientRect();
-    return top < innerHeight && bottom > document.querySelector("header").offsetHeight;
-  }));
+  drawDue(sectionsInView());
+}
+
+function noteWhatIsInView() {
+  const inView = sectionsInView().map(({ id }) => id);
+  if (`${inView}` !== `${state.inView}`) choose({ inView });
 }
 
 function drawDue(candidates) {
@@ -47,21 +65,7 @@ function drawDue(candidates) {
       drawing.drawn = inputsOf(drawing);
       drawing.draw();
     }
+    scrollers.forEach(markOverflow);
   });
   for (const section of sections) section.ariaBusy = DRAWINGS.some((each) => each.section === section && isDue(each));
-}
-
-/** The header or a step above may change its height. What is being read keeps its place under it. */
-function keepingPlace(change) {
-  const anchor = scrollY > 0 && currentSection();
-  const place = () => (anchor ? anchor.getBoundingClientRect().top - document.querySelector("header").offsetHeight : 0);
-  const before = place();
-  change();
-  if (place() !== before) scrollBy(0, place() - before);
-}
-
-/** The step that lies just under the header. */
-function currentSection() {
-  const line = document.querySelector("header").offsetHeight + Math.min(innerHeight / 5, scrollY, 100);
-  return sections.findLast((section) => section.getBoundingClientRect().top < line) ?? sections[0];
 }

@@ -19,11 +19,18 @@ const saved = JSON.parse(byId("saved").textContent, unpack);
 const savedHalf = (trained) => saved[trained ? "trained" : "untrained"];
 
 const aboutText = () => ({ prompt: currentText().prompt, added: currentText().added });
+// A question with a `step` is asked only while that step is in view.
 const QUESTIONS = {
   pass: { route: "forward", about: aboutText },
   map: { route: "embeddings", about: () => ({ words: askedWords() }) },
   positions: { route: "positions", about: () => ({}) },
-  learning: { route: "learning", about: aboutText, isWanted: () => state.learningInView && !awaitsButton() },
+  learning: { route: "learning", about: aboutText, step: "learning", isSlow: true },
+  heads: { route: "heads", about: () => aboutChoice(), step: "why", isSlow: true, isPossible: () => hasHeads() },
+  switched: { route: "switched", about: () => ({ ...aboutChoice(), off: state.off }), step: "why", isPossible: () => !saved && state.heads },
+  patch: { route: "patch", about: () => ({ ...aboutChoice(), other: state.other }), step: "why", isSlow: true, isPossible: () => !saved && state.other && hasHeads() },
+  source: { route: "source", about: aboutText, step: "origins", isPossible: () => !saved && state.readsText && state.model.has_run },
+  neurons: { route: "neurons", about: () => ({ ...aboutText(), layer: neuronLayer(), position: state.position }), step: "origins", isPossible: () => !saved && state.pass && state.model.depth },
+  passages: { route: "passages", about: () => ({ layer: neuronLayer(), neuron: state.neuron }), step: "origins", isPossible: () => !saved && state.neuron !== null && state.model.has_run },
 };
 const held = {}; // by name: the last {question, instance, answer}
 const underWay = new Set(); // However fast someone types, each name has one request at a time.
@@ -34,13 +41,21 @@ function questionOf(name) {
 }
 
 const isBlocked = () => Boolean(state.outage || state.refusals.model);
-const isAwaited = (name) => !state[name] && !state.refusals[name] && !isBlocked() && (QUESTIONS[name].isWanted?.() ?? true);
+const isOpen = (name) => !state[name] && !state.refusals[name] && Boolean(QUESTIONS[name].isPossible?.() ?? true);
+/** For a large model a slow question takes seconds, during which the server answers nothing else. */
+const awaitsButton = (name) => QUESTIONS[name].isSlow && !saved && !state.model.small && state.started[name] !== questionOf(name);
+
+function isAwaited(name) {
+  const { step } = QUESTIONS[name];
+  return isOpen(name) && !isBlocked() && !awaitsButton(name) && (!step || state.inView.includes(step));
+}
 
 function matchAnswers() {
   for (const name of Object.keys(QUESTIONS)) {
     const question = questionOf(name);
     const answer = held[name]?.question === question ? held[name].answer : null;
     [state[name], state.refusals[name]] = answer?.error ? [null, answer] : [answer, null];
+    if (name === "pass" && state.pass) takeUpPass(state.pass); // Later questions name its tokens.
     if (isAwaited(name) && !underWay.has(name)) ask(name, question);
   }
 }

@@ -14,8 +14,16 @@ const state = {
   temperature: 1,
   drawn: null, // on a saved page, the id that the last draw landed on
   rate: null, // the learning rate, or null for the one that does best
-  stepAsked: null, // a large model takes a learning step only for the question that is named here
+  started: {}, // by name: the question that a large model has been told to work on
   sample: null, // the step whose sample is open, or else the latest
+  expect: "", // the two words of a choice. An empty one is a likely token.
+  ratherThan: "",
+  measure: "direct",
+  off: [], // the heads that are switched off, as [layer, head] counted from 1
+  other: "", // the second prompt, for patching
+  readsText: false, // whether the training text is to be searched
+  neuronLayer: null, // from 1, or null for the middle one
+  neuron: null, // from 1
 
   // What the server has said. An answer is null unless it is to the question as it stands now.
   model: null,
@@ -23,19 +31,28 @@ const state = {
   map: null,
   positions: null,
   learning: null,
+  heads: null,
+  switched: null,
+  patch: null,
+  source: null,
+  neurons: null,
+  passages: null,
   refusals: {}, // by the name of the answer that was refused
   outage: null, // why the server cannot be reached
 
   vocabulary: null, // that the ids in `text` and `words` belong to
   ids: [], // that `position` counts in
-  learningInView: false,
+  inView: [], // the ids of the steps on the screen. Costly questions wait until theirs is.
   say: english,
 };
 
 // A reload keeps these. Language and theme are shared by tabs; the rest is each tab's own.
 const REMEMBERED = {
   localStorage: ["language", "theme"],
-  sessionStorage: ["text", "vocabulary", "trained", "temperature", "rate"],
+  sessionStorage: [
+    "text", "vocabulary", "trained", "temperature", "rate", "ids", "position", "layer", "head", "words",
+    "expect", "ratherThan", "measure", "off", "other", "readsText", "neuronLayer", "neuron",
+  ],
 };
 const STORAGE_KEY = `mlxgpt explore ${location.pathname}`;
 
@@ -70,7 +87,6 @@ function withStorage(storage, use) {
 /** Bring the questions, the answers and the page into line with the state. */
 function update() {
   if (state.model) matchAnswers();
-  if (state.pass) takeUpPass(state.pass);
   drawFrame();
   redraw();
   if (state.refusals.pass) state.draws = 0;
@@ -94,10 +110,12 @@ function takeUpModel(model) {
   if (model.vocabulary !== state.vocabulary) {
     forgetIds();
     const words = state.words.map((word) => (word.id === undefined ? word : ""));
-    Object.assign(state, { words, draws: 0, vocabulary: model.vocabulary });
+    Object.assign(state, { words, draws: 0, off: [], neuron: null, vocabulary: model.vocabulary });
     remember(["vocabulary"]);
   }
   if (!model.attending.includes(state.layer) || state.head >= model.heads) Object.assign(state, { layer: model.attending[0], head: 0 });
+  state.off = state.off.filter(([layer, head]) => model.attending.includes(layer - 1) && head <= model.heads);
+  if (state.neuron > model.mlp_width) state.neuron = null;
   if (!model.samples.some(([step]) => step === state.sample)) state.sample = null;
   state.model = model;
 }

@@ -12,6 +12,7 @@ function drawTokens() {
   const supplied = currentText().prompt ? say.framed : say.emptyPrompt(pass.tokens[0].label);
   fill("token-count", present([
     say.tokenCount(bytes, pass.tokens.length),
+    pass.special && say.special,
     pass.unread ? say.unread(whole(pass.unread)) : pass.framed && supplied,
   ]).join(" "));
   explainSigns("tokens", labelsOf([...pass.tokens, ...pass.tokens[position].merges]));

@@ -14,7 +14,7 @@ function drawTraining() {
   const { model: { samples }, say } = state;
   drawCurves();
   const open = state.sample ?? samples.at(-1)?.[0];
-  fill("samples", samples.map(([step, text]) =>
+  fill("samples", samples.toReversed().map(([step, text]) =>
     html("label", {},
       radio("sample", step, step === open, say.step(whole(step)), () => choose({ sample: step })),
       figure(whole(step)),
