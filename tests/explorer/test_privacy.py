@@ -25,9 +25,9 @@ def answers_saved(model, folder, *options):
 
 
 def words_in(answers):
-    """All but the arrays and digests, whose letters are random, and one key that is English."""
+    """All but the arrays and digests, whose letters are random, and the keys."""
     words = json.dumps(answers, ensure_ascii=False)
-    return re.sub(r'"(float32|vocabulary|instance)": "[^"]*"|"rather_than":', "", words)
+    return re.sub(r'"(float32|vocabulary|instance)": "[^"]*"|"[a-z_]+":', "", words)
 
 
 def unnamed(answers):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import small_runs
+import tiny
 from looked_into import PROMPT, saved, serving
 
 import mlxgpt
@@ -82,7 +83,10 @@ def test_a_large_model_measures_its_heads_only_when_asked(browser, model, monkey
 
 
 def test_a_text_is_traced_to_its_line_and_a_neuron_to_its_passages(browser, tmp_path):
-    text, folder = small_runs.write_text(tmp_path), tmp_path / "run"
+    text, folder = (
+        small_runs.write_text(tmp_path, tiny.text(200).replace("猫", "Tom")),
+        tmp_path / "run",
+    )
     small_runs.train(text, folder, steps=3, preset="mini")
     lines, trained = text.read_text().splitlines(), mlxgpt.load(folder)
     prompt = "\n".join(lines[4:6])
