@@ -3,6 +3,7 @@
 This is also called dynamic evaluation (Krause et al., 2018). The model itself does not change.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,7 @@ from mlxgpt.config import TrainConfig
 from mlxgpt.errors import MlxgptError
 from mlxgpt.evaluation.held_out import text_scores
 from mlxgpt.generation.language_model import LanguageModel
+from mlxgpt.model.base import Arrays
 from mlxgpt.model.build import float_weights, model_from
 from mlxgpt.model.pieces import text_loss
 from mlxgpt.planning.forecast import MemoryPlan
@@ -23,12 +25,19 @@ from mlxgpt.trainer.machine import Machine
 
 STRETCH = 128  # tokens
 LEARNING = TrainConfig(batch_size=1, optimizer="adamw", weight_decay=0.0)
+LAYERS = ("blocks.", "hidden.")
 BETAS = [0.0, 0.999]  # Momentum would delay what a stretch teaches about the next one.
 
 
-def learning_rate(width: int) -> float:
-    """A wider model is changed more by a step of the same size."""
-    return min(6.5 / width**2, 5e-4)
+def learning_rate(weights: Arrays, width: int) -> float:
+    """A step should be small beside the blocks' matrices, which weight decay may have shrunk.
+
+    It is also limited by the width, because a wider model is changed more by the same step.
+    """
+    matrices = [w for name, w in weights.items() if w.ndim == 2 and name.startswith(LAYERS)]
+    squares = sum(float(mx.square(w.astype(mx.float32)).sum()) for w in matrices)
+    typical = math.sqrt(squares / sum(w.size for w in matrices))
+    return min(0.005 * typical, 6.5 / width**2, 5e-4)
 
 
 def adaptive_scores(
@@ -79,14 +88,15 @@ def losses_while_learning(
     """Each batch's summed loss and its count. A step's loss is from before its update."""
     config, machine = model.config.plain(), Machine()
     plan = plan_for(model, machine)
-    update = machine.step_for(
-        model_from(config, float_weights(model.gpt)), text_loss, LEARNING, plan
-    )
+    weights = float_weights(model.gpt)
+    rate = learning_rate(weights, config.width)
+    update = machine.step_for(model_from(config, weights), text_loss, LEARNING, plan)
+    del weights  # The step replaces them, and they may be a large copy.
     for _, adam in update.optimizer.groups:
         adam.betas = BETAS
     with machine.reserved(plan):
         for batch in batches:
-            mean, _ = update(batch, learning_rate(config.width))
+            mean, _ = update(batch, rate)
             count = float(batch["weights"].sum())
             yield float(mean) * count, count
         mx.eval(update.state)

@@ -55,7 +55,7 @@ def about_model(source: Explored, request: Json) -> Json:
     news, subject = source.news(), source.subject(trained=True)
     config = subject.network.config
     shape = asdict(config) | asdict(config.parts) | {"depth": depth(subject.network)}
-    shape["attending"] = [layer - 1 for layer in attending(config)]
+    shape["attending"] = [layer - 1 for layer in attending(config) if shape["depth"]]
     limits = {"longest_text": LONGEST_TEXT, "small": count_parameters(config) <= SMALL_MODEL}
     parts = {"parts": parameters_by_part(config)}
     return news | shape | limits | parts | about_vocabulary(subject.labels)

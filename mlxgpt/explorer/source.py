@@ -10,11 +10,12 @@ from typing import Any, cast
 import mlx.core as mx
 
 from mlxgpt.config import ModelConfig
-from mlxgpt.errors import MlxgptError
+from mlxgpt.errors import MlxgptError, Unanswerable
 from mlxgpt.explorer.privacy import PrivateLabels, is_from_hub
 from mlxgpt.generation.language_model import LanguageModel
 from mlxgpt.lens.geometry import Space
 from mlxgpt.lens.labels import TokenLabels
+from mlxgpt.lens.sources import SourceIndex
 from mlxgpt.lens.trace import embedding_table
 from mlxgpt.loading import Name, load, run_of, training_tokens
 from mlxgpt.messages import Notify
@@ -26,6 +27,7 @@ from mlxgpt.records import Json
 from mlxgpt.store.run import Run, RunRecord
 from mlxgpt.tokens.folder import Tokens
 from mlxgpt.tokens.foreign import prefix_of
+from mlxgpt.tools.provenance import index_of
 from mlxgpt.trainer.settings import ScratchSettings, Settings, stored_settings
 
 USUAL_PROMPT = "The cat sat on the"
@@ -123,6 +125,12 @@ class Opened:
         run, precision = None if self.is_gone() else self.run, self.model.network.precision
         network = fresh(self.config, self.seed, self.record, run, precision)
         return replace(self.trained, model=replace(self.model, network=network))
+
+    @functools.cached_property
+    def training_text(self) -> SourceIndex:
+        if self.run is None or self.is_gone():
+            raise Unanswerable("no_text", "What this model was trained on is not known.")
+        return index_of(self.run, self.note)
 
     def start(self) -> Json:
         """How the weights under "Untrained" came about."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlxgpt.bounds import require
-from mlxgpt.errors import Unanswerable
 from mlxgpt.explorer.questions import (
     ChoiceQuestion,
     NeuronQuestion,
@@ -26,9 +25,14 @@ from mlxgpt.messages import ignore
 from mlxgpt.records import Json
 from mlxgpt.sizes import count_parameters
 from mlxgpt.tokens.foreign import opening_ids
-from mlxgpt.tools.attribution import Words, choice_after, heads_report, patch_report
+from mlxgpt.tools.attribution import (
+    Words,
+    choice_after,
+    heads_report,
+    patch_report,
+    require_same_length,
+)
 from mlxgpt.tools.inspection import Inspection
-from mlxgpt.tools.provenance import index_of
 
 LISTED = 6  # candidates, matches and passages
 NEURONS = 12
@@ -81,24 +85,20 @@ def switched_off(source: Explored, request: Json) -> Json:
 
 
 def patch(source: Explored, request: Json) -> Json:
-    ask, ids, words, question = choosing(source, request)
+    """Both prompts are split afresh, because drawn tokens may split a text in another way."""
+    ask, _, words, question = choosing(source, request)
     subject = source.subject(question.trained)
-    other = subject.prompt_ids(question.other)[-most_tokens(subject) :]
-    return patch_report(ask, [ids, other], words)
-
-
-def training_text(source: Explored) -> SourceIndex:
-    opened = source.opened
-    if opened.run is None or opened.is_gone():
-        raise Unanswerable("no_text", "What this model was trained on is not known.")
-    return index_of(opened.run, opened.note)
+    shown = question.prompt + subject.labels.bytes_of(question.added).decode(errors="ignore")
+    first, second = map(subject.prompt_ids, (shown, question.other))
+    require_same_length(*(subject.labels.in_context(ids) for ids in (first, second)))
+    return patch_report(ask, [ids[-most_tokens(subject) :] for ids in (first, second)], words)
 
 
 def sources(source: Explored, request: Json) -> Json:
     question = read_question(request, TextQuestion)
     subject = subject_for(source, question)
     text = subject.labels.bytes_of(text_ids(subject, question)).decode(errors="ignore")
-    return {"matches": training_text(source).matches(text, LISTED)}
+    return {"matches": source.opened.training_text.matches(text, LISTED)}
 
 
 def neurons(source: Explored, request: Json) -> Json:
@@ -145,7 +145,7 @@ def passages(source: Explored, request: Json) -> Json:
     subject, layer = subject_for(source, question), question.layer
     require("layer", layer, 1, depth(subject.network))
     require("neuron", question.neuron, 1, subject.network.config.mlp_width)
-    search = search_of(subject, index := training_text(source), layer)
+    search = search_of(subject, index := source.opened.training_text, layer)
     found = []
     for row in search.peaks.best_rows(question.neuron, LISTED):
         ids = search.rows[row]

@@ -58,15 +58,7 @@ def heads_report(ask: Inspection, prompt: TextOrIds, words: Words) -> Json:
 
 def patch_report(ask: Inspection, prompts: Sequence[TextOrIds], words: Words) -> Json:
     (first, donor), (second, receiver) = (recorded(ask, prompt, "patch") for prompt in prompts)
-    if first["tokens"] != second["tokens"]:
-        splits = " and ".join("|".join(report["labels"]) for report in (first, second))
-        raise Unanswerable(
-            "unequal",
-            f"The prompts have {first['tokens']} and {second['tokens']} tokens: {splits}. Patching "
-            "pairs their positions, so choose words with as many tokens as each other.",
-            first=first["labels"],
-            second=second["labels"],
-        )
+    require_same_length(first["labels"], second["labels"])
     if not len(differing := np.flatnonzero(np.not_equal(first["ids"], second["ids"]))):
         raise Unanswerable(
             "same_prompts", "The two prompts are the same. Change a word in one of them."
@@ -86,6 +78,19 @@ def patch_report(ask: Inspection, prompts: Sequence[TextOrIds], words: Words) ->
         "logit_differences": patched.tolist(),
         "restored": ((patched - second["logit_difference"]) / gap).tolist(),
     }
+
+
+def require_same_length(first: list[str], second: list[str]) -> None:
+    """Takes the labels of each prompt's tokens."""
+    if len(first) != len(second):
+        raise Unanswerable(
+            "unequal",
+            f"The prompts have {len(first)} and {len(second)} tokens: {'|'.join(first)} and "
+            f"{'|'.join(second)}. Patching pairs their positions, so choose words with the same "
+            "number of tokens.",
+            first=first,
+            second=second,
+        )
 
 
 def recorded(ask: Inspection, prompt: TextOrIds, view: str) -> tuple[Json, Recording]:

@@ -132,6 +132,7 @@ def test_a_drawn_special_token_survives_typing(browser, tmp_path):
         ("king - man + cat", "␣king − ␣man + ␣cat"),
         ("king+cat−man ", "␣king − ␣man + ␣cat"),
         ("king - man", "␣king"),
+        ("C++", "C++"),
     ],
 )
 def test_a_word_or_a_sum_is_read_as_it_was_meant(page, typed, heading):

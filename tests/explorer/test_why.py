@@ -125,3 +125,23 @@ def test_each_part_of_the_diagram_leads_to_its_step(page):
     for part, step in zip(page.locator("#pass-diagram a").all(), steps, strict=True):
         part.click()
         page.wait_for_selector(f"#{step}-link[aria-current=true]")
+
+
+def test_a_model_without_attention_offers_no_heads(browser, tmp_path):
+    model = saved(tmp_path / "model", "mlp", window=3)
+    with serving(model.folder) as server, opened(browser, server.url) as page:
+        press(page, "9", "0")
+        assert "no attention heads" in page.text_content("#why-lead") and page.is_hidden("#expect")
+
+
+def test_a_saved_page_has_the_heads_and_survives_being_saved_again(browser, model, tmp_path):
+    path = tmp_path / "page.html"
+    small_runs.command("explore", "--model", model.folder, "--prompt", PROMPT, "--save", path)
+    with opened(browser, path.as_uri()) as page:
+        page.locator("#nearest button").last.click()
+        small_runs.command("explore", "--model", model.folder, "--prompt", "her", "--save", path)
+        page.reload()
+        press(settled(page), "9")
+        heads = mlxgpt.inspect_heads(model.folder, "her")["heads"]
+        expected = sorted(head["direct"] for head in heads)
+        assert sorted(numbers(page, "#effects button")) == pytest.approx(expected, abs=0.006)

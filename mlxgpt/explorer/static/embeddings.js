@@ -10,7 +10,7 @@ function boxWords() {
   const [first, ...rest] = state.words.map((word) => word.id ?? word);
   if (typeof first !== "string" || rest.some((word) => word !== "")) return [first, ...rest];
   // A hyphen inside a word is a minus only if the text also has a plus between two words.
-  const signs = /\S\s*[+＋]\s*\S/.test(first) ? /([-−－+＋])/ : /\s+([-−－+＋])(?:\s+|$)/;
+  const signs = /[^\s+＋]\s*[+＋]\s*[^\s+＋]/.test(first) ? /([-−－+＋])/ : /\s+([-−－+＋])(?:\s+|$)/;
   const [start, ...terms] = first.split(signs).map((term) => term.trim());
   const after = (sign) => terms.find((_, at) => at % 2 && sign.test(terms[at - 1])) ?? "";
   return start && terms.length && terms.length <= 4 ? [start, after(/[-−－]/), after(/[+＋]/)] : [first, "", ""];

@@ -68,6 +68,7 @@ function drawHeadings() {
     embeddings: counted && say.countedStart,
     attention: induction && say.inductionStart,
     why: induction && say.inductionStart,
+    origins: !saved && model.has_run && !known && say.onlyTuning,
     parameters: known ? say.startOfWeights(induction || counted) : say.unknownStart,
   };
   const leads = { ...absent, embeddings: say.embeddingsLead(model.width, model.depth && model.positions), lens: !model.depth && say.noLens, next: saved && say.savedNextLead };
@@ -103,7 +104,7 @@ function drawSlowControls(name, otherRefusal) {
   const { say } = state;
   const refusal = state.refusals[name] ?? otherRefusal;
   const waits = isOpen(name) && awaitsButton(name);
-  const isWorking = !state.model.small && isAwaited(name);
+  const isWorking = (!state.model.small || name === "passages") && isAwaited(name);
   document.querySelector(`[data-starts=${name}]`).hidden = !waits;
   write(`${name}-note`, refusal ? inWords(refusal) : waits ? say.slowQuestion : isWorking ? say.working[name] : "");
 }

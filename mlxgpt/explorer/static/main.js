@@ -77,7 +77,7 @@ history.scrollRestoration = "manual"; // The figures are not there yet. The addr
 recall();
 listen();
 if (saved) {
-  state.text = null;
+  Object.assign(state, { text: null, words: ["", "", ""], expect: "", ratherThan: "", off: [] }); // The file may have been saved again.
   takeUpModel(saved.model);
 } else {
   watchServer();

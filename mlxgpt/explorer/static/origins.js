@@ -11,13 +11,12 @@ function drawOriginsControls() {
   const { model, refusals, say } = state;
   if (!model) return;
   byId("find-source").hidden = state.readsText || !model.has_run;
-  write("source-note", !model.has_run ? say.problems.no_text() : refusals.source ? inWords(refusals.source) : isAwaited("source") ? say.searching : "");
+  write("source-note", !model.has_run ? say.problems.no_text() : refusals.source ? inWords(refusals.source) : isAwaited("source") ? say.working.passages : "");
   byId("neuron-panel").hidden = !model.depth;
   Object.assign(byId("neuron-layer"), { max: model.depth, value: neuronLayer() });
   write("neuron-layer-value", `${neuronLayer()}`);
   byId("passages").hidden = state.neuron === null;
-  const refusal = refusals.neurons ?? refusals.passages;
-  write("passages-note", refusal ? inWords(refusal) : isAwaited("passages") ? say.searching : "");
+  drawSlowControls("passages", refusals.neurons);
 }
 
 function drawSource() {

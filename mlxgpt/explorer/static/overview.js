@@ -5,7 +5,7 @@ function drawOverviewDiagram() {
   const part = (step, name, detail) => html("a", { href: `#${step}`, class: "part" }, html("strong", {}, name), html("small", {}, detail));
   const { overview: words } = say;
   const layer = html("span", { class: "layers" },
-    html("small", {}, words.layers(model.depth)),
+    html("small", {}, words.layers(model.depth, model.attending.length)),
     part("attention", say.attentionTitle, words.heads(model.heads)),
     part(saved ? "parameters" : "origins", "MLP", words.neurons(whole(model.mlp_width))));
   const parts = [

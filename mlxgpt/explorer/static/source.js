@@ -30,7 +30,7 @@ const QUESTIONS = {
   patch: { route: "patch", about: () => ({ ...aboutChoice(), other: state.other }), step: "why", isSlow: true, isPossible: () => !saved && state.other && hasHeads() },
   source: { route: "source", about: aboutText, step: "origins", isPossible: () => !saved && state.readsText && state.model.has_run },
   neurons: { route: "neurons", about: () => ({ ...aboutText(), layer: neuronLayer(), position: state.position }), step: "origins", isPossible: () => !saved && state.pass && state.model.depth },
-  passages: { route: "passages", about: () => ({ layer: neuronLayer(), neuron: state.neuron }), step: "origins", isPossible: () => !saved && state.neuron !== null && state.model.has_run },
+  passages: { route: "passages", about: () => ({ layer: neuronLayer(), neuron: state.neuron }), step: "origins", isSlow: true, isPossible: () => !saved && state.neuron !== null && state.model.has_run },
 };
 const held = {}; // by name: the last {question, instance, answer}
 const underWay = new Set(); // However fast someone types, each name has one request at a time.
