@@ -13,7 +13,7 @@ def require(name: str, value: object, low: float, high: float = math.inf, kind: 
     shown, bounds = "", f"of {low:,} or more" if high == math.inf else f"from {low:,} to {high:,}"
     if type(value) is int and abs(value) >= 10**MOST_DIGITS:
         shown = f"over {MOST_DIGITS} digits long"
-        bounds += f", with {MOST_DIGITS} digits at most" * (high == math.inf)
+        bounds += f", with {MOST_DIGITS} digits at most" if high == math.inf else ""
     elif type(value) in (int, kind) and low <= cast(float, value) <= high and value != math.inf:
         return
     number = "a whole number" if kind is int else "a number"

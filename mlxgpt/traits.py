@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hi
 class Trait(Enum):
     """A setting with none is an option of every command, fixed for the run, and listed."""
 
-    DERIVED = "worked out by mlxgpt, so it is no option"
+    DERIVED = "worked out by mlxgpt, so it is not an option"
     RESUMABLE = "may change when a run is resumed"
     INCIDENTAL = "changes nothing that is learned, so lists leave it out"
     LENGTH = "a limit of the run. To give one is to replace them all"

@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Callable
 
-# A byte that is no whole character is decoded to the surrogate this far above it.
+# A byte that is not a whole character is decoded to the surrogate this far above it.
 STRAY_BYTE = 0xDC00
 SPACE_SIGN = "␣"
 

@@ -73,7 +73,7 @@ def to_binary(definition: Definition) -> bytes:
 def from_binary(data: bytes) -> Definition:
     if len(data) % PAIR.size:
         raise TokenizerError(
-            f"Its {len(data):,} bytes are no whole number of merges of {PAIR.size} bytes each."
+            f"Its {len(data):,} bytes are not a whole number of {PAIR.size}-byte merges."
         )
     # This many are already too many, so the rest need no memory.
     merges = tuple(PAIR.iter_unpack(data[: MAX_VOCAB_SIZE * PAIR.size]))

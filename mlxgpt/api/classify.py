@@ -51,7 +51,7 @@ def predict(
 ) -> tuple[list[Prediction], np.ndarray]:
     names = labels_of(model)
     if not all(isinstance(text, str) and text.strip() for text in texts):
-        raise MlxgptError("A text to classify is blank, or is no string. Give it some words.")
+        raise MlxgptError("A text to classify is blank, or is not a string. Give it some words.")
     encoded = EncodedTexts.encode(texts, model.tokenizer, model.context, note)
     found = Labeller(cast(Classifier, model.network))(encoded)
     best = zip(texts, found.argmax(axis=1), found.max(axis=1), strict=True)

@@ -16,7 +16,7 @@ from mlxgpt.messages import Caution, Notify, counted, first_few
 from mlxgpt.tokens.labels import label_numbers
 
 NUMBERED_LABELS = Caution(
-    "These labels are no words, so a model that has not learned them can only guess. "
+    "These labels are not words, so a model that has not learned them can only guess. "
     "To give them words, compare the two with --task and --label."
 )
 

@@ -59,7 +59,7 @@ def export(
     if edits := [part for part in edited_code() if part.startswith(FORWARD_PASS)]:
         raise MlxgptError(
             f"You have edited {first_few(edits)}, and other programs would run the model without "
-            "that. To export its weights all the same, undo the edit first."
+            "that. To export its weights anyway, undo the edit first."
         )
     model = loaded(model, note)
     config = model.config
@@ -102,7 +102,7 @@ def calibration_on(
             f"{model.name} has been rounded to {model.config.bits} bits already. Calibrate the "
             "model that it was made from, or leave out --calibrate."
         )
-    note = also_warning(ignore) if note is warnings.warn else note  # Progress is no warning.
+    note = also_warning(ignore) if note is warnings.warn else note  # Progress is not a warning.
     corpus = read_corpus([files] if isinstance(files, str | Path) else files, note=note)
     opening, length = prefix_of(model.tokenizer), min(WINDOW, model.config.context)
     with tempfile.TemporaryDirectory() as scratch:
@@ -112,7 +112,7 @@ def calibration_on(
         if (count := min(len(ids) // size, WINDOWS)) < FEWEST_WINDOWS:
             raise MlxgptError(
                 f"That text has {len(ids):,} tokens. To calibrate, give at least "
-                f"{FEWEST_WINDOWS * size:,}, and best {WINDOWS * size:,}."
+                f"{FEWEST_WINDOWS * size:,}, and ideally {WINDOWS * size:,}."
             )
         starts = np.linspace(0, len(ids) - size, count).astype(int)
         windows = np.array([[*opening, *ids[at : at + size]] for at in starts], np.int32)

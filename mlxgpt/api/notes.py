@@ -56,7 +56,9 @@ def opened(
     notes: NotesGiven, note: Notify, reading: Reading = USUAL, progress: OnProgress = ignore
 ) -> IndexedNotes | None:
     if isinstance(notes, Notes) and (reading.include or reading.exclude or reading.verbatim):
-        raise MlxgptError("These notes are read already. Give such options to `mlxgpt.Notes`.")
+        raise MlxgptError(
+            "These notes have already been read. Give such options to `mlxgpt.Notes`."
+        )
     if notes is None or isinstance(notes, Notes):
         return notes
     paths = [notes] if isinstance(notes, str | Path) else notes

@@ -49,4 +49,4 @@ def warn_if_asked_before(model: LanguageModel, questions: Sequence[Row], note: N
         learned = {row.prompt.rpartition(opening)[2] for row in kept.rows_in(split.train)}
         if seen := sum(row["question"] in learned for row in questions):
             asked = f"{seen:,} of the {counted(len(questions), 'question')}"
-            note(Caution(f"This model's run had {asked}, which flatters its score. Ask others."))
+            note(Caution(f"This model's run had {asked}, which inflates its score. Use others."))

@@ -58,7 +58,8 @@ def read_replies(
 def rewards_of(model: LanguageModel, turns: Sequence[Exchange], note: Notify) -> np.ndarray:
     if not model.is_reward_model:
         raise MlxgptError(
-            f"{model.name} is no reward model. Make one: mlxgpt finetune PREFERENCES --reward-model"
+            f"{model.name} is not a reward model. "
+            "Make one: mlxgpt finetune PREFERENCES --reward-model"
         )
     texts = encode_turns(turns, model.tokenizer, model.context, note)
     return Labeller(cast(Classifier, model.gpt)).logits(texts)[:, 0]

@@ -55,7 +55,9 @@ def compared(
     found: dict[Path, RunSummary] = {}
     for folder in folders or [RUNS]:
         if not (inside := runs(folder)):
-            raise MlxgptError(f"{folder} is no run, and holds none. `mlxgpt runs` lists them.")
+            raise MlxgptError(
+                f"{folder} is not a run or a folder of runs. `mlxgpt runs` lists them."
+            )
         found |= {run.run.resolve(): run for run in inside}
     readable = [run for run in found.values() if run.command]
     for line in [

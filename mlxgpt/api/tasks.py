@@ -116,7 +116,7 @@ def score_task(
     if model.config.classes:
         note("A task does not use this model's label head. `mlxgpt classify` does.")
     prompts: Prompts
-    # A last word continues a text. It is no reply.
+    # A last word continues a text. It is not a reply.
     if chats(model) and task.chat_template and not task.is_last_word:
         prompts = ChatPrompts(model.template, task.wording, task.shots)
     else:
@@ -140,7 +140,7 @@ def score_choices(questions: Sequence[Question], found: Sequence[Likelihood]) ->
         chosen.append(best := int(nats.argmin()))
         normalised.append(int((nats / list(map(len, q.choices))).argmin()) == q.right)
         outcomes.append(Outcome(q.row, q.text, q.answer, q.choices[best], best == q.right))
-    # Where the choices differ from row to row, they are no labels to report on.
+    # Where the choices differ from row to row, there are no labels to report on.
     alike = all(question.choices == questions[0].choices for question in questions)
     right = [question.right for question in questions]
     scores = choice_scores(chosen, right, questions[0].choices if alike else ())

@@ -35,7 +35,7 @@ class CodePart:
 
     @functools.cached_property
     def digest(self) -> str:
-        """An import is no part by itself. It counts in the digest of each part that uses it."""
+        """An import has no digest. It counts in the digest of each part that uses it."""
         tree, words = self.content
         imports = sorted(item for item in self.imports.items() if item[0] in words)
         return hashlib.sha256(json.dumps([tree, imports]).encode()).hexdigest()[:12]

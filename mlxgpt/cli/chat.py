@@ -146,7 +146,7 @@ def messages_typed(typing: bool) -> Iterator[str]:
                 input(("… " if lines else "> ") * typing).removesuffix("\r").removeprefix("\ufeff")
             )
         except EOFError:
-            show("", end="\n" * typing)
+            show("", end="\n" if typing else "")
             break
         except KeyboardInterrupt:  # At a terminal it clears the line, as in a shell.
             if not typing:

@@ -15,7 +15,7 @@ ROW = "{:9}{:28}{:>9}{:>11}  {}"
 @options.as_json
 def command(as_json: bool) -> None:
     """Compare this machine's results with a NumPy reference."""
-    # M5 and NVIDIA chips otherwise round their products, which is no fault.
+    # M5 and NVIDIA chips otherwise round their products, which is not a fault.
     os.environ.setdefault("MLX_ENABLE_TF32", "0")
     from mlxgpt.backend.device import device_name
     from mlxgpt.backend.edits import edited_code

@@ -116,7 +116,8 @@ def describe(config: ModelConfig, report: dict[str, Any], estimated: bool) -> No
     show(f"Memory to train, at least: {size_in_words(report['memory_to_train'])}")
     if ways := report.get("finetuning"):
         sizes = ", ".join(
-            f"{size_in_words(size)} {'with ' * (way[0] == '-')}{way}" for way, size in ways.items()
+            f"{size_in_words(size)} {'with ' if way[0] == '-' else ''}{way}"
+            for way, size in ways.items()
         )
         show(f"Memory to fine-tune, at least: {sizes}")
     show(f"Operations for each token trained on: {report['flops_per_token']:,}")

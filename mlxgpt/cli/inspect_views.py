@@ -83,14 +83,15 @@ def layers(report: Json) -> None:
         at, rows = prompt["position"], []
         start = "…" if at > 20 else ""
         before = "".join(prompt["labels"][max(at - 20, 0) : at])
-        show("\n" * bool(number) + f"{start}{before}[{prompt['labels'][at]}]")
+        show(("\n" if number else "") + f"{start}{before}[{prompt['labels'][at]}]")
         for layer in prompt["layers"]:
             guesses = [f"{c['label']} {percent(c['probability'])}" for c in layer["candidates"]]
-            alike = [f"{layer['cosine_with_first']:.2f}"] * bool(number)
+            alike = [f"{layer['cosine_with_first']:.2f}"] if number else []
             moved = (f"{layer['distance']:.2f}", f"{layer['cosine']:.2f}")
             rows.append((layer["layer"], *moved, *alike, "   ".join(guesses)))
             labels += guesses
-        header = ("layer", "distance", "cosine", *["to first"] * bool(number), "would predict")
+        compared = ["to first"] if number else []
+        header = ("layer", "distance", "cosine", *compared, "would predict")
         show_table(header, rows, ">" * (len(header) - 1) + "<")
     note("\nLayer 0 is the input. Distance and cosine are to the token's own embedding.")
     if len(report["prompts"]) > 1:
@@ -113,7 +114,7 @@ def analogy(report: Json) -> None:
             f"\n{hoped['name']} ranks {hoped['rank']:,} of {report['vocab_size']:,}, with cosine "
             f"{hoped['cosine']:.3f}. Without the inputs it ranks {hoped['rank_without_inputs']:,}."
         )
-    explain_splits(report["words"] + [hoped] * bool(hoped))
+    explain_splits(report["words"] + ([hoped] if hoped else []))
 
 
 def direction(report: Json) -> None:
@@ -126,7 +127,13 @@ def direction(report: Json) -> None:
 
 def show_nearest(report: Json) -> None:
     rows = [
-        (rank, near["id"], near["label"], f"{near['cosine']:.3f}", "an input" * near["input"])
+        (
+            rank,
+            near["id"],
+            near["label"],
+            f"{near['cosine']:.3f}",
+            "an input" if near["input"] else "",
+        )
         for rank, near in enumerate(report["nearest"], 1)
     ]
     show_table(("rank", "id", "token", "cosine", ""), rows, ">><><")
@@ -143,7 +150,7 @@ def explain_splits(words: Iterable[Json]) -> None:
 def explain_fractions(labels: Iterable[str]) -> None:
     text = "".join(labels)
     if set(text) & set("¼⅓½⅔¾"):
-        unsettled = " In (…) are characters that it could be part of." * ("…)" in text)
+        unsettled = " In (…) are characters that it could be part of." if "…)" in text else ""
         note(f"A fraction marks a token that holds that part of a character's bytes.{unsettled}")
 
 

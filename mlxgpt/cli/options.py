@@ -49,7 +49,7 @@ def read_schema(context: click.Context, option: click.Parameter, path: str | Non
         raise click.BadParameter(f"{path} is not JSON: {error}.") from None
     if not isinstance(schema, dict):
         raise click.BadParameter(
-            f'{path} is no JSON schema. Give one such as {{"type": "object"}}.'
+            f'{path} is not a JSON schema. Give one such as {{"type": "object"}}.'
         )
     return schema
 

@@ -41,7 +41,16 @@ def command(folder: str, as_json: bool) -> None:
         )
         for run in found
     ]
-    header = ("run", "date", "command", "data", "state", "step", "best", "settings" * bool(names))
+    header = (
+        "run",
+        "date",
+        "command",
+        "data",
+        "state",
+        "step",
+        "best",
+        "settings" if names else "",
+    )
     show_table(header, rows, "<<<<<>><")
     for run in found:
         if run.problem:

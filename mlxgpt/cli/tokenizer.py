@@ -113,7 +113,7 @@ def encode(
     if text is None:
         text = read_text(file or "-", encoding)
     else:
-        with suppress(OSError):  # Most text is no possible file name.
+        with suppress(OSError):  # Most text cannot be a file name.
             if path_of(text).is_file():
                 note(f"Encoding the name itself. For what the file holds, use --file {text}")
     ids = tokenizer.encode(text, allow_special=allow_special)
@@ -196,7 +196,7 @@ def check_replaceable(out: Path) -> None:
             Tokenizer.load(out)
         except TokenizerError:
             raise MlxgptError(
-                f"{out} exists and is not a tokenizer, so it stays. Choose another --out."
+                f"{out} exists and is not a tokenizer. Choose another --out."
             ) from None
     elif out.exists() and not out.is_file():
         raise MlxgptError(f"{out} is not an ordinary file. Choose another --out.")

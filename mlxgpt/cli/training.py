@@ -85,7 +85,7 @@ def run_command(
     if isinstance(result, Forecast):
         return
     if not result.finished:
-        note(f"Stopped and saved at step {result.step:,}. Go on with:")
+        note(f"Stopped and saved at step {result.step:,}. Continue with:")
         note(f"  {resume_command(command, result.run)}")
         sys.exit(INTERRUPTED)
     folder = shlex.quote(str(result.run)) + as_written_flag()

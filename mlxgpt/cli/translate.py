@@ -114,7 +114,7 @@ def command(
 def show_attention(source: list[str], target: list[str], weights: list[list[float]]) -> None:
     """A row for each token written, in percent, with a star at the source token it used most."""
     rows = [
-        [token, *(f"{'*' * (fraction == max(row))}{100 * fraction:.0f}" for fraction in row)]
+        [token, *(f"{'*' if fraction == max(row) else ''}{100 * fraction:.0f}" for fraction in row)]
         for token, row in zip(target, weights, strict=True)
     ]
     show("")

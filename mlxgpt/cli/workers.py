@@ -47,7 +47,7 @@ def run_ranks(arguments: list[str], count: int) -> int:
     how = signal.strsignal(-status) if status < 0 else f"status {status}"
     raise MlxgptError(
         f"Rank {rank} ended ({how}), and the others with it. "
-        "Saved checkpoints are safe: add --resume to the command to go on."
+        "Saved checkpoints are safe: add --resume to the command to continue."
     )
 
 

@@ -159,8 +159,8 @@ def require_expressible(config: ModelConfig, bits: int) -> None:
     values = config.mixed.value_dim if config.family == "qwen3_5" else BLOCK
     if bits < 16 and (config.width % BLOCK or values % BLOCK):
         raise MlxgptError(
-            f"GGUF quantises in blocks of {BLOCK}, and this model's width is no multiple of that. "
-            "Give --bits 16."
+            f"GGUF quantises in blocks of {BLOCK}, and this model's width is not a multiple "
+            "of that. Give --bits 16."
         )
 
 

@@ -48,7 +48,7 @@ def split_name(tokenizer: Tokenizer) -> str:
     steps = split_steps(tokenizer)
     if steps not in SPLITS or definition.get("normalizer") not in (None, {"type": "NFC"}):
         raise MlxgptError(
-            "mlxgpt knows no split of llama.cpp's that gives the ids of this model's tokenizer. "
+            "mlxgpt cannot tell llama.cpp how this model's tokenizer splits text. "
             "Use --format hf, and llama.cpp's own convert_hf_to_gguf.py."
         )
     return SPLITS[steps]

@@ -94,7 +94,7 @@ def is_messages(value: object) -> bool:
 
 
 def turns_of(row: Fields, column: str, role: str, verbatim: bool = False) -> list[Message]:
-    """What this column says, as messages. An object that is no message is learned as JSON."""
+    """What this column says, as messages. Any other object is learned as JSON."""
     value = row.get(column)
     value = value.get("messages", value) if isinstance(value, dict) and role == "user" else value
     is_templated = isinstance(value, str) and TEMPLATED.match(value) and not verbatim
@@ -194,7 +194,7 @@ def question_cells(row: Fields, question: str, answer: str) -> dict[str, str]:
         cells[column] = text_in(row, column).strip()
         if column != "file":
             if not (number := re.fullmatch(r"(\d{1,12})(\.0+)?", cells[column])):
-                raise MlxgptError(f"`{column}` is no whole number. Give one, or leave it blank.")
+                raise MlxgptError(f"`{column}` is not a whole number. Give one, or leave it blank.")
             cells[column] = str(int(number[1]))
     return cells
 

@@ -35,11 +35,11 @@ def default_text(note: Notify) -> Path:
             with path.open("rb") as file:
                 if is_shakespeare(file.read(BYTE_LIMIT)):
                     return path
-            note(f"Passing over {path}: its SHA-256 is not tinyshakespeare's.")
+            note(f"Skipping {path}: its SHA-256 is not tinyshakespeare's.")
         except (FileNotFoundError, NotADirectoryError):
             continue
         except OSError as error:
-            note(f"Passing over {path}: {error.strerror}.")
+            note(f"Skipping {path}: {error.strerror}.")
 
     address = os.environ.get("MLXGPT_DATA_URL") or ADDRESS
     note(f"Downloading Shakespeare (1.1 MB) from {address}")

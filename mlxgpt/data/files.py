@@ -97,7 +97,7 @@ def open_bytes(path: str | Path) -> Iterator[IO[bytes]]:
         raise MlxgptError(f"{name} does not exist. Check the name and the folder.") from error
     except OSError as error:
         raise MlxgptError(
-            f"Cannot read {name}: {error.strerror or error}. Put that right, or leave it out."
+            f"Cannot read {name}: {error.strerror or error}. Fix it, or leave it out."
         ) from error
 
 

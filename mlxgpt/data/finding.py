@@ -90,7 +90,7 @@ class Finder:
         except OSError as error:
             raise MlxgptError(
                 f"Cannot read {files.shown(error.filename or given)}: {error.strerror}. "
-                "Put that right, or leave it out."
+                "Fix it, or leave it out."
             ) from error
 
     def walk(

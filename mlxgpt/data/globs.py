@@ -14,7 +14,7 @@ IgnoreRule = tuple[Path, str, GitIgnoreSpec]  # its folder, and its line as writ
 
 
 class StoredGlob(str):
-    """One of an earlier run. What it matched may be gone by now, which is no sign of a typo."""
+    """A glob of an earlier run. It may match nothing now, without being a typo."""
 
 
 class Globs:
@@ -48,7 +48,7 @@ def folded(name: str) -> str:
 
 
 def parsed_rules(folder: Path, content: bytes) -> list[IgnoreRule]:
-    """As git does, it passes over a line that is no pattern."""
+    """As git does, it skips a line that is not a pattern."""
     rules = []
     for line in content.decode("utf-8-sig", "surrogateescape").splitlines():
         with suppress(ValueError, re.error):

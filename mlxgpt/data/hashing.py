@@ -13,7 +13,7 @@ UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3041-\u30fa\u30fc-\u30ff"
     "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 )
-# Named outright, because to Python's \w the vowel signs of Hindi or Arabic are no letters.
+# Named outright, because to Python's \w the vowel signs of Hindi or Arabic are not letters.
 PUNCTUATION = (
     r"\x00-/:-@\[-`{-\xbf\u060c\u061f\u0964\u0965\u2000-\u2bff\u3000-\u3004\u3008-\u303f\u30fb"
 )

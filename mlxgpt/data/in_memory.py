@@ -34,5 +34,5 @@ def with_texts(files: Sequence[str | Path], texts: Texts | None) -> Iterator[Seq
                 try:
                     file.write(json.dumps(row) + "\n")
                 except (TypeError, ValueError) as error:
-                    raise MlxgptError(f"One of the texts is no row of JSON: {error}.") from error
+                    raise MlxgptError(f"One of the texts is not a row of JSON: {error}.") from error
         yield [path]

@@ -92,7 +92,7 @@ def marked_documents(pieces: Iterable[Excerpt], remark: Remark) -> Iterator[Iter
         for piece in pieces:
             marked = "oftext|>" in piece.text
             for part, marker in divided(piece, SEPARATOR) if marked else [(piece, None)]:
-                # White space between two markers is no document.
+                # White space between two markers is not a document.
                 if begun := begun or bool(part.text.strip()) or not (number or marker):
                     yield number, part
                 if marker:

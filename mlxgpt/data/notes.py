@@ -20,7 +20,7 @@ from mlxgpt.data.rows import Fields
 from mlxgpt.errors import MlxgptError
 from mlxgpt.paths import path_of
 
-# What no header has: a long cell, a sentence, or a number that is no year.
+# What no header has: a long cell, a sentence, or a number that is not a year.
 IS_NO_NAME = re.compile(r"(?s).{61,}|.{20,}[.。]|(?!(19|20)\d\d\Z)[\d.,:/-]+")
 QUESTIONS = Wanted((Kind.QUESTION,), Kind.QUESTION, prose=False)
 UNNAMED = ("", "text", "content")  # Such a name says nothing of what follows it.
@@ -84,7 +84,7 @@ class NoteReader(FileReader):
     def add_sheet(self, file: Found, sheet: sheets.Sheet) -> None:
         separator = likely_separator(sheet, usual_width(sheet))
         if not (start := sheet.starts[separator][: TITLE_ROWS + 1]):
-            raise MlxgptError(f"The quote marks in {file.name} do not pair up. Put that right.")
+            raise MlxgptError(f"The quote marks in {file.name} do not pair up. Fix it.")
         widest = max(map(width_of, start))
         # Only a title, which has fewer cells, stands above the header.
         top, header = next(row for row in start if 4 * width_of(row) > 3 * widest)

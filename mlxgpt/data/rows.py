@@ -118,7 +118,7 @@ def array_items(content: str, name: str) -> Iterator[tuple[int, Fields]]:
             require_characters(item, content[start:end])
         except (ValueError, RecursionError) as error:
             place = f"{name}, line {getattr(error, 'lineno', line)}"
-            raise NotUnderstood(f"{place}: {json_fault(error)}. Put that right.") from error
+            raise NotUnderstood(f"{place}: {json_fault(error)}. Fix it.") from error
         field = "messages" if isinstance(item, list) else "text"
         yield line, item if isinstance(item, dict) else {field: item}
         after = BETWEEN_ITEMS.match(content, end)

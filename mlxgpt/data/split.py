@@ -20,7 +20,7 @@ LINE_SEARCH = 1000  # bytes, in which a cut looks back for the start of a line
 MANY_COPIES = 0.05
 MOST_LOST = 0.9  # of the training data. If more is like the held-out files, all of it is alike.
 CLEAN_THEM = "Copies are memorised. `mlxgpt data TEXT --out clean.jsonl` removes them."
-ALL_ALIKE = Caution("Nearly all of the data is alike, which will flatter the held-out score.")
+ALL_ALIKE = Caution("Nearly all of the data is alike, so the held-out score will look too good.")
 
 Spans = Iterable[Span]
 

@@ -100,7 +100,7 @@ def join_world() -> Iterator[World]:
     world = World(ring.rank, len(ring.hosts), ring.hosts.count(ring.hosts[ring.rank]))
     lost = (
         f"Rank {ring.rank} lost its connection to another rank. "
-        "Saved checkpoints are safe: add --resume to the command to go on."
+        "Saved checkpoints are safe: add --resume to the command to continue."
     )
     with ring.watched(f"Error: {lost}"):
         try:

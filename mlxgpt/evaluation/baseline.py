@@ -18,7 +18,9 @@ def xz_bits_per_byte(tokens: Tokens) -> float:
     from concurrent.futures import ThreadPoolExecutor
 
     if not len(tokens.held_out):
-        raise MlxgptError("No text is held out, so there is nothing to score. Hold some out.")
+        raise MlxgptError(
+            "No text is held out, so there is nothing to score. Train with --held-out above 0."
+        )
     table = token_table(tokens.tokenizer)
     primer = excerpts(tokens.train, tokens.train_bytes, PRIMER_BYTES, table)
     scored = excerpts(tokens.held_out, tokens.held_out_bytes, SCORED_BYTES, table)
@@ -27,7 +29,7 @@ def xz_bits_per_byte(tokens: Tokens) -> float:
     compress = partial(lzma.compress, format=lzma.FORMAT_RAW, filters=filters)
     with ThreadPoolExecutor() as threads:
         before, after = map(len, threads.map(compress, [primer, primer + scored]))
-    # As for a model, the ends of documents cost bits but are no bytes of text.
+    # As for a model, the ends of documents cost bits but do not count as bytes.
     return 8 * max(after - before, 1) / max(len(scored) - scored.count(0xFF), 1)
 
 

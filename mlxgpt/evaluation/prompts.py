@@ -65,7 +65,7 @@ class ChatPrompts:
         return self.template.render(self.messages(question, 0), True), question.answer
 
     def encoded(self, question: Question, dropped: int) -> list[tuple[list[int], list[int]]]:
-        """The token that ends the turn is no part of an answer."""
+        """The token that ends the turn is not part of an answer."""
         messages, stop = self.messages(question, dropped), None
         if self.template.end_of_turn is not None:
             stop = -1

@@ -25,8 +25,8 @@ def read_to_score(
         names = first_few([file.name for file in scored_files(data)])
         if scored_files(data)[0].role == "train":
             raise MlxgptError(
-                f"Only the training part of this folder can be read ({names}), and its score "
-                "would flatter a model that learned it. To score it anyway, name its files."
+                f"Only the training part of this folder can be read ({names}), and a model "
+                "that learned it would score too well. To score it anyway, name its files."
             )
         note(f"This folder has its own split, so only {names} is scored.")
     return data

@@ -34,7 +34,9 @@ def questions_in(table: Table, words: Mapping[str, str]) -> list[Question]:
     """`words` say how to write each label of a task that has labels and no choices."""
     rows, labelled = table.rows, table.kind is Kind.LABEL
     if words and not labelled:
-        raise MlxgptError("--label is for a task of texts and labels, without choices. Drop it.")
+        raise MlxgptError(
+            "--label is for a task of texts and labels, without choices. Leave it out."
+        )
     if labelled:
         words = words or {name: name for name in label_names(rows)}
         choices = tuple(words.values())

@@ -122,4 +122,4 @@ def require_replaceable(path: Path) -> None:
             if SIGNATURE in file.read(1000):
                 return
     if path.exists():
-        raise MlxgptError(f"{path} exists and is no saved explorer, so it stays. Name another.")
+        raise MlxgptError(f"{path} exists and is not a saved page. Choose another name.")

@@ -33,7 +33,7 @@ class PrefixCache:
 
     def take(self, prefix: Prefix, length: int) -> Cache:
         """A cache of its first tokens, which may be extended. The kept one stays as it is."""
-        # Sharing no more than a system message is no sign that a conversation goes on.
+        # Sharing no more than a system message does not make it the same conversation.
         if 2 * length > len(prefix.ids):
             self.prefixes.remove(prefix)
             self.prefixes.append(prefix)

@@ -70,7 +70,7 @@ class Finetuning(TuningRecipe[FinetuneSettings]):
         self, files: Sequence[str], options: Options, machine: Machine, note: Notify
     ) -> tuple[FinetuneSettings, Dataset]:
         if not files:
-            raise MlxgptError("Name the files to learn from, or give --resume to go on with a run.")
+            raise MlxgptError("Name the files to learn from, or give --resume to continue a run.")
         unsettled = FinetuneSettings(
             FINETUNING, DataConfig(files=tuple(files)), "", "preferences", context=2
         )
@@ -113,7 +113,7 @@ class Finetuning(TuningRecipe[FinetuneSettings]):
             settings = replace(settings, kind=(kind := "chat"))
         if kind == "text" and self.base.details.chat_template and not settings.from_scratch:
             note("Plain text teaches a style. For answers from it, use `mlxgpt chat --notes`.")
-            note("Asking the model for replies to rehearse, so that it goes on chatting.")
+            note("Asking the model for replies to rehearse, so that it can still chat.")
             settings = replace(settings, rehearsal=own_conversations(self.base, settings.context))
         half = settings.lora and self.base.gpt.precision != mx.float32
         found = {
@@ -124,7 +124,7 @@ class Finetuning(TuningRecipe[FinetuneSettings]):
         settings = with_options(settings, found | self.repeated | given(options))
         if not sets_length(options):
             settings = with_options(settings, {"steps": default_steps(data, settings)})
-        how = "a model with the shape and tokenizer of " * bool(settings.from_scratch)
+        how = "a model with the shape and tokenizer of " if settings.from_scratch else ""
         note(f"Training {how}{self.base.name} on {KINDS[kind]}.")
         return settings, data
 
@@ -149,7 +149,8 @@ class Finetuning(TuningRecipe[FinetuneSettings]):
         # A model that completes prompts keeps to that form when it learns preferences.
         prompt_end = base.details.prompt_end if settings.kind == "preferences" else None
         chats = settings.kind in ("chat", "preferences", "reader") and prompt_end is None
-        ends = [END_OF_TEXT] * (settings.kind == "pairs" and base.tokenizer.end_of_text is None)
+        lacks_end = settings.kind == "pairs" and base.tokenizer.end_of_text is None
+        ends = [END_OF_TEXT] if lacks_end else []
         ends += tokens_to_learn(base) if chats else []
         bits, training = with_bits(base.config, settings.bits).bits, settings.training
         dtype = getattr(mx, training.precision)

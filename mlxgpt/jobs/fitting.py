@@ -56,8 +56,8 @@ def require_room(
     choices = [config.bits] if config.bits else [None, 8, 4] if config.width % 32 == 0 else [None]
     for bits in choices if config.family in DECODERS else ():
         if least_memory(replace(config, lora=rank, bits=bits), training) <= budget:
-            more = ["--lora", str(rank)] * (not config.lora)
-            more += ["--bits", str(bits)] * (bits != config.bits)
+            more = [] if config.lora else ["--lora", str(rank)]
+            more += ["--bits", str(bits)] if bits != config.bits else []
             how = "Over fewer bits, this fits" if config.lora else "With LoRA, this fits"
             raise MlxgptError(
                 f"{shortage(config, needed, budget)} {how}:\n  {shlex.join(command + more)}"
@@ -82,5 +82,8 @@ def typed_command(command: str, files: Sequence[str], options: Options) -> list[
         flag = "--" + name.replace("_", "-")
         values = [",".join(map(str, value))] if name == "mix" else value
         for one in values if isinstance(values, tuple | list) else [values]:
-            words += [flag] * one if isinstance(one, bool) else [flag, str(one)]
+            if not isinstance(one, bool):
+                words += [flag, str(one)]
+            elif one:
+                words.append(flag)
     return words

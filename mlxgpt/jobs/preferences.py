@@ -57,7 +57,7 @@ def preference_job(
         elif len(stored) == 2 * reference.nbytes:
             reference[:] = np.frombuffer(bytes.fromhex(stored), "<f4").reshape(-1, 2)
         else:
-            raise Damaged(f"{path} does not fit its run.")
+            raise Damaged(f"{path} does not match its run.")
 
     def evaluate(rows: int, last: bool, every: int) -> dict[str, float]:
         if cut == len(lengths):

@@ -76,7 +76,7 @@ class Pretraining(Recipe[PretrainSettings]):
             return automatic_settings(corpus, options, machine, note), corpus
         steps = steps_for_text(corpus.byte_count, settings.shapes.mean_tokens)
         if not sets_length(options) and steps < (training.steps or 0):
-            note(f"This little text is soon memorised, so the run is cut to {steps} steps.")
+            note(f"So short a text is soon memorised, so the run is cut to {steps} steps.")
             settings = with_options(settings, {"steps": steps})
         return settings, corpus
 

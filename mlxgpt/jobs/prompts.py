@@ -20,7 +20,7 @@ class Prompt:
     config: SampleConfig
     ends: Sequence[int]
     content_of: Callable[[str], str]  # from all that the model wrote to its reply, less thinking
-    continues: bool  # The reply goes on from the prompt's text, and is no turn of its own.
+    continues: bool  # The reply continues the prompt's text, and is not a turn of its own.
 
     @property
     def text(self) -> str:

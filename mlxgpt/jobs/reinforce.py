@@ -84,7 +84,7 @@ class Reinforcing(TuningRecipe[ReinforceSettings]):
         self, files: Sequence[str], options: Options, machine: Machine, note: Notify
     ) -> tuple[ReinforceSettings, Dataset]:
         if not files:
-            raise MlxgptError("Name a file of prompts, or give --resume to go on with a run.")
+            raise MlxgptError("Name a file of prompts, or give --resume to continue a run.")
         if not options.get("reward"):
             raise MlxgptError(f"Say what is to be rewarded. Give --reward {CHOICES}.")
         require("group", group := given(options).get("group", GROUP), 2, 1024)
@@ -136,8 +136,8 @@ class Reinforcing(TuningRecipe[ReinforceSettings]):
         before = str(run.record().settings["reward"]) if run.exists() else settings.reward
         if not is_same_reward(before, settings.reward):
             raise MlxgptError(
-                f"{run.folder} was started with the reward {before}, and cannot go on with "
-                "another. Leave out --reward, or go on in a new run with --from."
+                f"{run.folder} was started with the reward {before}, and cannot continue with "
+                "another. Leave out --reward, or continue in a new run with --from."
             )
         reward = self.reward or reward_for(settings.reward, settings.label, self.given_reward)
         is_new = self.base is not None

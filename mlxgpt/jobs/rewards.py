@@ -113,7 +113,7 @@ def function_in(path: Path, name: str) -> RewardFunction:
     try:
         names = runpy.run_path(str(path))
     except (Exception, SystemExit) as error:
-        raise MlxgptError(f"{path} could not be run: {error!r:.300}. Put that right.") from error
+        raise MlxgptError(f"{path} could not be run: {error!r:.300}. Fix it.") from error
     if not callable(function := names.get(name)):
         raise MlxgptError(f"{path} has no function called {name}. Define {name}(prompt, reply).")
     return cast(RewardFunction, function)
@@ -131,7 +131,7 @@ def function_reward(function: RewardFunction) -> Reward:
             value = call(as_written(prompt)) if takes_row else call()
             number = float(value) if isinstance(value, SupportsFloat) else math.nan
         except (Exception, SystemExit) as error:
-            raise RewardFailed(f"{fault} raised {error!r:.300}. Put that right.") from error
+            raise RewardFailed(f"{fault} raised {error!r:.300}. Fix it.") from error
         if not abs(number) <= LARGEST:
             remedy = f"It has to be a number between ±{LARGEST:,.0f}."
             raise RewardFailed(f"{fault} returned {value!r:.60}. {remedy}")

@@ -72,7 +72,7 @@ class TuningRecipe(Recipe[Tuned]):
 
     def fitting(self, settings: Tuned, data: Dataset) -> None:
         if self.model is not None:
-            raise MlxgptError("--from names the checkpoint to go on from. Leave out --model.")
+            raise MlxgptError("--from names the checkpoint to continue from. Leave out --model.")
 
     def base_to_resume(self, setup: Setup[Tuned]) -> LanguageModel:
         """A checkpoint has all that is needed, so the model that the run began with may be gone."""
@@ -82,8 +82,8 @@ class TuningRecipe(Recipe[Tuned]):
         is_around = Path(name).is_relative_to(began_with)  # Format 1 stored the run.
         if not (is_within or is_around or setup.world.rank):
             raise MlxgptError(
-                f"{run.folder} was started from {model_name(Path(began_with))}, and cannot go on "
-                f"from {model_name(Path(name))}. Leave out --model, or start a new run."
+                f"{run.folder} was started from {model_name(Path(began_with))}, and cannot "
+                f"continue from {model_name(Path(name))}. Leave out --model, or start a new run."
             )
         if run.checkpoints():
             return load(run.folder, note=ignore)  # Restoring will report any damage.

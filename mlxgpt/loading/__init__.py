@@ -64,7 +64,11 @@ def note_lost_edits(run: Run, note: Notify) -> None:
         edited = run.record().settings.get("edited") if run.exists() else None
         if edited and (lost := sorted({*edited} - {*edited_parts()})):
             names = first_few([part.partition("@")[0] for part in lost])
-            note(Caution(f"This model was trained with edits to {names}, which are not in force."))
+            note(
+                Caution(
+                    f"This model was trained with edits to {names}, which your code does not have."
+                )
+            )
 
 
 def require_bits(bits: int | None) -> None:

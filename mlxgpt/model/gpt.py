@@ -49,7 +49,8 @@ class PostNormBlock(Block):
         tap: Tap = no_tap,
     ) -> mx.array:
         x = self.attention_norm(x + tap("gathered", self.attention(x, mask, cache, tap)))
-        return self.mlp_norm(x + tap("mlp", self.mlp(x, tap)))
+        x = self.mlp_norm(x + tap("mlp", self.mlp(x, tap)))
+        return x
 
 
 class GPT(Model):

@@ -67,7 +67,8 @@ class GemmaBlock(Block):
     ) -> mx.array:
         gathered = tap("gathered", self.attention(self.attention_norm(x), mask, cache, tap))
         x = x + self.attention_norm.after(gathered)
-        return x + self.mlp_norm.after(tap("mlp", self.mlp(self.mlp_norm(x), tap)))
+        x = x + self.mlp_norm.after(tap("mlp", self.mlp(self.mlp_norm(x), tap)))
+        return x
 
 
 class MixedGPT(GPT):

@@ -88,7 +88,7 @@ def quantize(weights: Mapping[str, mx.array], bits: int) -> Arrays:
     }
     if "tokens" not in matrices:
         raise MlxgptError(
-            "Weights are quantised in groups of 32, and this model's width is no multiple of "
+            "Weights are quantised in groups of 32, and this model's width is not a multiple of "
             "that. Leave out --bits."
         )
     size = 32 if any(array.shape[1] % 64 for array in matrices.values()) else 64

@@ -9,7 +9,7 @@ from functools import partial
 
 from mlxgpt.config import ModelConfig, TrainConfig
 from mlxgpt.errors import MlxgptError
-from mlxgpt.messages import size_in_words
+from mlxgpt.messages import counted, size_in_words
 from mlxgpt.presets import PRESETS
 from mlxgpt.sizes import (
     count_parameters,
@@ -53,11 +53,11 @@ class MemoryPlan:
 
 
 def shape_in_words(config: ModelConfig) -> str:
-    shared = f" over {config.kv_heads} of keys and values" * bool(config.kv_heads)
-    sight = f"{config.heads} head{'s' * (config.heads > 1)}{shared}, context {config.context:,}"
+    shared = f" over {config.kv_heads} of keys and values" if config.kv_heads else ""
+    sight = f"{counted(config.heads, 'head')}{shared}, context {config.context:,}"
     if config.window:
         sight = f"window {config.window}"
-    layers = f"{config.layers} layer{'s' * (config.layers > 1)}"
+    layers = counted(config.layers, "layer")
     return f"{layers}, width {config.width:,}, {sight}, vocabulary {config.vocab_size:,}"
 
 

@@ -20,7 +20,7 @@ ITEM = r"[ \t]*(?:[-*+•]\s|[・●■]|\d{1,2}[.)]\s)"
 CLOSING = "[\"'”’)\\]」』）]*"
 ENDS_SENTENCE = re.compile(rf"[.!?。！？]{CLOSING}\s*\Z")
 NO_HEADING = re.compile(r"\s*[-*+•・]|.*([,;:、]\s*\Z|[|\t：]|: )")
-# After a full stop that is no initial's or title's, and before anything but a small letter.
+# After a full stop that does not end an initial or a title, unless a small letter follows.
 SENTENCE_END = re.compile(
     rf"[.!?](?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|No|vs)\.)(?<!\bMrs\.){CLOSING}\s+(?![a-z\s])"
     rf"|[。！？]+(?![」』）])\s*|\n(?={ITEM}|\n|.*\|)\s*"

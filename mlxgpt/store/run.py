@@ -52,7 +52,7 @@ class Run(RunLog):
             if not is_open_as(moved := path_of_open(self._lock), self._lock):
                 raise MlxgptError(
                     f"{self._folder} was deleted or moved to another disk, so training has "
-                    "stopped. A copy of it goes on from its last checkpoint, with --resume --out."
+                    "stopped. If you have a copy, continue it with --resume --out."
                 )
             self._folder = moved
         return self._folder

@@ -64,7 +64,7 @@ class Tokens:
             return cls(train, held_out, *sizes, tokenizer)
         ends = np.cumsum(counts, axis=0) if {*map(len, counts)} == {2} else np.zeros((1, 2), int)
         if ends[-1].tolist() != [len(train), len(held_out)]:
-            raise Damaged(f"{folder / manifest.FILE} does not fit its ids.")
+            raise Damaged(f"{folder / manifest.FILE} does not match its ids.")
         parts = np.split(train, ends[:-1, 0]), np.split(held_out, ends[:-1, 1])
         return cls(train, held_out, *sizes, tokenizer, tuple(zip(*parts, strict=True)))
 

@@ -69,7 +69,7 @@ def patch_report(ask: Inspection, prompts: Sequence[TextOrIds], words: Words) ->
     if abs(gap := first["logit_difference"] - second["logit_difference"]) < LEAST_GAP:
         raise Unanswerable(
             "no_gap",
-            "The model chooses between those words alike after both prompts, so there is no "
+            "The model has the same logit difference after both prompts, so there is no "
             "difference to follow. Give other prompts, or another --expect and --rather-than.",
         )
     patched = patched_differences(donor, receiver, choice, int(differing[0]))

@@ -75,7 +75,7 @@ def draw(runs: Sequence[RunSummary], groups: Sequence[SeedGroup], against: str) 
             ):
                 xs, ys = [x for x, _ in curve], [y for _, y in curve]
                 (legend[label.strip()],) = panel.plot(
-                    xs, ys, marker="." * (panel is panels[1]), **style
+                    xs, ys, marker="." if panel is panels[1] else "", **style
                 )
     for panel, title, unit in zip(panels, ("Training", "Validation"), units, strict=True):
         panel.set(

@@ -102,7 +102,7 @@ def pieces_in_copy(run: Run, settings: Settings) -> Iterator[Piece]:
     spellings, decode = token_table(tokens.tokenizer), decoder("surrogateescape").decode
     for at in range(0, len(tokens.train), BLOCK_TOKENS):
         block = decode(decode_bytes(tokens.train[at : at + BLOCK_TOKENS], spellings))
-        # The byte that ends a document is no UTF-8, and so has become a surrogate.
+        # The byte that ends a document is not UTF-8, and so has become a surrogate.
         for number, text in enumerate(re.split("[\udc80-\udcff]", block)):
             yield Piece(text, continues=number == 0 and at > 0)
 

@@ -1,4 +1,4 @@
-"""How to go on with a run that has stopped."""
+"""How to continue a run that has stopped."""
 
 import shlex
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ def resume_command(command: str, folder: Path) -> str:
 
 def how_to_resume(command: str, run: Run) -> str:
     resume = resume_command(command, run.folder)
-    return f" The last checkpoint is safe. Go on with: {resume}" * bool(run.checkpoints())
+    return f" The last checkpoint is safe. Continue with: {resume}" if run.checkpoints() else ""
 
 
 def how_to_recover(command: str, run: Run, lower_rate: float) -> str:
@@ -25,7 +25,7 @@ def how_to_recover(command: str, run: Run, lower_rate: float) -> str:
     if not (folders := run.checkpoints()):
         return f"Start again with a lower rate, such as {lower}."
     return (
-        f"The last good checkpoint is {folders[0]}. Start again with a lower rate, or go on "
+        f"The last good checkpoint is {folders[0]}. Start again with a lower rate, or continue "
         f"with one: {resume_command(command, run.folder)} {lower}"
     )
 

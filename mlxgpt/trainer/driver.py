@@ -73,7 +73,7 @@ def run_training(
         if resume:
             if (config := options.pop("config", None)) is not None:
                 raise MlxgptError(
-                    f"--resume goes on with a run, and --config repeats {config}. Give one."
+                    f"--resume continues a run, and --config repeats {config}. Give one."
                 )
             options = {**options, "files": lasting_names(files, world) or None}
             run, settings = stack.enter_context(resumed_run(recipe, out, options, world, note))
@@ -162,7 +162,7 @@ def resumed_run(
             if name not in may_change and not agrees(value, old[name], name in paths):
                 raise MlxgptError(
                     f"{run.folder} was started with {name.replace('_', '-')} {old[name]}, "
-                    f"and cannot go on with {value}. Leave that option out, or start a new run."
+                    f"and cannot continue with {value}. Leave that option out, or start a new run."
                 )
         settings = with_options(stored, {name: options.get(name) for name in may_change})
         note(f"Resuming {run.folder}.")

@@ -17,7 +17,7 @@ def require_same_code(settings: S, run: str) -> None:
     if changed := {*edited_parts()} ^ {*settings.edited}:
         raise MlxgptError(
             f"The code of {in_words(tuple(sorted(changed)))} is not what {run} began with. "
-            f"Put it back to resume, or go on in a new run with --from {run}."
+            f"Put it back to resume, or continue in a new run with --from {run}."
         )
 
 

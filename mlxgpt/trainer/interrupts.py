@@ -75,4 +75,5 @@ def stop_requests(ask_to_stop: Callable[[], None]) -> AbstractContextManager[Non
             raise KeyboardInterrupt
 
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN  # Training then goes on.
-    return handling(request, [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not under_nohup)])
+    hangup = [] if under_nohup else [signal.SIGHUP]
+    return handling(request, [signal.SIGINT, signal.SIGTERM, *hangup])

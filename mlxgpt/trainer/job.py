@@ -167,11 +167,11 @@ class Setup(Generic[S]):
         if (fewest := min(counts)) <= context:
             what = shown(source.files[counts.index(fewest)]) if tokens.sources else "The text"
             percent = 100 * source.held_out
-            held = f" once {percent:g}% is held out" * bool(percent)
+            held = f" once {percent:g}% is held out" if percent else ""
             raise MlxgptError(
                 f"{what} has {fewest:,} tokens to train on{held}, and a context of {context:,} "
                 f"needs at least {context + 1:,}. Give more text, or lower "
-                f"--context{' or --held-out' * bool(percent)}."
+                f"--context{' or --held-out' if percent else ''}."
             )
 
 

@@ -107,19 +107,20 @@ class Machine:
         self, model: ModelConfig, shapes: Shapes, training: TrainConfig, plan: MemoryPlan
     ) -> list[str]:
         """The plan of a run, in words."""
-        ranks = f", rank 0 of {self.world.size}" * (self.world.size > 1)
+        ranks = f", rank 0 of {self.world.size}" if self.world.size > 1 else ""
         lengths = [counted(training.steps, "step")] if training.steps else []
         lengths += [time_in_words(60 * training.minutes)] if training.minutes else []
-        how = f", in micro-batches of {plan.micro_batch}" * (plan.micro_batch < self.rows(training))
-        how += ", with activation checkpointing" * plan.recompute
-        how += " (calculated, not measured on a GPU)" * on_gpu()
-        written = ", with the equations as written in model/" * bool(as_written_flag())
+        in_pieces = plan.micro_batch < self.rows(training)
+        how = f", in micro-batches of {plan.micro_batch}" if in_pieces else ""
+        how += ", with activation checkpointing" if plan.recompute else ""
+        how += " (calculated, not measured on a GPU)" if on_gpu() else ""
+        written = ", with the equations as written in model/" if as_written_flag() else ""
         disk = size_in_words(disk_bytes(model, training))
         return [
             f"Device    {device_name()}{ranks}{written}",
             f"Model     {model.family}, {count_parameters(model):,} parameters: "
             + shape_in_words(model),
-            *[f"LoRA      {adapters_in_words(model, training)}"] * bool(model.lora),
+            *([f"LoRA      {adapters_in_words(model, training)}"] if model.lora else []),
             f"Training  {' or '.join(lengths)}, batch {shapes}, "
             f"{training.optimizer}, {training.precision}",
             f"Rate      {training.learning_rate:g} at its peak, {training.schedule} schedule, "

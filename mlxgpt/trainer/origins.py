@@ -61,7 +61,7 @@ def parent_of(name: str | Path) -> tuple[Run, Checkpoint]:
     folder = next(iter(Run(path).best_first()), path)
     if not (run := Run(folder.absolute().parent.parent)).exists() or not folder.is_dir():
         raise MlxgptError(
-            f"{path} is no run, nor a checkpoint in a run. To train any other model further, "
+            f"{path} is not a run or a checkpoint in a run. To train any other model further, "
             "give it to `mlxgpt finetune` with --model."
         )
     return run, Checkpoint(folder)

@@ -52,11 +52,11 @@ def load_into(update: CompiledStep, checkpoint: Checkpoint, run: Run) -> Checkpo
     if folder != run.checkpoint_folder(manifest.step):
         raise Damaged(f"{folder} holds step {manifest.step}, so it was renamed or swapped.")
     if manifest.config != update.model.config:
-        raise Damaged(f"{folder / manifest.FILE} does not fit its run.")
+        raise Damaged(f"{folder / manifest.FILE} does not match its run.")
     checkpoint.verified(TOKENIZER)
     weights, wanted = checkpoint.arrays(WEIGHTS), trainable_weights(update.model)
     if tree_map(lambda a: a.shape, weights) != tree_map(lambda a: a.shape, wanted):
-        raise Damaged(f"{folder / WEIGHTS} does not fit its run.")
+        raise Damaged(f"{folder / WEIGHTS} does not match its run.")
     update.model.load_weights(list(weights.items()), strict=False)
     update.optimizer.restore(checkpoint.arrays(OPTIMIZER))
     return manifest
@@ -70,8 +70,11 @@ def continued(step: int, progress: Progress, config: TrainConfig, note: Notify) 
     same_length = progress.length == (config.steps, config.minutes)
     used_up = step == config.steps or progress.seconds >= 60 * (config.minutes or math.inf)
     if progress.finished and (same_length or used_up):
-        note(f"It finished at step {step:,}. A larger --steps or --minutes, in all, extends it.")
+        note(
+            f"It finished at step {step:,}. "
+            "To extend it, give a larger total for --steps or --minutes."
+        )
         return progress
-    note(f"Going on from step {step:,}.")
+    note(f"Continuing from step {step:,}.")
     # A finished run's learning rate has fallen to 0, so it warms up again.
     return replace(progress, finished=False, warm_from=step) if progress.finished else progress

@@ -135,7 +135,7 @@ class Session:
             # Rank 0's clock counts for all ranks, and any of them may ask to stop.
             views = self.machine.world.all_gather([done, reason, self.listener.wants_stop])
             done, self.pause_for, _ = views[0]
-            # A run that has no step yet takes one, so that there is a checkpoint to go on from.
+            # A run that has no step yet takes one, so that there is a checkpoint to continue from.
             if self.pause_for != "end" and step and any(stop for *_, stop in views):
                 self.pause_for = "stop"
                 self.listener.ask_to_stop()
@@ -159,7 +159,7 @@ class Session:
             untrained = (
                 not (model.classes or self.job.pretrained) and abs(loss - guess) < UNTRAINED_MARGIN
             )
-            beside = f"; guessing evenly would give ln V = {guess:.4f}" * untrained
+            beside = f"; guessing evenly would give ln V = {guess:.4f}" if untrained else ""
             if not report.metrics:
                 self.note(f"First loss {loss:.4f}{beside}.")
             if self.config.minutes and clock.seconds() > 60 * self.config.minutes / 2:

@@ -159,4 +159,4 @@ def stored_settings(run: Run, kind: type[S]) -> S:
         include, exclude = (tuple(map(StoredGlob, flat.get(n, ()))) for n in ("include", "exclude"))
         return with_options(settings, {"include": include, "exclude": exclude})
     except (TypeError, MlxgptError) as error:
-        raise Damaged(f"{run.folder / RECORD} has impossible settings.") from error
+        raise Damaged(f"{run.folder / RECORD} has invalid settings.") from error

@@ -86,11 +86,11 @@ def data_to_resume(
         record = world.all_gather(record)[0]
 
     def own_copy(reason: str) -> tuple[Table, Split] | tuple[None, None]:
-        note(f"The run goes on with its own copy of the data, as {reason}.")
+        note(f"The run continues with its own copy of the data, as {reason}.")
         return kept_examples(run, settings) if run.examples.exists() else (None, None)
 
     if source.notes and world.all_gather(run.examples.exists() and run.split.exists())[0]:
-        note("The run goes on with its own copy of the data, as the notes may have changed.")
+        note("The run continues with its own copy of the data, as the notes may have changed.")
         return shared_examples(run, settings, world)
     if has_copy and source.reader < READER:
         return own_copy("files were read differently when it began")

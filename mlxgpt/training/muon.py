@@ -14,7 +14,7 @@ ROUNDS = 5
 
 def newton_schulz(x: mx.array) -> mx.array:  # (..., rows, columns)
     """Push every singular value of a matrix towards 1, and keep its singular vectors."""
-    x = x / (mx.linalg.norm(x, axis=(-2, -1), keepdims=True) + 1e-10)
+    x = x / (mx.linalg.norm(x, axis=[-2, -1], keepdims=True) + 1e-10)
     for _ in range(ROUNDS):
         gram = x @ x.swapaxes(-1, -2)
         x = A * x + (B * gram + C * gram @ gram) @ x

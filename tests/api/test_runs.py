@@ -94,7 +94,7 @@ def test_scores_on_different_text_are_warned_of():
     assert "different text" in report("compare", "runs/0.1-0", "other")["notes"]
     found = report("compare", "runs/0.1-0", OLD)
     assert "different text" in found["notes"] and len(found["runs"]) == 4
-    assert "is no run" in refusal("compare", "runs/0.1-0/tokens")
+    assert "is not a run" in refusal("compare", "runs/0.1-0/tokens")
 
 
 @pytest.mark.parametrize(("against", "end"), [("steps", 12), ("tokens", 12 * 48), ("time", None)])

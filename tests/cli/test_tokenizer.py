@@ -91,7 +91,7 @@ def test_show_lists_merges_and_special_tokens():
     ("arguments", "message"),
     [
         ("train missing.txt --out t.json", "missing.txt does not exist"),
-        ("train banana.txt --out banana.txt", "is not a tokenizer, so it stays"),
+        ("train banana.txt --out banana.txt", "is not a tokenizer"),
         ("train banana.txt --out banana.json --vocab-size 100", "vocab-size is 100"),
         ("train banana.txt --out t.bin --split gpt2", "Save it as .json"),
         ("encode x --tokenizer banana.txt", "Cannot use banana.txt as a tokenizer"),

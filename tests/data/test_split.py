@@ -166,7 +166,7 @@ def test_drafts_of_one_text_cannot_be_kept_apart_and_that_is_said(corpus_of):
     text = letters(rng := random.Random(0), 3000)
     corpus = corpus_of(*(edited(text, 0.01, rng) for _ in range(3)))
     split = split_dataset(corpus, 0.1, note=(notes := []).append)
-    assert size_of(split.valid) == pytest.approx(900, abs=9) and "flatter" in notes[0]
+    assert size_of(split.valid) == pytest.approx(900, abs=9) and "look too good" in notes[0]
 
 
 def test_a_template_or_a_greeting_does_not_make_one_group_of_all(tmp_path):

@@ -136,7 +136,7 @@ def test_a_run_resumes_exactly_once_its_model_and_data_are_gone(name, home, tmp_
         finetune(out=tmp_path / "cut", resume=True)
     shutil.rmtree(base)
     data.unlink()
-    with pytest.raises(MlxgptError, match="cannot go on from"):
+    with pytest.raises(MlxgptError, match="cannot continue from"):
         finetune(home / "base", out=tmp_path / "cut", resume=True)
     events = []
     resumed = finetune(base, out=tmp_path / "cut", resume=True, on_event=events.append)

@@ -72,7 +72,7 @@ def test_a_run_resumes_to_the_same_bits_after_its_notes_change(base, monkeypatch
     shutil.copytree("run", "two")
     write(Path("notes/0.txt"), "All is different.")
     monkeypatch.setattr("mlxgpt.jobs.reader.FOR_A_READER", None)  # as a later release might
-    assert "cannot go on" in refusal("finetune", "--resume", "--out=run", "--notes=q.jsonl")
+    assert "cannot continue" in refusal("finetune", "--resume", "--out=run", "--notes=q.jsonl")
     report("finetune", "--resume", "--out=run", "--notes=notes")
     assert final_bits(Path("run")) == final_bits(Path("whole"))
     assert mlxgpt.load("run").details.notes_prompt == FOR_A_READER
@@ -117,7 +117,7 @@ def test_a_place_is_heeded_and_a_question_without_a_passage_is_left_out(base):
         (["q.jsonl", "--lm-weight=1"], "questions about notes"),
         (["q.jsonl", "--notes=q.jsonl"], "among the notes"),
         (["other.csv"], "no passage for any"),
-        (["lines.csv"], "`line` is no whole number"),
+        (["lines.csv"], "`line` is not a whole number"),
     ],
 )
 def test_what_cannot_be_learned_is_refused(base, words, fault):

@@ -249,7 +249,7 @@ def test_a_function_that_fails_is_named_with_its_row_and_can_be_mended(
     assert "prompts.txt, line " in message and words in message and "--resume" in message
     assert steps_saved(tmp_path / "run") == [3 if calls == 30 else 5]
     path.write_text("def f(prompt, reply): return len(reply)")
-    advised = message.partition("Go on with: mlxgpt ")[2].split()
+    advised = message.partition("Continue with: mlxgpt ")[2].split()
     assert report(*advised, reward)["finished"]
 
 
@@ -269,7 +269,7 @@ def test_code_runs_only_from_a_file_that_the_command_names(tmp_path):
     ):
         assert f"add: --reward {path}:vowels" in refusal("reinforce", *words)
     assert not (tmp_path / "ran").exists()
-    assert "cannot go on with another" in refusal(
+    assert "cannot continue with another" in refusal(
         "reinforce", "--resume", "--out", run, "--reward=base"
     )
     report("reinforce", "--config", run, reward, "--out", tmp_path / "again")

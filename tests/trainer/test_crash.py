@@ -102,7 +102,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(runs, tmp_
         how = ["--resume"] if Run(run).exists() else [runs.text, *SHORT]
         status, notes = doomed(signal.SIGKILL, pattern, "train", "--out", run, *how)
         assert status == -signal.SIGKILL, (pattern, notes)
-        assert not any(reached) or f"Going on from step {reached[-1]}." in notes
+        assert not any(reached) or f"Continuing from step {reached[-1]}." in notes
         require_whole(run)
         reached.append(max(steps_saved(run), default=0))
     assert reached == [0, 0, 0, 0, 1, 1, 3, 4, 8]

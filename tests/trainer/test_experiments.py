@@ -239,4 +239,4 @@ def test_a_run_records_that_its_code_was_edited(monkeypatch):
         assert "--from" in refusal("train", "--resume", plain, "--steps=2")
     groups = mlxgpt.compare(plain, edited["run"])
     assert [group.settings["edited"] for group in groups] == [[], ["model/loss.py:f@abc"]]
-    assert "not in force" in report("sample", "--model", edited["run"])["notes"]
+    assert "your code does not have" in report("sample", "--model", edited["run"])["notes"]

@@ -119,7 +119,7 @@ def test_a_setting_that_is_newer_than_the_run_takes_its_default(runs, tmp_path):
     with forged(run / "run.json") as record:
         del record["settings"]["precision"], record["settings"]["classes"]
     result = report("train", "--resume", "--out", run, "--precision=float32")
-    assert "Going on from step 8" in result["notes"]
+    assert "Continuing from step 8" in result["notes"]
     assert final_bits(run) == final_bits(runs.whole)
 
 
@@ -155,7 +155,7 @@ def test_checkpoints_of_another_run_or_step_are_passed_over(runs, tmp_path):
     shutil.copytree(run / "checkpoints/step-6", run / "checkpoints/step-9")
     notes = report("train", "--resume", "--out", run)["notes"]
     assert "step-12 belongs to another run" in notes and "step-9 holds step 6" in notes
-    assert "Going on from step 8" in notes and final_bits(run) == final_bits(runs.whole)
+    assert "Continuing from step 8" in notes and final_bits(run) == final_bits(runs.whole)
 
 
 def test_with_every_checkpoint_damaged_nothing_is_touched(runs, tmp_path):
