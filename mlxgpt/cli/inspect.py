@@ -200,7 +200,7 @@ def patch(ask: Ask, prompt: tuple[str, ...], **words: Any) -> Json:
 @top_option(5, "passages")
 @shown_by(why_views.source)
 def source(model: str | None, prompt: str, top: int) -> Json:
-    """Find the longest passages of a text that stand in the training data."""
+    """Find the longest passages of a text that occur in the training data."""
     from mlxgpt.api.inspect import inspect_source
 
     return inspect_source(model, prompt, top=top, note=note)

@@ -15,6 +15,7 @@ BYTES_PER_TOKEN = 3  # roughly, in English
 MEASURED_BYTES = 150_000
 MOST_PASSES = 8  # beyond these, a preset's defaults only memorise the text
 AUTO_PASSES = 40  # the same, for the regularisation that `auto` adds
+SHORT_TEXT = 150_000  # tokens
 FEWEST_STEPS = 100
 AUTO_MINUTES = 5
 SHORT_CONTEXT, LONG_CONTEXT = 256, 1024
@@ -65,6 +66,11 @@ def flops_per_token(model: ModelConfig) -> int:
     return training_flops_per_token(replace(model, context=usual_context(model)))
 
 
+def ramp(passes: float, start: int) -> float:
+    """From 0 at `start` to 1, twenty passes later. Below a tenth, it is not worth its time."""
+    return min((passes - start) / 20, 1) if passes >= start + 2 else 0.0
+
+
 def automatic_preset(
     byte_count: int,
     text: float,
@@ -85,39 +91,44 @@ def automatic_preset(
         # New text is best spent at several tokens a parameter. Repeated text is worth less, so
         # after a few passes the time is better spent on size.
         tokens, parameters = tokens_for(model), count_parameters(model)
-        return tokens >= 5 * parameters or tokens >= max(parameters, 3.5 * text)
+        return tokens >= 5 * parameters or tokens >= max(1.75 * parameters, 3.5 * text)
 
     models = [model_for(width, layers, byte_count) for width, layers in SHAPES]
     fitting = [model for model in models if least_memory(model, TrainConfig()) <= memory]
     model = next(filter(fed, reversed(fitting)), models[0])
     tokens, length = tokens_for(model), usual_context(model)
     short_context = length if length < model.context else 0
-    # Beyond 2.5M tokens, the batch and the number of steps grow alike. Two lanes want an even
+    # Beyond 2M tokens, the batch and the number of steps grow alike. Two lanes want an even
     # batch, also in the steps that have half as many rows.
-    batch_tokens = 1024 * math.sqrt(max(tokens / 2.5e6, 1))
+    batch_tokens = 1024 * math.sqrt(max(tokens / 2e6, 1))
     rows = min(4 * max(round(batch_tokens / length / 4), 1), 8 if length <= 64 else 128)
     step_tokens = Shapes.of(rows, model.context, short_context).mean_tokens
     steps, passes = max(int(tokens / step_tokens), FEWEST_STEPS), tokens / text
     peak = PRESETS[LARGE[model.width]].training.learning_rate if model.width in LARGE else 0.0055
-    # From 0 at ten passes to 1 at thirty. Below a tenth, it is not worth the time that it takes.
-    excess = min((passes - 10) / 20, 1) if passes >= 12 else 0.0
+    learning_rate = round(peak * min(max(3000 / steps, 1) ** 0.3, 2), 4)
+    # Weight decay forgets an update in 1 / (rate * decay) steps, and about one pass is best.
+    # Muon's rate is 2.5 times the learning rate.
+    decay = passes / (2.5 * learning_rate * steps)
+    # A short text gets less decay than that, so it needs noise and dropout sooner.
+    noise_from, dropout_from = (10, 10) if text < SHORT_TEXT else (14, 24)
+    excess = ramp(passes, dropout_from)
     resplit = 0.0 if passes < 3 else 0.1 if passes < 7 else 0.2 if passes < 12 else 0.3
     training = TrainConfig(
         steps=steps,
         batch_size=rows,
         optimizer="normuon",
         schedule="linear",
-        learning_rate=round(peak * min(max(3000 / steps, 1) ** 0.3, 2), 4),
+        learning_rate=learning_rate,
         dropout=round(0.2 * excess, 2),
-        weight_decay=0.1 if passes < 2 else 0.3 if passes < 12 else 0.5,
+        weight_decay=round(min(max(decay, 0.1), 0.5), 2),
     )
     return Preset(
         model,
         training,
         split="qwen2",
         bpe_dropout=round(resplit + 0.2 * excess, 2),
-        renaming=0.0 if passes < 1 else 0.3 if passes < 3 else 0.6 if passes < 15 else 0.8,
-        token_noise=round(0.12 * excess, 2),
+        renaming=0.0 if passes < 1 else 0.3 if passes < 3 else 0.6 if excess < 0.25 else 0.8,
+        token_noise=round(0.12 * ramp(passes, noise_from), 2),
         induction_head=True,
         word_vectors=True,
         short_context=short_context,

@@ -1,4 +1,4 @@
-"""Where a text stands in what a run trained on: the report of `mlxgpt inspect source`."""
+"""Where a text occurs in what a run trained on: the report of `mlxgpt inspect source`."""
 
 import codecs
 import re

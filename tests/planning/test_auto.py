@@ -82,3 +82,22 @@ def test_the_recipe_fits_the_options_that_are_given(
     monkeypatch.setattr(Machine, "measure_flops", lambda *_: 1e12)
     found = chosen(tmp_path, sizes, **options)
     assert (found.model.context, found.short_context, found.token_noise > 0) == expected
+
+
+@pytest.mark.parametrize("minutes", [5, 10, 20, 40])
+@pytest.mark.parametrize("text", [350_000, 600_000])
+def test_weight_decay_forgets_in_about_one_pass_whatever_the_batch(text, minutes):
+    preset = automatic_preset(3 * text, text, minutes, 1.4e11, 5e9)
+    recipe = preset.training
+    forgotten_steps = 1 / (2.5 * recipe.learning_rate * recipe.weight_decay)
+    forgotten_tokens = forgotten_steps * tokens_of(preset) / recipe.steps
+    assert 0.9 < forgotten_tokens / text < 1.7
+
+
+def test_a_short_text_gets_dropout_after_fewer_passes_than_a_long_one():
+    short, long = (
+        automatic_preset(3 * text, text, 600, 1e11, 5e9, most_tokens=18 * text)
+        for text in (30_000, 300_000)
+    )
+    assert short.training.dropout > 0 == long.training.dropout
+    assert short.token_noise > long.token_noise > 0
