@@ -8,7 +8,7 @@ from mlxgpt.bounds import require
 from mlxgpt.data.corpus import Corpus
 from mlxgpt.data.split import size_of
 from mlxgpt.errors import MlxgptError
-from mlxgpt.messages import Notify, size_in_words, time_in_words
+from mlxgpt.messages import Notify, size_in_words
 from mlxgpt.model.induction import has_room, require_room
 from mlxgpt.paths import path_of
 from mlxgpt.planning.auto import (
@@ -149,8 +149,9 @@ def automatic_settings(
         flops = machine.measure_flops(model, training, min(minutes / 2, TIMED_SECONDS))
     preset = fitting_preset(corpus, text, options, flops, machine)
     settings = settings_of(preset, options, machine)
+    length = "1 minute" if minutes == 1 else f"{minutes:g} minutes"
     note(
-        f"For {size_in_words(byte_count)} of text, {time_in_words(60 * minutes)} and "
+        f"For {size_in_words(byte_count)} of text, {length} and "
         f"{flops / 1e9:,.0f} GFLOP/s, auto chose the model below, "
         f"dropout {settings.training.dropout:g}, BPE dropout {settings.bpe_dropout:g}, "
         f"renaming {settings.renaming:g}, token noise "

@@ -118,7 +118,7 @@ class Trial:
                     logits = mx.concatenate([model(token, cache.advance(1)) for token in ids])
                     results.append(in_float64({"logits": logits}))
                 elif name == "orthogonalise":  # It is part of the optimiser, not of the model.
-                    matrix = model.blocks[0].mlp.up.weight
+                    matrix = mx.random.normal((48, 20), key=mx.random.key(0))
                     tall, wide = orthogonalise([matrix[None], matrix.T[None]])
                     results.append(in_float64({"tall": tall, "wide": wide}))
                 else:

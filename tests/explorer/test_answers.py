@@ -155,7 +155,7 @@ def test_a_saved_page_holds_its_answers_as_text_and_names_nothing_outside(model,
 
 
 @pytest.mark.parametrize(
-    ("name", "remedy"), [("a.txt", "End the name"), ("a.html", "Name another")]
+    ("name", "remedy"), [("a.txt", "End the name"), ("a.html", "Choose another name")]
 )
 def test_saving_never_replaces_another_kind_of_file(model, tmp_path, name, remedy):
     (tmp_path / name).write_text("mine")

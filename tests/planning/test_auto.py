@@ -37,7 +37,7 @@ def test_more_compute_buys_a_larger_model_or_more_tokens_until_the_text_is_used_
 
 
 def test_only_a_text_that_is_read_many_times_is_regularised():
-    short, long = (automatic_preset(size, size / 3, 60, 5e10, 5e9) for size in (10**6, 10**9))
+    short, long = (automatic_preset(size, size / 3, 240, 5e10, 5e9) for size in (10**6, 10**9))
     assert min(short.bpe_dropout, short.renaming, short.token_noise, short.training.dropout) > 0
     assert long.bpe_dropout == long.renaming == long.token_noise == long.training.dropout == 0
 

@@ -77,7 +77,7 @@ def test_a_finished_run_is_left_alone_or_extended(runs, tmp_path):
     run = copy(runs.whole, tmp_path)
     before = contents(run)
     again = report("train", "--resume", "--out", run)
-    assert "A larger --steps or --minutes" in again["notes"] and contents(run) == before
+    assert "a larger total for --steps or --minutes" in again["notes"] and contents(run) == before
     assert "Give a larger --steps" in refusal("train", "--resume", "--out", run, "--steps=11")
     stopped = mlxgpt.train(out=run, resume=True, steps=30, on_event=Listener(stop_at=13))
     assert stopped.best_checkpoint.name == "step-12"  # nothing shows that step 14 is better
