@@ -9,7 +9,7 @@ MOST_COLUMNS = 13  # of layers
 
 
 def choice_in(report: Json) -> str:
-    return f"{report['expected']['label']} rather than {report['rather_than']['label']}"
+    return f"“{report['expected']['label']}” rather than “{report['rather_than']['label']}”"
 
 
 def heads(report: Json) -> None:

@@ -49,8 +49,7 @@ class PostNormBlock(Block):
         tap: Tap = no_tap,
     ) -> mx.array:
         x = self.attention_norm(x + tap("gathered", self.attention(x, mask, cache, tap)))
-        x = self.mlp_norm(x + tap("mlp", self.mlp(x, tap)))
-        return x
+        return self.mlp_norm(x + tap("mlp", self.mlp(x, tap)))
 
 
 class GPT(Model):

@@ -104,7 +104,7 @@ def swiglu(x: mx.array) -> mx.array:  # (..., 2M) -> (..., M)
     return gate * mx.sigmoid(gate) * value
 
 
-NORMS = {"layer": LayerNorm, "rms": RMSNorm}
+NORMS: dict[str, type[LayerNorm | RMSNorm]] = {"layer": LayerNorm, "rms": RMSNorm}
 ACTIVATIONS = {"gelu": gelu, "relu": relu, "swiglu": swiglu}
 
 

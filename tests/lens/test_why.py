@@ -110,7 +110,7 @@ def test_the_commands_name_the_words_and_the_heads(model):
     flags = ["--model", model.folder, "--prompt", PROMPT, "--expect=day", "--rather-than=cat"]
     best = report("inspect", "heads", *flags)["heads"][0]
     title, _, _, first, *_ = command("inspect", "heads", *flags).stdout.splitlines()
-    assert title.startswith("␣day rather than ␣cat")
+    assert title.startswith("“␣day” rather than “␣cat”")
     assert first.split()[:3] == [str(best["layer"]), str(best["head"]), f"{best['direct']:+.2f}"]
     assert "--prompt twice" in command("inspect", "patch", *flags).stderr
     assert "␣sees → ␣likes  100" in command("inspect", "patch", *flags, "--prompt", OTHER).stdout
