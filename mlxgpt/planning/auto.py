@@ -109,9 +109,11 @@ def automatic_preset(
     # Weight decay forgets an update in 1 / (rate * decay) steps, and about one pass is best.
     # Muon's rate is 2.5 times the learning rate.
     decay = passes / (2.5 * learning_rate * steps)
-    # A short text gets less decay than that, so it needs noise and dropout sooner.
-    noise_from, dropout_from = (10, 10) if text < SHORT_TEXT else (14, 24)
-    excess = ramp(passes, dropout_from)
+    if text < SHORT_TEXT:  # A pass has too few steps for decay to do the work.
+        decay, noise, excess = min(decay, 0.5), 0.12 * ramp(passes, 10), ramp(passes, 10)
+    else:
+        decay, noise = min(decay, 0.8), min(0.12 * ramp(passes, 14), 0.08)
+        excess = min(ramp(passes, 24), 0.3)
     resplit = 0.0 if passes < 3 else 0.1 if passes < 7 else 0.2 if passes < 12 else 0.3
     training = TrainConfig(
         steps=steps,
@@ -120,7 +122,7 @@ def automatic_preset(
         schedule="linear",
         learning_rate=learning_rate,
         dropout=round(0.2 * excess, 2),
-        weight_decay=round(min(max(decay, 0.1), 0.5), 2),
+        weight_decay=round(max(decay, 0.1), 2),
     )
     return Preset(
         model,
@@ -128,7 +130,7 @@ def automatic_preset(
         split="qwen2",
         bpe_dropout=round(resplit + 0.2 * excess, 2),
         renaming=0.0 if passes < 1 else 0.3 if passes < 3 else 0.6 if excess < 0.25 else 0.8,
-        token_noise=round(0.12 * ramp(passes, noise_from), 2),
+        token_noise=round(noise, 2),
         induction_head=True,
         word_vectors=True,
         short_context=short_context,

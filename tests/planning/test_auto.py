@@ -91,7 +91,7 @@ def test_weight_decay_forgets_in_about_one_pass_whatever_the_batch(text, minutes
     recipe = preset.training
     forgotten_steps = 1 / (2.5 * recipe.learning_rate * recipe.weight_decay)
     forgotten_tokens = forgotten_steps * tokens_of(preset) / recipe.steps
-    assert 0.9 < forgotten_tokens / text < 1.7
+    assert forgotten_tokens == pytest.approx(text, rel=0.05)
 
 
 def test_a_short_text_gets_dropout_after_fewer_passes_than_a_long_one():
