@@ -8,6 +8,7 @@ from mlxgpt.records import Json
 from mlxgpt.store.run import Run
 from mlxgpt.tools.attribution import Words, heads_report, patch_report
 from mlxgpt.tools.inspection import Inspection
+from mlxgpt.tools.provenance import source_report
 
 
 @checked
@@ -44,7 +45,6 @@ def inspect_source(
     model: LanguageModel | Name, text: str, *, top: int = 5, note: Notify = ignore
 ) -> Json:
     """The longest passages of the text that stand in what the model's run trained on."""
-    from mlxgpt.tools.provenance import source_report  # It imports all kinds of training.
 
     if isinstance(model, LanguageModel):
         return source_report(run_of(model), text, top, note)
