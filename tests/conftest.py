@@ -57,6 +57,17 @@ def corpus_of(tmp_path):
     return make
 
 
+@pytest.fixture
+def with_speed(monkeypatch):
+    """Make `auto` believe in a number of FLOP/s, however busy this machine is."""
+
+    def believe(flops):
+        monkeypatch.setattr("mlxgpt.jobs.pretrain_settings.usable_flops", lambda: 1e11)
+        monkeypatch.setattr("mlxgpt.trainer.machine.Machine.measure_flops", lambda *_: flops)
+
+    return believe
+
+
 def pytest_make_parametrize_id(val, argname):
     """Workers must agree on the tests' names, and an archive's bytes hold the time of day."""
     return argname if isinstance(val, bytes) else None

@@ -26,6 +26,7 @@ LAYERS = [
     "trainer loading",
     "training distributed evaluation planning store convert lens retrieval",
     "generation",
+    "reference_optimizer",
     "model reference",
     "reference_mixed",
     "tokens cleaning",
@@ -89,6 +90,7 @@ def test_the_reference_and_the_data_do_without_mlx():
     assert not importers_of("mlx") & {
         "reference",
         "reference_mixed",
+        "reference_optimizer",
         "data",
         "cleaning",
         "tokens",

@@ -9,6 +9,7 @@ from itertools import accumulate
 import mlx.core as mx
 import numpy as np
 
+# The released values. Once those in training/muon.py are edited, this form is not used.
 A, B, C, ROUNDS = 3.4445, -4.775, 2.0315, 5
 
 

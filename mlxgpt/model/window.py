@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import mlx.core as mx
-from mlx.nn.utils import checkpoint
 
 from mlxgpt.config import ModelConfig
 from mlxgpt.model.base import Model
@@ -56,8 +55,7 @@ class WindowModel(Model):
         x = tap("embedded", tap("tokens", self.tokens(ids)).astype(self.precision))
         x = join_windows(x, self.config.window, caches[0] if caches else None)
         for index, layer in enumerate(self.hidden):
-            x = checkpoint(layer)(x) if self.recompute else layer(x)
-            x = tap(f"hidden.{index}.mlp", x)
+            x = tap(f"hidden.{index}.mlp", self.run_block(layer, x))
         return x
 
     def lm_head(self, x: mx.array) -> mx.array:  # (..., MLP width) -> (..., V)

@@ -14,12 +14,16 @@ LONG_ENOUGH = 0.01  # seconds for one product, beside which starting it costs no
 
 def matmul_peak(precision: str = "float32") -> float:
     """Floating-point operations a second, in the best of a few large products."""
-    for size in (256, 512, 1024, 2048):
+    peak = 0.0
+    for size in (128, 256, 512, 1024, 2048):
         matrix = (mx.full((size, size), 0.5) + mx.eye(size)).astype(getattr(mx, precision))
         best = min(timeit.repeat(lambda x=matrix: mx.eval(x @ x), number=1, repeat=6))  # type: ignore[misc]
-        if best > LONG_ENOUGH:
+        before, peak = peak, max(peak, 2 * size**3 / best)
+        # On a busy machine even a tiny product takes long, because its threads wait for a core.
+        # So go on for as long as a larger product is much faster.
+        if best > LONG_ENOUGH and peak < 2 * before:
             break
-    return 2 * size**3 / best
+    return peak
 
 
 def usable_flops() -> float:

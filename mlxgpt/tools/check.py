@@ -22,7 +22,13 @@ from mlxgpt.tools.open_trials import (
     pieces_error,
     plan_use,
 )
-from mlxgpt.tools.trials import AdapterTrial, Trial, initial_loss_error, spare_memory
+from mlxgpt.tools.trials import (
+    AdapterTrial,
+    Trial,
+    initial_loss_error,
+    orthogonalise_error,
+    spare_memory,
+)
 from mlxgpt.version import __version__
 
 
@@ -78,10 +84,14 @@ def form_finding(trials: list[Trial], name: str, faster: Equation) -> Finding:
     """Whether one faster form computes what its equation does."""
     files = [f"{f.__module__.replace('.', '/')}.py" for f in (faster, FORMS["written"][name])]
     module = faster.__module__.rpartition(".")[2]
-    errors = (
-        trial.form_error(name, faster, module in ("one_token", "decoding")) for trial in trials
-    )
-    found = find("form", f"{module}.{name}", lambda: float(np.max([*errors])), 1e-3)
+
+    def error() -> float:
+        if name == "orthogonalise":  # It is part of the optimiser, not of a model.
+            return orthogonalise_error(faster)
+        one_token = module in ("one_token", "decoding")
+        return float(np.max([trial.form_error(name, faster, one_token) for trial in trials]))
+
+    found = find("form", f"{module}.{name}", error, 1e-3)
     differs = f"{name} in {files[0]} does not agree with its equation in {files[1]}."
     return found if found.passed else replace(found, failure=found.failure or differs)
 

@@ -9,7 +9,7 @@ import mlx.core as mx
 import numpy as np
 from mlx.utils import tree_map
 
-from mlxgpt import reference
+from mlxgpt import reference, reference_optimizer
 from mlxgpt.backend.device import on_gpu
 from mlxgpt.backend.forms import FORMS, Equation, current_form, use_form
 from mlxgpt.config import ModelConfig, RopeScaling, SampleConfig, TrainConfig
@@ -25,7 +25,6 @@ from mlxgpt.presets import PRESETS
 from mlxgpt.records import Json
 from mlxgpt.tokens.windows import Batch
 from mlxgpt.trainer.parallel import CompiledStep
-from mlxgpt.training.muon import orthogonalise
 from mlxgpt.training.step import Sums, loss_and_grads
 
 # Metal has one attention kernel for up to 8 positions and another for more.
@@ -117,10 +116,6 @@ class Trial:
                     cache, ids = model.new_cache(), batch["inputs"][0, :SHORT, None, None]
                     logits = mx.concatenate([model(token, cache.advance(1)) for token in ids])
                     results.append(in_float64({"logits": logits}))
-                elif name == "orthogonalise":  # It is part of the optimiser, not of the model.
-                    matrix = mx.random.normal((48, 20), key=mx.random.key(0))
-                    tall, wide = orthogonalise([matrix[None], matrix.T[None]])
-                    results.append(in_float64({"tall": tall, "wide": wide}))
                 else:
                     loss, grads, _ = loss_and_grads(model, next_token_loss, batch)
                     results.append(in_float64(grads | {"loss": loss}))
@@ -149,7 +144,7 @@ class Trial:
     def step_error(self, optimizer: str) -> float:
         """Three compiled steps: each one's loss, and the change that it makes to the weights."""
         config = TrainConfig(optimizer=optimizer)
-        step, oracle, errors = self.step(config), reference.Optimizer(config), []
+        step, oracle, errors = self.step(config), reference_optimizer.Optimizer(config), []
         for _ in range(3):
             rows = self.random.integers(self.config.vocab_size, size=self.rows.shape)
             before = in_float64(weights_of(step.model))
@@ -206,6 +201,15 @@ class AdapterTrial(Trial):
 
     def model(self) -> GPT:
         return cast(GPT, assemble(self.config, self.frozen, self.adapter, mx.float32))
+
+
+def orthogonalise_error(faster: Equation) -> float:
+    """This faster form against the equation as written, on a tall matrix and a wide one."""
+    matrix, results = mx.random.normal((48, 20), key=mx.random.key(0)), []
+    for orthogonalise in (faster, FORMS["written"]["orthogonalise"]):
+        tall, wide = orthogonalise([matrix[None], matrix.T[None]])
+        results.append(in_float64({"tall": tall, "wide": wide}))
+    return worst_error(*results)
 
 
 def initial_loss_error() -> float:

@@ -42,8 +42,8 @@ def test_only_a_text_that_is_read_many_times_is_regularised():
     assert long.bpe_dropout == long.renaming == long.token_noise == long.training.dropout == 0
 
 
-def test_a_text_of_longer_tokens_is_regularised_for_its_real_passes(tmp_path, monkeypatch):
-    monkeypatch.setattr(Machine, "measure_flops", lambda *_: 1e12)
+def test_a_text_of_longer_tokens_is_regularised_for_its_real_passes(tmp_path, with_speed):
+    with_speed(1e12)
     rng, settings = random.Random(0), {}
     words = ["".join(rng.choices("abcdefgh", k=2)) for _ in range(40)]
     text = ".".join(rng.choices(words, k=30_000))
@@ -76,10 +76,8 @@ def chosen(tmp_path, sizes, **options):
         ([4000, 50], {"mix": (9.0, 1.0)}, (128, 0, True)),
     ],
 )
-def test_the_recipe_fits_the_options_that_are_given(
-    tmp_path, monkeypatch, sizes, options, expected
-):
-    monkeypatch.setattr(Machine, "measure_flops", lambda *_: 1e12)
+def test_the_recipe_fits_the_options_that_are_given(tmp_path, with_speed, sizes, options, expected):
+    with_speed(1e12)
     found = chosen(tmp_path, sizes, **options)
     assert (found.model.context, found.short_context, found.token_noise > 0) == expected
 

@@ -116,17 +116,17 @@ def test_the_time_of_whole_batches_is_forecast_from_a_few_rows(tmp_path, monkeyp
 @pytest.mark.parametrize("flops", [1e5, 3e6])
 @pytest.mark.slow
 def test_auto_ends_when_it_said_however_wrongly_it_guessed_the_speed(
-    tmp_path, monkeypatch, now, flags, minutes, flops
+    tmp_path, with_speed, now, flags, minutes, flops
 ):
-    monkeypatch.setattr(Machine, "measure_flops", lambda *_: flops)
+    with_speed(flops)
     text = write_text(tmp_path, tiny.text(400))
     result = report("train", text, "--preset=auto", *tiny.FLAGS, "--batch-size=30", *flags)
     assert f"{minutes} minutes" in result["notes"]
     assert now.seconds == pytest.approx(60 * minutes, rel=0.04)
 
 
-def test_auto_stops_sooner_when_the_text_is_used_up_and_says_so(tmp_path, monkeypatch, now):
-    monkeypatch.setattr(Machine, "measure_flops", lambda *_: 1e12)
+def test_auto_stops_sooner_when_the_text_is_used_up_and_says_so(tmp_path, with_speed, now):
+    with_speed(1e12)
     flags = [*tiny.FLAGS, "--batch-size=100", "--minutes=60"]
     result = report("train", write_text(tmp_path), "--preset=auto", *flags)
     settings = json.loads(Path(result["run"], "run.json").read_text())["settings"]

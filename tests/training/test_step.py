@@ -6,7 +6,7 @@ import pytest
 import tiny
 from mlx.utils import tree_map
 
-from mlxgpt import reference
+from mlxgpt import reference, reference_optimizer
 from mlxgpt.backend.forms import FORMS
 from mlxgpt.config import TrainConfig
 from mlxgpt.distributed.world import World
@@ -85,7 +85,9 @@ def test_each_matrix_is_orthogonalised_alone_however_unequal_its_directions(deca
         values = np.logspace(0, -decades, 40) * 10.0 ** rng.integers(-6, 3, (shape[0], 1, 1))
         stacks.append(left * values @ right)
     for found, stack in zip(orthogonalise([*map(mx.array, stacks)]), stacks, strict=True):
-        np.testing.assert_allclose(found, [*map(reference.newton_schulz, stack)], atol=1e-3)
+        np.testing.assert_allclose(
+            found, [*map(reference_optimizer.newton_schulz, stack)], atol=1e-3
+        )
         np.testing.assert_allclose(found, plain([mx.array(stack)])[0], atol=1e-3)
         assert decades or np.abs(np.linalg.svdvals(np.array(found)) - 1).max() < 0.35
     assert not orthogonalise([mx.zeros((2, 3, 5))])[0].any()
@@ -97,7 +99,7 @@ def test_the_plain_step_matches_numpy(rule):
     rng, lr, count = np.random.default_rng(0), 0.01, 5
     model, expected = tiny.random_model(tiny.config("gpt2"))
     config = TrainConfig(optimizer=rule, weight_decay=0.3)
-    optimizer, oracle = Optimizer(weights_of(model), config), reference.Optimizer(config)
+    optimizer, oracle = Optimizer(weights_of(model), config), reference_optimizer.Optimizer(config)
 
     def linear(model, batch):
         return sum((w * batch[name]).sum() for name, w in weights_of(model).items()), mx.array(
