@@ -2,7 +2,7 @@
 
     python scripts/conversations.py chats
 
-It writes three files in that folder. No question of test.jsonl stands in the other two.
+It writes three files in that folder. No question of test.jsonl occurs in the other two.
 """
 
 import json

@@ -44,7 +44,7 @@ def inspect_patch(
 def inspect_source(
     model: LanguageModel | Name, text: str, *, top: int = 5, note: Notify = ignore
 ) -> Json:
-    """The longest passages of the text that stand in what the model's run trained on."""
+    """The longest passages of the text that occur in what the model's run trained on."""
 
     if isinstance(model, LanguageModel):
         return source_report(run_of(model), text, top, note)

@@ -84,10 +84,11 @@ def command(
     if sentences and file:
         raise click.UsageError("Give sentences or --file, not both.")
     from mlxgpt.api.translate import read_sources, source_attention, translations, translator_of
+    from mlxgpt.lens.labels import TokenLabels
     from mlxgpt.loading import loaded
 
     translator = loaded(model, note, made_by="translate train")
-    context, label = translator_of(translator).config.context, translator.tokenizer.label
+    context, labels = translator_of(translator).config.context, TokenLabels(translator.tokenizer)
     if not sentences and not file and os.isatty(0):
         note("Type one sentence on each line, and then Ctrl-D.")
     lines = sentences or read_sources(file or "-", encoding, note)
@@ -98,8 +99,8 @@ def command(
             note(f"Translation {number:,} had not ended after {context:,} tokens, and was cut.")
         if attention:
             report["attention"] = {
-                "source": [label(token) for token in translation.source_ids],
-                "target": [label(token) for token in translation.ids],
+                "source": labels.in_context(translation.source_ids),
+                "target": labels.in_context(translation.ids),
                 "weights": source_attention(translator, translation).tolist(),
             }
         if not as_json:

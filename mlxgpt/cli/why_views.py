@@ -71,7 +71,7 @@ def patch(report: Json) -> None:
 
 def source(report: Json) -> None:
     if not report["matches"]:
-        show("No passage of 15 bytes or more stands in the training data.")
+        show("No passage of 15 bytes or more is in the training data.")
     for number, match in enumerate(report["matches"]):
         where = place_of(match)
         show(("\n" if number else "") + f"{len(match['text']):,} characters, in {where}:")

@@ -113,7 +113,8 @@ class Collector:
         names = zip(rows.header, rows.columns, strict=True)
         unused = [name.strip() for name, ours in names if ours not in (*used, UNUSED, "")]
         if unused and not self.reading.text_field and schema.kind is not Kind.ROLLOUT:
-            self.log.remark(f"Not using the columns {repr(unused)[1:-1][:200]} of ", file.name, ".")
+            noun = "column" if len(unused) == 1 else "columns"
+            self.log.remark(f"Not using the {noun} {repr(unused)[1:-1][:200]} of ", file.name, ".")
         if self.wanted.prose and (
             schema.kind is Kind.TEXT or (schema.fields == ("text",) and self.reading.verbatim)
         ):

@@ -12,7 +12,7 @@ MULTIPLIER = 0x9E3779B97F4A7C15  # odd, so that it has an inverse modulo 2^64
 
 
 def longest_copy(text: str, tokens: Tokens) -> str:
-    """The longest stretch of `text` that stands in one training document.
+    """The longest stretch of `text` that occurs in one training document.
 
     Characters are compared, not ids, because a model can write a passage with other tokens.
     """

@@ -21,7 +21,7 @@ from mlxgpt.messages import Caution, Notify, first_few
 from mlxgpt.model.build import assemble
 from mlxgpt.paths import path_of
 from mlxgpt.store.checkpoint import OPTIMIZER, WEIGHTS, Checkpoint, CheckpointManifest
-from mlxgpt.store.run import Run, first_whole
+from mlxgpt.store.run import Run, first_whole, refuse_missing_step
 from mlxgpt.tokens.folder import Tokens
 from tokenizer import Tokenizer
 
@@ -118,6 +118,7 @@ def load_details(model: Name = None, *, note: Notify = warnings.warn) -> ModelDe
 def find_checkpoints(model: Name) -> list[Path]:
     """The checkpoints that a name stands for, best first. None, if it is not one of ours."""
     run = Run.newest(trained=True) if model is None else Run(path_of(model))
+    refuse_missing_step(run.folder)
     if any((run.folder / name).exists() for name in (CheckpointManifest.FILE, OPTIMIZER)):
         return [run.folder]
     if run.exists() and not run.checkpoints():

@@ -32,7 +32,7 @@ def plain(text: str) -> str:
 
 
 def holds(text: str, answer: str) -> bool:
-    """Whether the answer stands in the text, and not within a longer word or number."""
+    """Whether the answer occurs in the text, and not within a longer word or number."""
     text, answer = plain(text), plain(answer).rstrip(".。")
     if answer not in text:  # Compiling a pattern takes far longer.
         return False

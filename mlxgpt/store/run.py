@@ -15,7 +15,7 @@ from mlxgpt.data.in_memory import TEXTS_FILE
 from mlxgpt.details import BaseModel
 from mlxgpt.disk import PARTIAL, is_open_as, path_of_open, remove_directory
 from mlxgpt.errors import MlxgptError
-from mlxgpt.messages import Caution, Notify
+from mlxgpt.messages import Caution, Notify, first_few
 from mlxgpt.model.base import Arrays
 from mlxgpt.paths import writing
 from mlxgpt.records import Damaged, Json, read_record, write_record
@@ -269,6 +269,17 @@ class Run(RunLog):
             if int(folder.name[5:]) > step:
                 names = (folder.with_name(f"damaged-{n}-{folder.name}") for n in itertools.count(1))
                 folder.rename(next(name for name in names if not name.exists()))
+
+
+def refuse_missing_step(path: Path) -> None:
+    """If the path names a checkpoint that its run does not have, say which ones it has."""
+    run = Run(path.parent.parent)
+    if path.parent.name == "checkpoints" and not path.exists() and run.exists():
+        kept = first_few([folder.name for folder in run.checkpoints()], 10) or "none"
+        raise MlxgptError(
+            f"{run.folder} has no checkpoint {path.name}. It has {kept}. To keep more of them, "
+            "train with --save-every and --keep."
+        )
 
 
 def best_scored(scored: dict[Path, CheckpointManifest]) -> Path | None:

@@ -11,7 +11,7 @@ from mlxgpt.messages import Notify
 from mlxgpt.paths import path_of, writing
 from mlxgpt.records import Json
 from mlxgpt.store.checkpoint import OPTIMIZER, WEIGHTS, Checkpoint
-from mlxgpt.store.run import Run
+from mlxgpt.store.run import Run, refuse_missing_step
 from mlxgpt.trainer.job import Recipe
 from mlxgpt.trainer.settings import Options, S, Settings, flatten, stored_settings
 from mlxgpt.training.loop import lr_schedule
@@ -58,6 +58,7 @@ def replay_of(run: Run, settings: Settings) -> int:
 def parent_of(name: str | Path) -> tuple[Run, Checkpoint]:
     """A checkpoint and its run. A run stands for its best checkpoint."""
     path = path_of(name)
+    refuse_missing_step(path)
     folder = next(iter(Run(path).best_first()), path)
     if not (run := Run(folder.absolute().parent.parent)).exists() or not folder.is_dir():
         raise MlxgptError(

@@ -19,7 +19,7 @@ from looked_into import PROMPT, busy, serving, serving_again, token_losses
 
 from .browsing import ODDS, SETTLED, as_numbers, odds_of
 
-pytestmark = pytest.mark.oracle
+pytestmark = [pytest.mark.oracle, pytest.mark.slow]
 
 ESCAPE, CONTROL, LEFT = "\ue00c", "\ue009", "\ue012"  # WebDriver's names for these keys
 
@@ -136,7 +136,6 @@ def assert_every_step_is_right(driven, model):
     assert driven.run(blank) == 0 and driven.texts("#problem") == [""]
 
 
-@pytest.mark.slow
 def test_the_served_page(driven, model):
     with serving(model.folder) as server:
         driven.send("/url", url=server.url)

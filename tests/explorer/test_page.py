@@ -21,7 +21,7 @@ from tokenizer import Tokenizer
 
 from .browsing import assert_softmax_shown, numbers, opened, press, settled, texts
 
-pytestmark = pytest.mark.oracle
+pytestmark = [pytest.mark.oracle, pytest.mark.slow]
 
 
 def test_each_step_shows_what_numpy_finds(page, model):

@@ -10,7 +10,7 @@ from tokenizer import Tokenizer
 
 from .browsing import ids_shown, numbers, opened, press, settled, texts
 
-pytestmark = pytest.mark.oracle
+pytestmark = [pytest.mark.oracle, pytest.mark.slow]
 
 # The boxes that scroll, but have no caption that says so.
 UNHINTED = """() => [...document.querySelectorAll("main :not(textarea)")].filter((box) => {

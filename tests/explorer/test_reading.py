@@ -11,7 +11,7 @@ from tokenizer import Tokenizer
 
 from .browsing import numbers, opened, press, settled, texts
 
-pytestmark = pytest.mark.oracle
+pytestmark = [pytest.mark.oracle, pytest.mark.slow]
 
 PROJECTOR = dict(width=1024, height=768)
 JAPANESE = "吾輩は猫である。名前はまだ無い。どこで生れたかとんと見当がつかぬ。"

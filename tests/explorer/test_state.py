@@ -14,7 +14,7 @@ from tokenizer import Tokenizer
 
 from .browsing import ODDS, assert_softmax_shown, ids_shown, numbers, opened, press, settled
 
-pytestmark = pytest.mark.oracle
+pytestmark = [pytest.mark.oracle, pytest.mark.slow]
 
 JAPANESE = "犬が猫を追う。猫が鼠を見る。鼠は米を食う。\n" * 60
 

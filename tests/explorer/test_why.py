@@ -12,7 +12,7 @@ from mlxgpt.model.build import weights_of
 
 from .browsing import numbers, opened, press, settled, texts
 
-pytestmark = pytest.mark.oracle
+pytestmark = [pytest.mark.oracle, pytest.mark.slow]
 
 
 def logits_without(model, ids, *heads):

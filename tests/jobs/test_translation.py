@@ -137,6 +137,11 @@ def test_the_attention_shown_is_the_references(result, model):
         assert [int(cell.strip("*")) for cell in cells] == pytest.approx(100 * expected, abs=0.51)
 
 
+def test_attention_names_the_character_that_a_token_is_part_of(result):
+    (found,) = report("translate", "--model", result.run, "--attention", "鯨")["translations"]
+    assert found["attention"]["source"] == ["鯨⅓"] * 3
+
+
 def test_a_translation_that_never_ends_is_cut_and_stays_on_one_line(result, model, monkeypatch):
     endless = model.tokenizer.encode("\n\r") * 5 + [ord("x"), ord("y")]
     endless[0] = ord("w")

@@ -193,6 +193,13 @@ def test_a_branch_with_nothing_changed_ends_where_its_parent_did():
     assert "mlxgpt finetune" in refusal("train", "--from", shutil.copytree(words[-1], "alone"))
 
 
+@pytest.mark.parametrize("words", [["train", "--from"], ["sample", "--model"]])
+def test_a_checkpoint_that_was_not_kept_is_answered_with_those_that_were(words):
+    run = train(steps=6, save_every=2).run
+    said = refusal(*words, run / "checkpoints/step-2")
+    assert "has no checkpoint step-2. It has step-6, step-4." in said
+
+
 @pytest.mark.slow
 def test_a_branch_learns_more_text_with_the_same_tokenizer():
     parent = train(steps=4).run
