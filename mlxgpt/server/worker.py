@@ -106,9 +106,9 @@ class EngineWorker:
     def publish(self, requests: Iterable[Request]) -> None:
         for request in requests:
             if subscription := self.subscriptions.get(request):
-                subscription.publish(request)
-                if request.done:
+                if request.done:  # First, so that a request with an answer is no longer listed.
                     del self.subscriptions[request]
+                subscription.publish(request)
 
 
 async def deltas_from(
