@@ -45,7 +45,6 @@ def inspect_source(
     model: LanguageModel | Name, text: str, *, top: int = 5, note: Notify = ignore
 ) -> Json:
     """The longest passages of the text that occur in what the model's run trained on."""
-
     if isinstance(model, LanguageModel):
         return source_report(run_of(model), text, top, note)
     runs = (Run(folder.resolve().parent.parent) for folder in find_checkpoints(model))

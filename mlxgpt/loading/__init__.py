@@ -21,7 +21,8 @@ from mlxgpt.messages import Caution, Notify, first_few
 from mlxgpt.model.build import assemble
 from mlxgpt.paths import path_of
 from mlxgpt.store.checkpoint import OPTIMIZER, WEIGHTS, Checkpoint, CheckpointManifest
-from mlxgpt.store.run import Run, first_whole, refuse_missing_step
+from mlxgpt.store.opening import first_whole, refuse_missing_step
+from mlxgpt.store.run import Run
 from mlxgpt.tokens.folder import Tokens
 from tokenizer import Tokenizer
 

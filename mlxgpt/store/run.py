@@ -5,17 +5,15 @@ import itertools
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
 
 from mlxgpt.data.in_memory import TEXTS_FILE
 from mlxgpt.details import BaseModel
 from mlxgpt.disk import PARTIAL, is_open_as, path_of_open, remove_directory
 from mlxgpt.errors import MlxgptError
-from mlxgpt.messages import Caution, Notify, first_few
 from mlxgpt.model.base import Arrays
 from mlxgpt.paths import writing
 from mlxgpt.records import Damaged, Json, read_record, write_record
@@ -28,7 +26,6 @@ from tokenizer import Tokenizer
 RUNS = Path("runs")
 RECORD = "run.json"
 RUN_FORMAT = 2  # A reader of format 1 would work out a split of its own.
-Loaded = TypeVar("Loaded")
 
 
 @dataclass(frozen=True)
@@ -271,31 +268,5 @@ class Run(RunLog):
                 folder.rename(next(name for name in names if not name.exists()))
 
 
-def refuse_missing_step(path: Path) -> None:
-    """If the path names a checkpoint that its run does not have, say which ones it has."""
-    run = Run(path.parent.parent)
-    if path.parent.name == "checkpoints" and not path.exists() and run.exists():
-        kept = first_few([folder.name for folder in run.checkpoints()], 10) or "none"
-        raise MlxgptError(
-            f"{run.folder} has no checkpoint {path.name}. It has {kept}. To keep more of them, "
-            "train with --save-every and --keep."
-        )
-
-
 def best_scored(scored: dict[Path, CheckpointManifest]) -> Path | None:
     return max(scored, key=lambda folder: merit(scored[folder].scores) or 0, default=None)
-
-
-def first_whole(folders: list[Path], read: Callable[[Checkpoint], Loaded], note: Notify) -> Loaded:
-    """Read the first of these checkpoints that verifies, and say which were passed over."""
-    folder, *fallbacks = folders
-    try:
-        return read(Checkpoint(folder))
-    except Damaged as error:
-        if not folder.exists():  # Readers take no lock, and a trainer has pruned it meanwhile.
-            fallbacks = Run(folder.parent.parent).best_first()
-        elif fallbacks:
-            note(Caution(f"{error.args[0]} Falling back to {fallbacks[0].name}."))
-        if not fallbacks:
-            raise
-    return first_whole(fallbacks, read, note)

@@ -20,7 +20,8 @@ from mlxgpt.messages import Caution, Notify, first_few, ignore
 from mlxgpt.model.base import Loss
 from mlxgpt.planning.forecast import MemoryPlan
 from mlxgpt.store.checkpoint import Checkpoint
-from mlxgpt.store.run import RUNS, Run, first_whole
+from mlxgpt.store.opening import first_whole
+from mlxgpt.store.run import RUNS, Run
 from mlxgpt.tokens.batches import BatchOf, coarse_length, example_batches, padded_length
 from mlxgpt.tokens.folder import Tokens
 from mlxgpt.tokens.prepare import TokenizerPlan, clear, prepare_tokens

@@ -11,7 +11,8 @@ from mlxgpt.messages import Notify
 from mlxgpt.paths import path_of, writing
 from mlxgpt.records import Json
 from mlxgpt.store.checkpoint import OPTIMIZER, WEIGHTS, Checkpoint
-from mlxgpt.store.run import Run, refuse_missing_step
+from mlxgpt.store.opening import refuse_missing_step
+from mlxgpt.store.run import Run
 from mlxgpt.trainer.job import Recipe
 from mlxgpt.trainer.settings import Options, S, Settings, flatten, stored_settings
 from mlxgpt.training.loop import lr_schedule

@@ -18,7 +18,8 @@ from mlxgpt.store.checkpoint import (
     CheckpointManifest,
     Progress,
 )
-from mlxgpt.store.run import Run, first_whole
+from mlxgpt.store.opening import first_whole
+from mlxgpt.store.run import Run
 from mlxgpt.trainer.parallel import CompiledStep
 from mlxgpt.trainer.settings import Settings, flatten, stored_settings
 

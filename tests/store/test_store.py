@@ -25,7 +25,8 @@ from mlxgpt.store.checkpoint import (
     Progress,
     save_checkpoint,
 )
-from mlxgpt.store.run import Run, first_whole
+from mlxgpt.store.opening import first_whole
+from mlxgpt.store.run import Run
 from tokenizer import Tokenizer
 
 CONFIG = tiny.config("mini", vocab_size=270, layers=1)
