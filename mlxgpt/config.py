@@ -12,7 +12,6 @@ from mlxgpt.traits import Trait
 
 QUANTIZED_BITS = (2, 3, 4, 5, 6, 8)  # what MLX can multiply by
 OPTIMIZERS = ("muon", "normuon", "adamw")
-MUON_LR_RATIO = 2.5  # Muon's learning rate, as a multiple of AdamW's
 SCHEDULES = ("wsd", "cosine", "linear", "constant")
 REWARD_LABEL = "reward"  # A reward model is a classifier with this one label.
 REPLY_TOKENS = 512  # the most in a chat's reply, unless more are asked for

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from mlxgpt.config import MUON_LR_RATIO, ModelConfig, TrainConfig
+from mlxgpt.config import ModelConfig, TrainConfig
 from mlxgpt.data.corpus import Corpus
 from mlxgpt.planning.forecast import least_memory
 from mlxgpt.presets import PRESETS, Preset
@@ -107,7 +107,8 @@ def automatic_preset(
     peak = PRESETS[LARGE[model.width]].training.learning_rate if model.width in LARGE else 0.0055
     learning_rate = round(peak * min(max(3000 / steps, 1) ** 0.3, 2), 4)
     # Weight decay forgets an update in 1 / (rate * decay) steps, and about one pass is best.
-    decay = passes / (MUON_LR_RATIO * learning_rate * steps)
+    # Muon's rate is 2.5 times the learning rate.
+    decay = passes / (2.5 * learning_rate * steps)
     if text < SHORT_TEXT:  # A pass has too few steps for decay to do the work.
         decay, noise, excess = min(decay, 0.5), 0.12 * ramp(passes, 10), ramp(passes, 10)
     else:

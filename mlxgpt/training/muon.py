@@ -5,9 +5,9 @@ from mlx.optimizers.optimizers import Muon
 
 from mlxgpt.backend import muon
 from mlxgpt.backend.forms import faster_forms
-from mlxgpt.config import MUON_LR_RATIO
 from mlxgpt.model.base import Arrays
 
+MUON_LR_RATIO = 2.5  # Muon's learning rate, as a multiple of AdamW's
 A, B, C = 3.4445, -4.775, 2.0315  # as Muon's authors tuned them
 ROUNDS = 5
 
